@@ -1,0 +1,1 @@
+"""Composable PyTorch DataPipes that stream exact video clips from disk or S3."""

@@ -1,0 +1,1 @@
+"""Folders, label files, archives and record files to a columnar table of examples."""

@@ -1,0 +1,140 @@
+"""The table of a dataset's videos, and the record that one row becomes."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clippipes.catalog.shared_table import SharedTable
+from clippipes.storage import urls
+from clippipes.storage.reader import Location
+from clippipes.storage.store import FileInfo, Storage
+from clippipes.video.table import FrameTable
+
+COLUMNS = {
+    "name": pa.string(),  # Relative to the root, or absolute. An archive's member is `archive/member`.
+    "label": pa.int64(),  # -1 where there is none, and in a multi-label dataset.
+    "labels": pa.list_(pa.int64()),  # Only in a multi-label dataset.
+    "start_seconds": pa.float64(),
+    "end_seconds": pa.float64(),
+    "file": pa.string(),  # The file that holds the bytes, where that is not `name`.
+    "file_size": pa.int64(),
+    "file_version": pa.string(),
+    "offset": pa.int64(),  # With `size`, an archive member's bytes.
+    "size": pa.int64(),
+    "entry": pa.string(),  # With `size`, an HDF5 entry that has no offset.
+    "index_row": pa.int64(),
+    "extras": None,  # A struct of the annotations' other columns.
+}
+"""`name` and `label` are required. The others may be absent or null."""
+
+
+class FrameTables(Protocol):
+    """Stored frame tables, by row. It pickles without its content."""
+
+    def frame_table(self, row: int) -> FrameTable:
+        """Raises `VideoError` for a video that was recorded as unreadable."""
+
+
+@dataclass(frozen=True, slots=True)
+class Video:
+    """One example of a video dataset, before any of its bytes are read."""
+
+    path: str
+    index: int
+    """Its row in the listing. It stays the same through shuffling and filtering."""
+    label: int
+    location: Location = field(repr=False)
+    labels: tuple[int, ...] | None = None
+    """All its classes, in a multi-label dataset."""
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    """With `start_seconds`, the part that clips come from, counted from the first frame."""
+    extras: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    valid: bool = True
+    """False for a copy that only pads an epoch."""
+    repeat: int = 0
+    """How often balancing or weighting has already used it in this epoch."""
+    indexed: tuple[FrameTables, int] | None = field(default=None, repr=False, compare=False)
+
+
+class Catalog:
+    """A dataset's examples in a fixed order, as the `COLUMNS` of an Arrow table."""
+
+    def __init__(
+        self,
+        root: str,
+        table: pa.Table,
+        classes: Sequence[str] | None,
+        storage: Storage,
+        *,
+        index: FrameTables | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.root, self.storage, self.index = root, storage, index
+        self.classes = None if classes is None else list(classes)
+        self.notes = list(notes)
+        """What was warned of while listing, such as rows without a file."""
+        self._shared = SharedTable(table)
+
+    @property
+    def table(self) -> pa.Table:
+        return self._shared.table
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    def videos(self, rows: NDArray[np.int64]) -> list[Video]:
+        found = self.table.take(pa.array(rows, pa.int64())).to_pylist()
+        return [self._video(int(index), row) for index, row in zip(rows, found, strict=True)]
+
+    def column(self, name: str) -> pa.ChunkedArray | None:
+        """The labels, or one of the extras, for all rows at once; None for any other field."""
+        if name == "label":
+            return self.table["label"]
+        if "extras" in self.table.column_names and name in self.table["extras"].type.names:
+            return pc.struct_field(self.table["extras"], [name])
+        return None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the names and labels. It survives moving the dataset, and renewing signed URLs."""
+        names = self.table["name"].cast(pa.large_string()).combine_chunks()
+        if pc.any(pc.match_substring(names, "://")).as_py():
+            names = pc.replace_substring_regex(names, r"(://)[^/]*@|\?.*", r"\1")
+        lengths = pc.binary_length(names).to_numpy().astype("<i8")
+        first = np.frombuffer(names.buffers()[1], np.int64)[names.offset] if len(names) else 0
+        digest = hashlib.sha256(lengths.tobytes())
+        digest.update(memoryview(names.buffers()[2] or b"")[first : first + lengths.sum()])
+        digest.update(self.table["label"].to_numpy().astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def _video(self, index: int, row: dict[str, Any]) -> Video:
+        get = row.get
+        path = urls.join(self.root, row["name"])
+        location = Location(
+            urls.join(self.root, row["file"]) if get("file") else path,
+            None if get("file_size") is None else FileInfo(row["file_size"], get("file_version")),
+            get("offset") or 0,
+            get("size"),
+            get("entry"),
+        )
+        return Video(
+            urls.redact(path),
+            index,
+            row["label"],
+            location,
+            labels=tuple(row["labels"] or ()) if "labels" in row else None,
+            start_seconds=get("start_seconds"),
+            end_seconds=get("end_seconds"),
+            extras=get("extras") or {},
+            indexed=None
+            if self.index is None or get("index_row") is None
+            else (self.index, row["index_row"]),
+        )

@@ -1,0 +1,56 @@
+"""The errors and the warning that clippipes raises.
+
+Each takes a single message, so that it keeps its type on the way out of a DataLoader worker.
+"""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+
+class ClipPipesError(Exception):
+    """The base of every error that clippipes raises on purpose."""
+
+
+class UsageError(ClipPipesError, ValueError):
+    """An argument, or the order of a pipeline's stages, is wrong."""
+
+
+class DatasetError(ClipPipesError, ValueError):
+    """A listing, label file, index or record file cannot be used as it is."""
+
+
+class VideoError(ClipPipesError):
+    """One video cannot be decoded. This is a bad file, and `on_error` applies to it."""
+
+
+class StorageError(ClipPipesError, OSError):
+    """Bytes could not be fetched or stored. This says nothing about the file's content."""
+
+
+class MissingFileError(StorageError, FileNotFoundError):
+    """The storage answered, and the file is not there. `on_error` applies to a missing video."""
+
+
+class CheckpointError(ClipPipesError, ValueError):
+    """A loader state is malformed, or belongs to another run."""
+
+
+class ClipPipesWarning(UserWarning):
+    """The category of every warning that clippipes gives."""
+
+
+def check_int(name: str, value: Any, minimum: int = 1) -> None:
+    """Refuse an argument that is not a whole number of at least `minimum`."""
+    try:
+        if not isinstance(value, bool) and operator.index(value) >= minimum:
+            return
+    except TypeError:
+        pass
+    raise UsageError(f"{name}={value!r} is not valid: pass a whole number of at least {minimum}")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Refuse an argument that is not one of `choices`."""
+    if value not in tuple(choices):
+        raise UsageError(f"{name}={value!r} is not valid: pass one of {', '.join(map(repr, choices))}")

@@ -1,0 +1,86 @@
+"""Per-process state, and state that reaches worker processes however they are started."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from multiprocessing.context import get_spawning_popen
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    """This rank's share of the cores that the process may use, within any cgroup quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    local_ranks = max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+    if cores * local_ranks <= (os.cpu_count() or 1):  # The launcher pinned each rank to cores of its own.
+        local_ranks = 1
+    try:
+        with open("/sys/fs/cgroup/cpu.max") as file:
+            quota, period = file.read().split()
+        cores = min(cores, -(-int(quota) // int(period)))
+    except (OSError, ValueError):
+        pass
+    return max(1, cores // local_ranks)
+
+
+def is_spawning() -> bool:
+    """Whether the object being pickled is on its way to a spawn or forkserver child."""
+    return get_spawning_popen() is not None
+
+
+class PerProcess(Generic[T]):
+    """A value made once in each process: locks, event loops and handles do not survive `fork`.
+
+    A child keeps its parent's value alive but unused, since finalising it there could block.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[int, T] = {}
+
+    def get(self) -> T:
+        pid = os.getpid()
+        if pid not in self._values:
+            self._values.setdefault(pid, self._make())
+        return self._values[pid]
+
+
+class Memo(Generic[T]):
+    """A thread-safe least-recently-used cache, bounded by weight, that computes a key once at a time."""
+
+    def __init__(self, capacity: int, weigh: Callable[[T], int] = lambda _: 1) -> None:
+        self._capacity, self._weigh, self._weight = capacity, weigh, 0
+        self._values: OrderedDict[Hashable, T] = OrderedDict()
+        self._computing: dict[Hashable, threading.Lock] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        with self._lock:
+            turn = self._computing.setdefault(key, threading.Lock())
+        try:
+            with turn:
+                value = self.peek(key)
+                if value is None:
+                    value = compute()
+                    self.put(key, value)
+                return value
+        finally:
+            with self._lock:
+                self._computing.pop(key, None)
+
+    def peek(self, key: Hashable) -> T | None:
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+            return self._values.get(key)
+
+    def put(self, key: Hashable, value: T) -> None:
+        with self._lock:
+            if key in self._values:
+                self._weight -= self._weigh(self._values.pop(key))
+            self._values[key] = value
+            self._weight += self._weigh(value)
+            while self._weight > self._capacity and len(self._values) > 1:
+                self._weight -= self._weigh(self._values.popitem(last=False)[1])

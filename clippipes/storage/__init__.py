@@ -1,0 +1,1 @@
+"""URLs to bytes: listing, ranges, retries, caches and archive members."""

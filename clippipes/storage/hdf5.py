@@ -1,0 +1,38 @@
+"""HDF5 entries that have no byte offset (chunked, compressed or variable-length), read through h5py."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from clippipes.errors import ClipPipesError, DatasetError, StorageError
+from clippipes.process import Memo, PerProcess
+
+_files: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(16))
+_elements: PerProcess[Memo[bytes]] = PerProcess(lambda: Memo(64 << 20, len))
+
+
+def import_h5py() -> Any:
+    try:
+        import h5py
+    except ImportError:
+        raise DatasetError("HDF5 files need h5py: run `pip install h5py`") from None
+    return h5py
+
+
+def entry_name(dataset: str, row: int | None = None) -> str:
+    """The `Location.entry` of a whole dataset, or of one row of a variable-length dataset."""
+    return f"{'' if row is None else row}:{dataset}"
+
+
+def read_entry(key: Hashable, open_file: Callable[[], Any], entry: str, start: int, end: int) -> bytes:
+    """Bytes [start, end) of `entry` in the file that `key` identifies and `open_file` opens."""
+    row, _, name = entry.partition(":")
+    try:
+        dataset = _files.get().get(key, lambda: import_h5py().File(open_file(), "r"))[name]
+        if not row:
+            return bytes(dataset[start:end].tobytes())
+        # HDF5 reads a variable-length element only whole.
+        return _elements.get().get((key, entry), lambda: dataset[int(row)].tobytes())[start:end]
+    except ClipPipesError:
+        raise
+    except (OSError, KeyError, IndexError, ValueError, RuntimeError) as error:
+        raise StorageError(f"HDF5 entry {name!r} cannot be read ({error}); was the file changed?") from None

@@ -1,0 +1,54 @@
+"""URLs as plain strings. A local file is an absolute path; anything else has a scheme."""
+
+import os
+import re
+from urllib.parse import quote
+
+StrPath = str | os.PathLike[str]
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_USER = re.compile(r"(?<=://)[^/\s@]*:[^/\s]*@")
+_SECRET = re.compile(
+    r"([?&][\w.-]*(?:sig|token|key|secret|credential|password|auth)[\w.-]*=)[^&\s'\"]+", re.I
+)
+
+
+def scheme(url: str) -> str:
+    match = _SCHEME.match(url)
+    return match[1].lower() if match else "file"
+
+
+def is_local(url: str) -> bool:
+    return scheme(url) == "file"
+
+
+def is_http(url: str) -> bool:
+    return scheme(url) in ("http", "https")
+
+
+def is_absolute(name: str) -> bool:
+    return name.startswith("/") or _SCHEME.match(name) is not None
+
+
+def normalize(source: StrPath) -> str:
+    """The form that the rest of the package expects: absolute, with no `file://` or trailing slash."""
+    url = os.fspath(source)
+    if is_local(url):
+        return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+    return url if url.endswith("://") else url.rstrip("/")
+
+
+def join(root: str, name: str) -> str:
+    """The URL of `name`, which is either absolute or relative to the folder `root`."""
+    if is_absolute(name):
+        return name.removeprefix("file://")
+    return f"{root.removesuffix('/')}/{quote(name) if is_http(root) else name}"
+
+
+def parent(url: str) -> str:
+    return (url.partition("?")[0] if is_http(url) else url).rpartition("/")[0] or "/"
+
+
+def redact(text: str) -> str:
+    """`text` without the passwords, tokens and signatures of any URL in it."""
+    return _SECRET.sub(r"\1***", _USER.sub("", text)) if "://" in text else text

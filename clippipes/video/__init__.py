@@ -1,0 +1,1 @@
+"""Bytes to frames: frame tables, decoding, cropping and scaling, audio and encoding."""
