@@ -1,0 +1,23 @@
+"""Helpers for testing pipes: videos that say which frame they are, and storage that fails on demand.
+
+Only `local_s3` needs more than clippipes itself: `pip install "clippipes[testing]"`.
+"""
+
+from clippipes.testing.filesystem import FaultyFolder
+from clippipes.testing.motion import write_motion_dataset
+from clippipes.testing.proxy import FaultyProxy
+from clippipes.testing.s3 import LocalS3, local_s3
+from clippipes.testing.stamps import read_stamps
+from clippipes.testing.videos import WrittenVideo, write_dataset, write_video
+
+__all__ = [
+    "FaultyFolder",
+    "FaultyProxy",
+    "LocalS3",
+    "WrittenVideo",
+    "local_s3",
+    "read_stamps",
+    "write_dataset",
+    "write_motion_dataset",
+    "write_video",
+]
