@@ -1,0 +1,105 @@
+"""What every label format is read into, and the notes gathered on the way to a catalog."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clippipes.errors import ClipPipesWarning, DatasetError, UsageError
+from clippipes.storage import urls
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Examples as a file states them: labels are still text, and no row has met its video."""
+
+    origin: str
+    """The URL of the file, or of the folder of files, that they come from."""
+    keys: pa.Array
+    """Each row's path, or with `by_id` its file's name without folder or suffix."""
+    labels: pa.Array
+    """Text or null. A list of labels is written as JSON."""
+    where: Callable[[int], str]
+    """A row's file and line, for messages."""
+    columns: dict[str, pa.Array] = field(default_factory=dict)
+    """Any of the catalog's `start_seconds`, `end_seconds` and `extras`."""
+    wanted: NDArray[np.bool_] | None = None
+    """The rows of the chosen split. The others still give their classes, and account for their files."""
+    classes: Sequence[str] | None = None
+    """The order of the classes, where the format fixes one."""
+    names_only: bool = False
+    """Whether a label is one name, however much it looks like a number or a list."""
+    plural: bool = False
+    """Whether the label column's own name promises several labels."""
+    by_id: bool = False
+    short_keys: pa.Array | None = None
+    """Ids to try where `keys` find no file."""
+
+
+@dataclass
+class Notes:
+    """Doubts about a dataset that do not stop it loading, unless `strict`."""
+
+    strict: bool = False
+    messages: list[str] = field(default_factory=list)
+
+    def add(self, message: str) -> None:
+        self.messages.append(urls.redact(message))
+
+    def report(self) -> list[str]:
+        """Give one warning, or with `strict` one error, that covers them all."""
+        if self.messages and self.strict:
+            raise DatasetError("\n".join(self.messages))
+        if self.messages:
+            warnings.warn("\n".join(self.messages), ClipPipesWarning, stacklevel=2)
+        return self.messages
+
+
+def strings(values: Iterable[str | None]) -> pa.Array:
+    try:
+        return pa.array(values, pa.string())
+    except UnicodeEncodeError as error:
+        raise DatasetError(f"{error.object!a}: this name is not valid UTF-8; rename it") from None
+
+
+def at_lines(url: str, lines: Sequence[int] | NDArray[np.int64], unit: str = "line") -> Callable[[int], str]:
+    return lambda row: f"{urls.redact(url)}, {unit} {lines[row]}"
+
+
+def examples(values: Iterable[object], most: int = 3) -> str:
+    shown = [urls.redact(repr(value))[:200] for value in islice(values, most + 1)]
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
+
+
+def split_name(name: str) -> str:
+    """One spelling for each split, so that `val` finds `validation`."""
+    return _SPLITS.get(name.strip().lower(), name.strip().lower())
+
+
+def is_split(name: str) -> bool:
+    return name.lower() in _SPLITS
+
+
+def names_split(url: str, split: str) -> bool:
+    """Whether a file's name says that it holds `split`, as `kinetics_val.csv` does."""
+    stem = url.rpartition("/")[2].partition("?")[0].rsplit(".", 1)[0]
+    return split_name(split) in map(split_name, [stem, *re.findall(r"[A-Za-z]+", stem)])
+
+
+def refuse_split_and_fold(url: str, split: str | None, fold: int | None) -> None:
+    """For a file that has neither. A `split` that only repeats the file's name is let through."""
+    if split is not None and not names_split(url, split):
+        raise UsageError(f"split={split!r} cannot apply: {urls.redact(url)} has no splits; leave it out")
+    if fold is not None:
+        raise UsageError(f"fold={fold!r} cannot apply: {urls.redact(url)} has no folds; leave it out")

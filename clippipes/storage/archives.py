@@ -1,0 +1,55 @@
+"""The videos in a tar or HDF5 file, found by a scan that each machine makes once."""
+
+import json
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+from clippipes.errors import ClipPipesWarning
+from clippipes.storage import urls
+from clippipes.storage.hdf5_scan import scan_hdf5
+from clippipes.storage.local import derived_file
+from clippipes.storage.members import Member, plain_name
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.tar_scan import scan_tar
+
+SCAN_VERSION = 1
+"""Part of the cache key, so that no release reads another's scans."""
+
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+
+
+def list_members(storage: Storage, url: str, info: FileInfo, *, warn: bool = True) -> list[Member]:
+    """The archive's videos, sorted by name; the rows of one HDF5 dataset keep their order.
+
+    The scan is remembered under the file's URL, size and version. A remote scan warns, if `warn`.
+    """
+
+    def scan() -> list[Member]:
+        if warn and urls.scheme(url) not in ("file", "memory"):
+            warnings.warn(
+                f"scanning archives in {urls.redact(urls.parent(url))} for their videos, once on this "
+                "machine; an index from `clippipes index`, passed as index=, makes that unnecessary",
+                ClipPipesWarning,
+                stacklevel=1,
+            )
+        reader = Reader.at(storage, Location(url, info))
+        name = plain_name(url).lower()
+        hdf5 = name.endswith((".h5", ".hdf5", ".hdf")) or (
+            not name.endswith(".tar") and reader.read(0, 8) == HDF5_MAGIC
+        )
+        return scan_hdf5(reader) if hdf5 else scan_tar(reader)
+
+    def build(path: Path) -> None:
+        path.write_text(json.dumps([asdict(member) for member in scan()]))
+
+    if info.version is None:  # Nothing would tell a later file from this one.
+        return scan()
+    key = ("members", SCAN_VERSION, urls.redact(url), info.size, info.version)
+    path = derived_file(key, build)
+    try:
+        return [Member(**fields) for fields in json.loads(path.read_bytes())]
+    except (ValueError, TypeError):  # Cut short by a power failure.
+        path.unlink(missing_ok=True)
+        return scan()

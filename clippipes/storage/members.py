@@ -1,0 +1,62 @@
+"""What an archive holds, and what counts as a video or an archive by its name."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from clippipes.errors import DatasetError
+from clippipes.storage import urls
+
+VIDEO_SUFFIX = (
+    r"\.(?:mp4|m4v|mov|qt|3gp|3g2|mkv|webm|avi|divx|ts|mts|m2ts|mpg|mpeg|mpe|m2v|vob|flv|f4v|wmv|asf|ogv"
+    r"|mxf|dv|nut|ivf|y4m|h264|264|h265|265|hevc|mjpeg|mjpg|rm|rmvb)"
+)
+ARCHIVE_SUFFIX = r"\.(?:tar|h5|hdf5|hdf)"
+LABEL_NAMES = (
+    *("label", "labels", "cls", "class", "classes", "class_name", "classname", "label_name", "label_names"),
+    *("class_id", "label_id", "label_ids", "class_index", "class_idx", "label_index", "label_idx"),
+    *("class_label", "category", "categories", "target", "targets", "action", "activity", "tag", "tags"),
+)
+"""What a label's column, key or attribute may be called, the likeliest first."""
+
+_VIDEO = re.compile(VIDEO_SUFFIX + "$", re.I)
+_ARCHIVE = re.compile(ARCHIVE_SUFFIX + "$", re.I)
+_COMPRESSED = re.compile(r"\.(?:tar\.(?:gz|bz2|xz|zst)|tgz|tbz2|txz)$", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One video in an archive. `Member(**json.loads(json.dumps(asdict(member))))` equals `member`."""
+
+    name: str
+    offset: int | None
+    size: int
+    entry: str | None = None
+    """In place of `offset`, an HDF5 entry that is read through h5py."""
+    label: Any = None
+    """A number, a name or a list of them, where the archive gives one."""
+    extras: dict[str, Any] = field(default_factory=dict, hash=False)
+
+
+def is_video(name: str) -> bool:
+    return _VIDEO.search(plain_name(name)[-8:]) is not None
+
+
+def is_archive(name: str) -> bool:
+    return _ARCHIVE.search(plain_name(name)[-8:]) is not None
+
+
+def is_compressed_tar(name: str) -> bool:
+    return _COMPRESSED.search(plain_name(name)[-8:]) is not None
+
+
+def plain_name(name: str) -> str:
+    """`name` without the query of a signed URL."""
+    return name.partition("?")[0] if "?" in name and urls.is_http(name) else name
+
+
+def compressed_error(url: str) -> DatasetError:
+    return DatasetError(
+        f"{urls.redact(url)}: a compressed tar cannot be read by range; "
+        "repack it with `clippipes prepare --copy SOURCE -o DEST`, or unpack it"
+    )
