@@ -66,6 +66,14 @@ def resolve_classes(classes: Classes | None, storage: Storage) -> list[str] | No
     return _checked([str(name) for name in classes], "classes=")
 
 
+def classes_beside(storage: Storage, url: str, names: Iterable[str]) -> list[str] | None:
+    """The class list in the first of `names` that lies beside the file at `url`."""
+    if urls.is_http(url) and "?" in url:  # A signature opens one file only.
+        return None
+    found = next(filter(storage.exists, (urls.join(urls.parent(url), name) for name in names)), None)
+    return None if found is None else read_classes(storage, found)
+
+
 def read_classes(storage: Storage, url: str) -> list[str]:
     """A name a line, in label order or numbered from 0 or 1; or JSON, as a list or a map either way round."""
     text, shown = read_content(storage, url), urls.redact(url)

@@ -1,12 +1,12 @@
 """Where a dataset's videos are: a table of loose files and archive members, with no labels yet."""
 
 import json
-import os
 import posixpath
 import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
@@ -120,13 +120,12 @@ def relative_name(root: str, url: str) -> str:
 
 
 def common_root(paths: list[str]) -> str:
-    """The deepest folder that holds all the paths, or the first one's where they are on different storages."""
-    root = urls.parent(os.path.commonprefix([min(paths), max(paths)]))
-    return (
-        root
-        if "://" in root or (root.startswith("/") and urls.is_local(max(paths)))
-        else urls.parent(paths[0])
-    )
+    """The deepest folder that holds all the paths; the first one's, where they are on different storages."""
+    pairs = zip(min(paths).split("/"), max(paths).split("/"), strict=False)
+    shared = [part for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    if min(paths) == max(paths) or len(shared) < (1 if urls.is_local(paths[0]) else 3):
+        return urls.parent(paths[0])
+    return "/".join(shared) or "/"
 
 
 def tidy_paths(paths: pa.Array, folder: str, root: str) -> pa.Array:

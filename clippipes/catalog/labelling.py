@@ -15,7 +15,7 @@ from clippipes.catalog.extras import extras_column, record_columns
 from clippipes.catalog.folders import folder_rows, folders_of, in_split
 from clippipes.catalog.labels import encode_labels, label_cell
 from clippipes.catalog.matching import match_rows
-from clippipes.catalog.rows import Notes, Rows, strings
+from clippipes.catalog.rows import Notes, Query, Rows, strings
 from clippipes.errors import DatasetError, UsageError
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
@@ -48,7 +48,7 @@ def label_files(
     files = files if sidecars is None else files.drop_columns("sidecar")
     if annotations is not None:
         url = urls.normalize(annotations)
-        rows = read_annotations(storage, url, annotation_format, split, fold, known, notes)
+        rows = read_annotations(url, annotation_format, Query(storage, split, fold, known), notes)
         places = match_rows(rows, root, files["name"].combine_chunks(), notes)
         return build_catalog(root, files, rows, storage, known, notes, places)
     for name, value in (("annotation_format", annotation_format), ("fold", fold)):

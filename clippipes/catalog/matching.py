@@ -111,7 +111,7 @@ def _choose(rows: Rows, files: list[str], candidates: list[list[int] | None]) ->
             if len(own) != 1 and (rows.wanted is None or rows.wanted[row]):
                 raise DatasetError(
                     f"{rows.where(row)}: {rows.keys[row].as_py()!r} could be any of "
-                    f"{examples(files[place] for place in places)}; name a narrower source, or remove the copies"
+                    f"{examples(files[place] for place in places)}; narrow the source, or remove a copy"
                 )
             found[row] = (own or places)[0]
     return found

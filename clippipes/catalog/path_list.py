@@ -1,12 +1,14 @@
 """Path lists: `<path> <label>` on each line, where the path may hold spaces and the label may be missing."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from clippipes.catalog.rows import Rows, at_lines, strings
+from clippipes.catalog.rows import Notes, Rows, at_lines, strings
 from clippipes.errors import DatasetError
 from clippipes.storage.members import ARCHIVE_SUFFIX, VIDEO_SUFFIX, is_video
 
@@ -17,24 +19,46 @@ _LINE = re.compile(
 )
 
 
-def read_path_list(url: str, text: bytes) -> Rows:
+def read_path_list(url: str, text: bytes, notes: Notes) -> Rows:
     lines = pc.utf8_trim_whitespace(pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten())
     filled = pc.greater(pc.binary_length(lines), 0)
-    where = at_lines(url, np.flatnonzero(filled.to_numpy(zero_copy_only=False)) + 1)
+    numbers = np.flatnonzero(filled.to_numpy(zero_copy_only=False)) + 1
     lines = lines.filter(filled).cast(pa.string())
     if (clean := _clean(lines, text)) is not None:
-        return Rows(url, *clean, where)
-    numbers, paths, labels = [], [], []
-    for row, line in enumerate(lines.to_pylist()):
-        if not line.strip(",;| \t") or (
-            line[0] == "#" and (line[1:2].isspace() or not _LINE.fullmatch(line))
-        ):
-            continue
-        path, label = _split(line, where(row))
-        numbers.append(row)
-        paths.append(path)
-        labels.append(label)
-    return Rows(url, strings(paths), strings(labels), lambda row: where(numbers[row]))
+        return Rows(url, *clean, at_lines(url, numbers))
+    where = at_lines(url, numbers)
+    found = {
+        row: _split(line, where(row)) for row, line in enumerate(lines.to_pylist()) if not _is_comment(line)
+    }
+    numbers = numbers[list(found)]
+    paths, labels = (strings([pair[side] for pair in found.values()]) for side in (0, 1))
+    if (real := video_rows(paths, at_lines(url, numbers), notes)) is not None:
+        paths, labels, numbers = paths.take(real), labels.take(real), numbers[real]
+    return Rows(url, paths, labels, at_lines(url, numbers))
+
+
+def video_rows(paths: pa.Array, where: Callable[[int], str], notes: Notes) -> NDArray[np.int64] | None:
+    """The rows to keep, where a few among names of videos have no suffix: titles, totals and the like."""
+    if all_videos(paths):
+        return None
+    videos = pc.match_substring_regex(paths, VIDEO_SUFFIX + "$", ignore_case=True)
+    files = pc.match_substring_regex(
+        paths, rf"\.[a-z0-9]*[a-z][a-z0-9]*$|://|{ARCHIVE_SUFFIX}/", ignore_case=True
+    )
+    real = pc.or_(videos, files).to_numpy(zero_copy_only=False)
+    if real.all() or 2 * videos.true_count < len(paths):
+        return None
+    first = int(np.argmin(real))
+    notes.add(
+        f"{where(first)}: {paths[first].as_py()[:100]!r} is no video's name, and is left out, as are "
+        f"{(~real).sum() - 1} more such row(s); a header must call its columns `path` and `label`"
+    )
+    return np.flatnonzero(real)
+
+
+def _is_comment(line: str) -> bool:
+    """Some of HMDB51's names begin with #, so the mark alone makes no comment."""
+    return not line.strip(",;| \t") or (line[0] == "#" and (line[1:2].isspace() or not _LINE.fullmatch(line)))
 
 
 def all_videos(paths: pa.Array) -> bool:

@@ -12,12 +12,23 @@ from numpy.typing import NDArray
 
 from clippipes.errors import ClipPipesWarning, DatasetError, UsageError
 from clippipes.storage import urls
+from clippipes.storage.store import Storage
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+
+@dataclass(frozen=True)
+class Query:
+    """What the caller asks of a label file, and the storage where the files beside it are."""
+
+    storage: Storage
+    split: str | None
+    fold: int | None
+    classes: list[str] | None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clippipes.catalog.annotations import read_annotations
+from clippipes.catalog.annotations import LABEL_FILE, read_annotations
 from clippipes.catalog.catalog import Catalog
 from clippipes.catalog.classes import Classes, resolve_classes
 from clippipes.catalog.files import (
@@ -24,7 +24,7 @@ from clippipes.catalog.files import (
 from clippipes.catalog.labelling import build_catalog, label_files
 from clippipes.catalog.labels import label_cell
 from clippipes.catalog.path_list import all_videos
-from clippipes.catalog.rows import Notes, Rows, is_split, refuse_split_and_fold, split_name, strings
+from clippipes.catalog.rows import Notes, Query, Rows, is_split, refuse_split_and_fold, split_name, strings
 from clippipes.catalog.text import PARQUET_MAGIC, is_text
 from clippipes.errors import DatasetError, MissingFileError, UsageError, check_int
 from clippipes.stats import Stats
@@ -35,7 +35,6 @@ from clippipes.storage.store import FileInfo, Storage
 
 Source = urls.StrPath | Iterable[urls.StrPath | tuple[urls.StrPath, Any]]
 
-_MANIFEST = re.compile(r"\.(?:txt|csv|tsv|json|jsonl|ndjson|parquet|list|lst|xlsx?)$", re.I)
 _IN_ARCHIVE = re.compile(rf"(.*?{members.ARCHIVE_SUFFIX})/", re.I)
 
 
@@ -86,9 +85,9 @@ def load_catalog(
     else:
         if annotations is not None:
             raise UsageError(
-                f"{urls.redact(url)} is itself a label file; with annotations=, the source is the videos' folder"
+                f"{urls.redact(url)} is itself a label file; with annotations=, name the videos' folder"
             )
-        rows = read_annotations(storage, url, annotation_format, split, fold, known, notes)
+        rows = read_annotations(url, annotation_format, Query(storage, split, fold, known), notes)
         if rows.by_id:
             raise UsageError(
                 f"{urls.redact(url)} does not say where its videos are; pass it as annotations=, and their "
@@ -138,7 +137,7 @@ def _find(storage: Storage, url: str) -> tuple[str, dict[str, FileInfo], dict[st
             ) from None
         videos, archives = sort_out(root, listing)
         # A suffix that is spelled out is taken at its word.
-        unusual = not videos and not archives and re.search(r"\.\w+$", url) and not _MANIFEST.search(url)
+        unusual = not videos and not archives and re.search(r"\.\w+$", url) and not LABEL_FILE.search(url)
         return root, listing if unusual else videos, archives
     kind = "folder" if info.is_folder else _kind(storage, url)
     if kind == "folder":
@@ -157,7 +156,7 @@ def _kind(storage: Storage, url: str) -> str:
         return "video"
     if members.is_archive(url):
         return "archive"
-    if _MANIFEST.search(members.plain_name(url)):
+    if LABEL_FILE.search(members.plain_name(url)):
         return "manifest"
     head = storage.read(url, 0, 512, Stats())
     if head.startswith(HDF5_MAGIC) or head[257:262] == b"ustar":
@@ -175,7 +174,8 @@ def _python_rows(source: Any) -> tuple[str, Rows]:
             f"the source cannot be a {type(source).__name__}; pass a path or URL, or a list of paths or "
             "(path, label) pairs"
         )
-    paths, labels = [], []
+    paths: list[str] = []
+    labels = []
     for item in source.items() if isinstance(source, dict) else source:
         path, label = item if isinstance(item, list | tuple) and len(item) == 2 else (item, None)
         if isinstance(label, dict):
