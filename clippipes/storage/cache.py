@@ -32,10 +32,12 @@ class DiskCache:
         object.__setattr__(self, "folder", os.path.abspath(os.path.expanduser(self.folder)))
 
     def _read(
-        self, key: str, start: int, end: int, fetch: Callable[[int, int], bytes], stats: Stats
+        self, key: str, size: int, start: int, end: int, fetch: Callable[[int, int], bytes], stats: Stats
     ) -> bytes:
-        """Bytes [start, end) of the file called `key`; each run of absent blocks costs one `fetch`."""
-        numbers = range(start // BLOCK_BYTES, (end - 1) // BLOCK_BYTES + 1)
+        """Bytes [start, end) of the `size` bytes called `key`. A run of absent blocks costs one `fetch`."""
+        if min(end, size) <= start:
+            return b""
+        numbers = range(start // BLOCK_BYTES, (min(end, size) - 1) // BLOCK_BYTES + 1)
         found = {number: self._load(f"{key}-{number}") for number in numbers}
         pieces = []
         for absent, group in groupby(numbers, lambda number: found[number] is None):
@@ -45,9 +47,12 @@ class DiskCache:
                 pieces += [found[number] or b"" for number in run]
                 continue
             stats["cache_misses"] += len(run)
-            data = fetch(run[0] * BLOCK_BYTES, (run[-1] + 1) * BLOCK_BYTES)
+            first, last = run[0] * BLOCK_BYTES, min((run[-1] + 1) * BLOCK_BYTES, size)
+            data = fetch(first, last)
+            if len(data) < last - first:  # The file has shrunk, so `key` no longer describes it.
+                return fetch(start, end)
             pieces.append(data)
-            for number, at in zip(run, range(0, len(data), BLOCK_BYTES), strict=False):
+            for number, at in zip(run, range(0, len(data), BLOCK_BYTES), strict=True):
                 self._store(f"{key}-{number}", data[at : at + BLOCK_BYTES])
         skip = start % BLOCK_BYTES
         return b"".join(pieces)[skip : skip + end - start]
@@ -59,10 +64,12 @@ class DiskCache:
     def _load(self, name: str) -> bytes | None:
         try:
             stored = (self._blocks / name).read_bytes()
-            os.utime(self._blocks / name)
         except OSError:
             return None
-        return stored[4:] if stored[:4] == _checksum(stored[4:]) and stored[4:] else None
+        with suppress(OSError):  # A cache that cannot be written can still be read.
+            os.utime(self._blocks / name)
+        block = stored[4:]
+        return block if block and stored[:4] == _checksum(block) else None
 
     def _store(self, name: str, block: bytes) -> None:
         stored = _checksum(block) + block

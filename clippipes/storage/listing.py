@@ -1,14 +1,21 @@
 """The files under a folder, on any storage."""
 
+import errno
 import os
 from collections.abc import Iterator
-from urllib.parse import unquote
+from html.parser import HTMLParser
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
 
-from clippipes.errors import MissingFileError
+from clippipes.errors import MissingFileError, StorageError
 from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.retry import with_retries
 from clippipes.storage.store import FileInfo, Storage, local_info, remote_info
+
+Files = Iterator[tuple[str, FileInfo]]
+
+_DEEPEST_WEB_FOLDER = 32
 
 
 def is_hidden(name: str) -> bool:
@@ -20,41 +27,92 @@ def list_files(storage: Storage, root: str) -> dict[str, FileInfo]:
     """Every file below `root` that is not hidden, by relative name, sorted. Links are followed.
 
     A broken link is listed with no size, so that it is reported as missing rather than passed over.
+    A folder that cannot be listed is an error: the result is never a part of the truth.
     """
     if urls.is_local(root):
-        return dict(sorted(with_retries(root, lambda: list(_walk(root, "", frozenset())), Stats())))
-    found = dict(storage.request(root, lambda fs, path: list(_walk_remote(fs, path, urls.is_http(root)))))
+        return dict(sorted(_walk(root, "", frozenset())))
+    walk = _walk_s3 if urls.is_s3(root) else _walk_web if urls.is_http(root) else _walk_any
+    found = dict(walk(storage, root))
     if not found:
-        storage.check_bucket(root)
         raise MissingFileError(f"{urls.redact(root)}: no files there; check the path")
     return {name: found[name] for name in sorted(found) if not is_hidden(name)}
 
 
-def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, FileInfo]]:
+def _walk(folder: str, prefix: str, above: frozenset[str]) -> Files:
+    def scan() -> list[tuple[os.DirEntry[str], FileInfo]]:
+        with os.scandir(folder) as entries:
+            return [(entry, _look_at(entry)) for entry in entries if not is_hidden(entry.name)]
+
     real = os.path.realpath(folder)
     if real in above:  # A link back to an ancestor.
         return
-    with os.scandir(folder) as scan:
-        entries = [entry for entry in scan if not is_hidden(entry.name)]
-    for entry in entries:
-        try:
-            info = local_info(entry.stat())
-        except OSError:
-            info = FileInfo(None, None)
+    for entry, info in with_retries(folder, scan, Stats()):
         if info.is_folder:
             yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
         else:
             yield prefix + entry.name, info
 
 
-def _walk_remote(fs: object, path: str, http: bool) -> Iterator[tuple[str, FileInfo]]:
-    prefix = path.rstrip("/") + "/"
-    # By default fsspec passes over a folder that fails to list, which would silently lose its files.
-    for name, details in fs.find(prefix if http else path, detail=True, **_strict(fs)).items():  # type: ignore[attr-defined]
+def _look_at(entry: os.DirEntry[str]) -> FileInfo:
+    try:
+        return local_info(entry.stat())
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return FileInfo(None, None)
+        raise
+
+
+def _walk_s3(storage: Storage, root: str) -> Files:
+    """Each page is retried alone: s3fs would start again, and on a poor link never reach the last."""
+    bucket, _, key = root.partition("://")[2].partition("/")
+    prefix = key.rstrip("/") + "/" if key else ""
+    query = {"Bucket": bucket, "Prefix": prefix}
+    while True:
+        page = storage.request(root, lambda fs, _: fs.call_s3("list_objects_v2", **query, **fs.req_kw))
+        for item in page.get("Contents", ()):
+            if not item["Key"].endswith("/"):  # Consoles and sync tools store folders as empty objects.
+                yield item["Key"].removeprefix(prefix), remote_info({**item, "size": item["Size"]})
+        if not page.get("IsTruncated"):
+            return
+        query["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _walk_web(storage: Storage, root: str, prefix: str = "") -> Files:
+    """Follow the links of a server's index pages. fsspec's walk takes sort links for files, and loops."""
+    if prefix.count("/") > _DEEPEST_WEB_FOLDER:
+        raise StorageError(f"{urls.redact(root)}: the folders never end; does the server follow a link loop?")
+    page = urls.join(root, prefix)
+    links = _Links()
+    links.feed(storage.read_all(page).decode(errors="replace"))
+    here = urlsplit(page)
+    folder, names = unquote(here.path), set()
+    for link in links.targets:
+        there = urlsplit(urljoin(page, link))
+        if there.hostname == here.hostname and unquote(there.path).startswith(folder):
+            names.add(unquote(there.path).removeprefix(folder))
+    for name in sorted(names):
+        if name and not is_hidden(name):
+            if name.endswith("/"):
+                yield from _walk_web(storage, root, prefix + name)
+            else:
+                yield prefix + name, FileInfo(None, None)
+
+
+class _Links(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.targets: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.targets += [value for name, value in attrs if tag == "a" and name == "href" and value]
+
+
+def _walk_any(storage: Storage, root: str) -> Files:
+    def find(fs: Any, path: str) -> tuple[str, dict[str, Any]]:
+        # By default fsspec passes over a folder that fails to list, which would silently lose its files.
+        return path.rstrip("/") + "/", fs.find(path, detail=True, on_error="raise")
+
+    prefix, found = storage.request(root, find)
+    for name, details in found.items():
         if name.startswith(prefix) and not name.endswith("/") and details.get("type") != "directory":
-            relative = name.removeprefix(prefix)
-            yield unquote(relative) if http else relative, remote_info(details)
-
-
-def _strict(fs: object) -> dict[str, str]:
-    return {} if "s3" in getattr(fs, "protocol", ()) else {"on_error": "raise"}
+            yield name.removeprefix(prefix), remote_info(details)

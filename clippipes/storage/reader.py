@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import IO, Any
 
-from clippipes.errors import StorageError
+from clippipes.errors import StorageError, UsageError
 from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.hdf5 import read_entry
@@ -49,7 +49,7 @@ def merge_ranges(
 
 
 class Reader:
-    """Random access to some bytes, served from the ranges that it holds or else fetched. One thread at a time."""
+    """Random access to some bytes, from the ranges that it holds or else fetched. One thread at a time."""
 
     def __init__(
         self,
@@ -105,7 +105,9 @@ class Reader:
 
     @classmethod
     def of(cls, content: bytes | bytearray | memoryview | IO[bytes]) -> "Reader":
-        """Read bytes in memory, or a binary file object from its start. One that cannot seek is read whole."""
+        """Read bytes in memory, or a binary file from its start. A file that cannot seek is read whole."""
+        if isinstance(content, io.TextIOBase):
+            raise UsageError(f"{getattr(content, 'name', content)}: this is open as text; open it with 'rb'")
         if not isinstance(content, bytes | bytearray | memoryview) and not content.seekable():
             content = content.read()
         file = io.BytesIO(content) if isinstance(content, bytes | bytearray | memoryview) else content
@@ -132,21 +134,21 @@ class Reader:
     def held_from(self, start: int) -> memoryview:
         """The held bytes that begin at `start`, which may be none."""
         at = bisect.bisect_right(self._held, start, key=lambda held: held[0])
-        views = (memoryview(data)[start - offset :] for offset, data in self._held[max(0, at - 2) : at])
-        return max(views, key=len, default=memoryview(b""))
+        offset, data = max(self._held[:at], key=lambda held: held[0] + len(held[1]), default=(0, b""))
+        return memoryview(data)[start - offset :]
 
     def read(self, start: int, end: int) -> memoryview:
         """Bytes [start, end), fewer only at the end of the content."""
         held = self.held_from(start)
         if len(held) >= end - start:
-            return held[: end - start]
-        rest = self._fetch(start + len(held), end)
-        return memoryview(bytes(held) + rest if held else rest)
+            return held[: max(0, end - start)]
+        return memoryview(bytes(held) + self._fetch(start + len(held), end))
 
     def hold(self, start: int, end: int) -> None:
         """Fetch a range now, and keep it for later reads."""
-        if len(self.held_from(start)) < end - start:
-            bisect.insort(self._held, (start, bytes(self.read(start, end).obj)), key=lambda held: held[0])  # type: ignore[call-overload]
+        if len(held := self.held_from(start)) < end - start:
+            data = bytes(held) + self._fetch(start + len(held), end)
+            bisect.insort(self._held, (start, data), key=lambda piece: piece[0])
 
     def keep_only(self, ranges: Iterable[Range]) -> None:
         """Let go of held bytes that overlap none of `ranges`."""
@@ -181,9 +183,9 @@ class ReaderFile(io.RawIOBase):
         self._position = max(0, base + offset)
         return self._position
 
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int | None = -1) -> bytes:
         left = max(0, self._reader.size - self._position)
-        size = left if size < 0 else min(size, left)
+        size = left if size is None or size < 0 else min(size, left)
         pieces = []
         while size and (piece := self.read_some(size)):
             pieces.append(piece)

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from clippipes.errors import ClipPipesError, MissingFileError, StorageError
 from clippipes.stats import Stats
-from clippipes.storage.urls import is_local, redact
+from clippipes.storage.urls import is_http, is_local, redact
 
 T = TypeVar("T")
 
@@ -21,10 +21,6 @@ FIRST_DELAY_SECONDS = 0.05
 LONGEST_DELAY_SECONDS = 4.0
 
 _jitter = random.SystemRandom()
-_CHECK_ACCESS = (
-    "check the credentials (storage_options, or AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_PROFILE) "
-    "and their permissions; a public bucket needs storage_options={'anon': True}"
-)
 
 
 def with_retries(url: str, request: Callable[[], T], stats: Stats) -> T:
@@ -62,7 +58,7 @@ def http_answer(error: BaseException | None) -> tuple[int | None, str]:
             return status, response.get("Error", {}).get("Code", "")
         if isinstance(status := getattr(error, "status", None), int):
             return status, ""
-        error = error.__cause__ or error.__context__
+        error = error.__cause__  # Not __context__, which may be a failure that the caller is handling.
     return None, ""
 
 
@@ -72,21 +68,32 @@ def _lasting(url: str, error: Exception) -> StorageError | None:
     if status in (408, 429) or (status or 0) >= 500 or code in ("RequestTimeout", "SlowDown"):
         return None
     # fsspec's HTTP client reports an unreachable server as a missing file, with the truth as the cause.
-    cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
-    shown = redact(url)
+    cause = error.__cause__ or error if is_http(url) else error
+    shown, kind = redact(url), type(error).__name__
+    no_identity = kind in ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound")
     if code == "NoSuchBucket":
         return StorageError(f"{shown}: no such bucket; check its name, the endpoint and the region")
     if status == 404 or isinstance(cause, FileNotFoundError | NotADirectoryError):
         return MissingFileError(f"{shown}: no such file; check the path")
-    if status in (401, 403) or isinstance(error, PermissionError) or "Credential" in type(error).__name__:
-        advice = "check the file's permissions" if is_local(url) else _CHECK_ACCESS
-        return StorageError(f"{shown}: access denied ({code or type(error).__name__}); {advice}")
+    if status in (401, 403) or isinstance(error, PermissionError) or no_identity:
+        return StorageError(f"{shown}: access denied ({code or status or kind}); {_access_advice(url)}")
     if is_local(url):
         passing = getattr(error, "errno", None) in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
     else:
         mistake = isinstance(error, TypeError | ValueError | NotImplementedError | IsADirectoryError)
-        passing = (status or 0) < 300 and not mistake and "Validation" not in type(error).__name__
+        passing = (status or 0) < 300 and not mistake and "Validation" not in kind
     return None if passing else StorageError(f"{shown}: {redact(_describe(error))}")
+
+
+def _access_advice(url: str) -> str:
+    if is_local(url):
+        return "check the permissions"
+    if is_http(url):
+        return "check the URL's password or token, which may have expired, and the headers in storage_options"
+    return (
+        "check the credentials (storage_options, or AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
+        "AWS_PROFILE) and their permissions; a public bucket needs storage_options={'anon': True}"
+    )
 
 
 def _describe(error: BaseException) -> str:

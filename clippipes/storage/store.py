@@ -1,11 +1,15 @@
 """Every request that clippipes makes of local or remote storage."""
 
 import os
+import re
 import shutil
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 import fsspec
 from fsspec.implementations.memory import MemoryFileSystem
@@ -19,6 +23,8 @@ from clippipes.storage.local import digest, replacing
 from clippipes.storage.retry import http_answer, with_retries
 
 T = TypeVar("T")
+
+_URL_SYNTAX = "%/:?#[]@!$&'()*+,;="
 
 _filesystems: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(256))
 
@@ -42,7 +48,7 @@ class Storage:
     ) -> None:
         self._options = dict(options or {})
         self.cache = cache if cache is None or isinstance(cache, DiskCache) else DiskCache(cache)
-        self.token = digest(self._options, os.environ.get("AWS_ENDPOINT_URL"))
+        self.token = digest(self._options, *map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")))
         """Tells apart equal URLs on different endpoints, in this process's memory."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -58,17 +64,14 @@ class Storage:
     def request(self, url: str, call: Callable[[Any, str], T], stats: Stats | None = None) -> T:
         """Run `call(filesystem, path)`, with retries and with our errors."""
         filesystem = self._filesystem(url)
-        path = url if urls.is_http(url) else filesystem._strip_protocol(url)
+        path = quote(url, safe=_URL_SYNTAX) if urls.is_http(url) else filesystem._strip_protocol(url)
         return with_retries(url, lambda: call(filesystem, path), Stats() if stats is None else stats)
 
     def info(self, url: str, stats: Stats | None = None) -> FileInfo:
         if urls.is_local(url):
             return local_info(with_retries(url, lambda: os.stat(url), Stats()))
-        try:
+        with self._blaming_bucket(url):
             return remote_info(self.request(url, lambda fs, path: fs.info(path), stats))
-        except MissingFileError:
-            self.check_bucket(url)
-            raise
 
     def exists(self, url: str) -> bool:
         try:
@@ -78,25 +81,25 @@ class Storage:
         return True
 
     def check_bucket(self, url: str) -> None:
-        """Raise if `url` is in an S3 bucket that is absent or closed to us: s3fs reports no files for both."""
-        if urls.scheme(url) in ("s3", "s3a"):
+        """Raise if `url` is in an S3 bucket that is absent or closed to us: a HEAD request cannot tell."""
+        if urls.is_s3(url):
             bucket, _, key = url.partition("://")[2].partition("/")
-            self.request(
-                url, lambda fs, _: fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
-            )
+            query = {"Bucket": bucket, "Prefix": key, "MaxKeys": 1}
+            self.request(url, lambda fs, _: fs.call_s3("list_objects_v2", **query, **fs.req_kw))
 
     def read(self, url: str, start: int, end: int, stats: Stats, info: FileInfo | None = None) -> bytes:
-        """Bytes [start, end), fewer only where the file ends. The cache is used when `info` is given."""
-        if end <= start:
-            return b""
-        if self.cache is None or info is None or info.size is None or urls.is_local(url):
+        """Bytes [start, end), fewer only where the file ends.
+
+        The cache is used when `info` has a size and a version, without which a change would go unseen.
+        """
+        if self.cache is None or info is None or not info.size or not info.version or urls.is_local(url):
             return self._fetch(url, start, end, stats)
-        size = info.size
-        key = digest(urls.redact(url), size, info.version)
-        return self.cache._read(key, start, end, lambda a, b: self._fetch(url, a, min(b, size), stats), stats)
+        key = digest(url, info.size, info.version)
+        return self.cache._read(key, info.size, start, end, lambda a, b: self._fetch(url, a, b, stats), stats)
 
     def read_all(self, url: str) -> bytes:
-        return bytes(self.request(url, lambda fs, path: fs.cat_file(path)))
+        with self._blaming_bucket(url):
+            return bytes(self.request(url, lambda fs, path: fs.cat_file(path)))
 
     def write(self, url: str, content: bytes | Path) -> None:
         """Store bytes, or a copy of a local file, so that readers see all of it or none."""
@@ -113,6 +116,14 @@ class Storage:
     def remove(self, url: str) -> None:
         self.request(url, lambda fs, path: fs.rm_file(path))
 
+    @contextmanager
+    def _blaming_bucket(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except MissingFileError:
+            self.check_bucket(url)
+            raise
+
     def _fetch(self, url: str, start: int, end: int, stats: Stats) -> bytes:
         def fetch_local() -> bytes:
             with open(url, "rb") as file:
@@ -121,17 +132,16 @@ class Storage:
 
         def fetch_remote(fs: Any, path: str) -> bytes:
             try:
+                if urls.is_http(url):
+                    return _fetch_http(fs, path, start, end)
                 data = bytes(fs.cat_file(path, start=start, end=end))
             except Exception as error:
                 if http_answer(error)[0] == 416:  # The range begins past the end of the file.
                     return b""
                 raise
-            if len(data) != end - start:
-                size = self.info(url, stats).size
-                if len(data) == size or len(data) > end - start:  # The server ignores ranges.
-                    return data[start:end]
-                if size is None or start + len(data) < size:
-                    raise ConnectionError(f"the body held {len(data)} of {end - start} bytes")
+            # S3's client checks the length of a body itself.
+            if len(data) < end - start and not urls.is_s3(url) and start + len(data) < fs.size(path):
+                raise ConnectionError(f"the body held {len(data)} of {end - start} bytes")
             return data
 
         if end <= start:
@@ -149,23 +159,46 @@ class Storage:
 
     def _connect(self, url: str) -> Any:
         protocol = urls.scheme(url)
-        options = {"skip_instance_cache": True, "use_listings_cache": False}
+        options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
         options |= {} if protocol == "file" else self._options
-        if protocol in ("s3", "s3a"):
+        if urls.is_s3(url):
             ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}
-            options["config_kwargs"] = ours | self._options.get("config_kwargs", {})  # type: ignore[assignment]
+            options["config_kwargs"] = ours | (options.get("config_kwargs") or {})
         elif urls.is_http(url):
             import aiohttp
 
             timeout = {"timeout": aiohttp.ClientTimeout(sock_connect=5, sock_read=15)}
-            options["client_kwargs"] = timeout | self._options.get("client_kwargs", {})  # type: ignore[assignment]
+            options["client_kwargs"] = timeout | (options.get("client_kwargs") or {})
+            options["encoded"] = True  # Spelling a URL's escapes anew would break its signature.
         try:
             filesystem = fsspec.filesystem(protocol, **options)
         except (ImportError, TypeError, ValueError) as error:
             raise StorageError(urls.redact(f"{url}: {error}; check the URL and storage_options")) from None
-        if protocol in ("s3", "s3a"):
+        if urls.is_s3(url):
             filesystem.retries = 1
         return filesystem
+
+
+def _fetch_http(fs: Any, url: str, start: int, end: int) -> bytes:
+    """Bytes [start, end), from a server that may ignore ranges or send less than it is asked for."""
+    answers = []
+
+    async def note(response: Any) -> None:
+        answers.append(response)
+
+    headers = {**fs.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+    data = b""
+    while (at := start + len(data)) < end:
+        body = bytes(fs.cat_file(url, start=at, end=end, headers=headers, raise_for_status=note))
+        if answers[-1].status != 206:
+            return body[start:end]
+        told = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", answers[-1].headers.get("Content-Range", ""))
+        if not told or not body or (int(told[1]), int(told[2]) + 1) != (at, at + len(body)):
+            raise ConnectionError(f"the body is not the range that begins at byte {at}")
+        data += body[: end - at]
+        if told[3] == "*" or start + len(data) >= int(told[3]):
+            break
+    return data
 
 
 def local_info(status: os.stat_result) -> FileInfo:
@@ -175,7 +208,7 @@ def local_info(status: os.stat_result) -> FileInfo:
 def remote_info(details: Mapping[str, Any]) -> FileInfo:
     names = ("ETag", "etag", "generation", "mtime", "Last-Modified", "LastModified", "created")
     stamp = next((details[name] for name in names if details.get(name)), None)
-    if hasattr(stamp, "timestamp"):
-        stamp = stamp.timestamp()  # type: ignore[union-attr]
+    if isinstance(stamp, datetime):
+        stamp = stamp.timestamp()
     version = None if stamp is None else str(stamp).strip('"')
     return FileInfo(details.get("size"), version, details.get("type") == "directory")

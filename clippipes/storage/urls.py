@@ -7,7 +7,7 @@ from urllib.parse import quote
 StrPath = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_USER = re.compile(r"(?<=://)[^/\s@]*:[^/\s]*@")
+_USER = re.compile(r"(?:(?<=://)[^/\s@]*:|(?<=http://)|(?<=https://))[^/\s?]*@")
 _SECRET = re.compile(
     r"([?&][\w.-]*(?:sig|token|key|secret|credential|password|auth)[\w.-]*=)[^&\s'\"]+", re.I
 )
@@ -26,6 +26,10 @@ def is_http(url: str) -> bool:
     return scheme(url) in ("http", "https")
 
 
+def is_s3(url: str) -> bool:
+    return scheme(url) in ("s3", "s3a")
+
+
 def is_absolute(name: str) -> bool:
     return name.startswith("/") or _SCHEME.match(name) is not None
 
@@ -35,14 +39,17 @@ def normalize(source: StrPath) -> str:
     url = os.fspath(source)
     if is_local(url):
         return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
-    return url if url.endswith("://") else url.rstrip("/")
+    return url if url.endswith("://") or (is_http(url) and "?" in url) else url.rstrip("/")
 
 
 def join(root: str, name: str) -> str:
     """The URL of `name`, which is either absolute or relative to the folder `root`."""
     if is_absolute(name):
         return name.removeprefix("file://")
-    return f"{root.removesuffix('/')}/{quote(name) if is_http(root) else name}"
+    if is_http(root):
+        folder, mark, query = root.partition("?")  # The query may hold the token for the whole folder.
+        return f"{folder.removesuffix('/')}/{quote(name)}{mark}{query}"
+    return f"{root.removesuffix('/')}/{name}"
 
 
 def parent(url: str) -> str:

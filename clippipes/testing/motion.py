@@ -60,7 +60,7 @@ def _scene(random: np.random.Generator, size: tuple[int, int]) -> NDArray[np.uin
     hue = random.random()
 
     def colour(turn: float, saturation: float, value: float) -> NDArray[np.float64]:
-        return 255 * np.array(colorsys.hsv_to_rgb((hue + turn) % 1, saturation, value))
+        return np.array(colorsys.hsv_to_rgb((hue + turn) % 1, saturation, 255 * value))
 
     wash = (np.sin(2 * np.pi * (y / height + random.random())) + np.sin(2 * np.pi * x / width + hue * 50)) / 4
     picture = colour(0, 0.7, 0.22) * (0.5 - wash[..., None]) + colour(0.12, 0.7, 0.45) * (
@@ -71,4 +71,4 @@ def _scene(random: np.random.Generator, size: tuple[int, int]) -> NDArray[np.uin
         across = (x - random.uniform(0, width)) % width - width / 2
         cover = 0.92 * np.clip(radius - np.hypot(down, across), 0, 1)[..., None]
         picture += cover * (colour(random.uniform(0.25, 0.75), random.uniform(0.4, 0.8), 1) - picture)
-    return picture.astype(np.uint8)
+    return np.asarray(picture, dtype=np.uint8)

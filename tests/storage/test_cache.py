@@ -1,0 +1,167 @@
+import multiprocessing
+import os
+import random
+import signal
+
+import pytest
+
+from clippipes.errors import ClipPipesWarning, UsageError
+from clippipes.stats import Stats
+from clippipes.storage.cache import BLOCK_BYTES, DiskCache
+from clippipes.storage.local import derived_file
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import FileInfo, Storage
+from clippipes.testing import FaultyFolder
+from tests.storage.web import web_server
+
+DATA = random.Random(0).randbytes(10 * BLOCK_BYTES + 1234)
+fork = multiprocessing.get_context("fork")
+
+
+@pytest.fixture
+def remote(tmp_path):
+    (tmp_path / "remote").mkdir()
+    (tmp_path / "remote/a").write_bytes(DATA)
+    return FaultyFolder(tmp_path / "remote")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "cache"
+
+
+def read(storage, url, start=0, end=1 << 30):
+    return bytes(Reader.at(storage, Location(url)).read(start, end))
+
+
+def read_at_random(storage, url, seed, count):
+    draw = random.Random(seed)
+    for _ in range(count):
+        start = draw.randrange(len(DATA) + BLOCK_BYTES)
+        end = start + draw.randrange(2 * BLOCK_BYTES)
+        assert read(storage, url, start, end) == DATA[start:end]
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_only_absent_blocks_are_fetched(s3, folder):
+    url = s3.upload(DATA)
+    read(Storage(s3.storage_options, folder), url, 3 * BLOCK_BYTES + 5, 4 * BLOCK_BYTES + 5)
+    assert read(Storage(s3.storage_options, folder), url) == DATA
+    assert read(Storage(s3.storage_options, folder), url) == DATA
+    assert s3.bytes_sent == len(DATA)
+    assert sum(request.method == "GET" for request in s3.log) == 3
+
+
+@pytest.mark.parametrize("max_bytes", [1000, 4 * BLOCK_BYTES])
+def test_the_cap_holds(remote, folder, max_bytes):
+    storage = Storage(cache=DiskCache(folder, max_bytes))
+    for seed in range(30):
+        read_at_random(storage, f"{remote.url}/a", seed, 1)
+        assert bytes_in(folder) <= max_bytes
+
+
+def test_a_block_in_use_outlives_the_others(remote, folder):
+    storage, url = Storage(cache=DiskCache(folder, 5 * BLOCK_BYTES)), f"{remote.url}/a"
+    read(storage, url, 0, 1)
+    for number in range(1, 10):
+        for block in folder.rglob("*-[0-9]*"):  # File times are too coarse to order reads this quick.
+            os.utime(block, (0, block.stat().st_mtime - 10))
+        read(storage, url, 0, 1)
+        read(storage, url, number * BLOCK_BYTES, number * BLOCK_BYTES + 1)
+    assert remote.requests == 10
+
+
+def test_many_processes_share_one_cache(remote, folder):
+    storage = Storage(cache=DiskCache(folder, 6 * BLOCK_BYTES))
+    children = [
+        fork.Process(target=read_at_random, args=(storage, f"{remote.url}/a", n, 60)) for n in range(4)
+    ]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    assert [child.exitcode for child in children] == [0] * 4
+    assert BLOCK_BYTES < bytes_in(folder) <= 6 * BLOCK_BYTES
+
+
+def test_a_kill_while_writing_costs_only_a_fetch(remote, folder):
+    storage, url = Storage(cache=DiskCache(folder, 4 * BLOCK_BYTES)), f"{remote.url}/a"
+
+    def die_holding_the_lock():
+        os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        read(storage, url)
+
+    for _ in range(6):
+        child = fork.Process(target=die_holding_the_lock)
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGKILL
+    assert read(storage, url) == DATA
+    assert BLOCK_BYTES < bytes_in(folder) <= 4 * BLOCK_BYTES
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-1], lambda b: bytes(len(b)), lambda b: b[::-1]]
+)
+def test_damaged_files_are_fetched_again(remote, folder, damage):
+    storage, url = Storage(cache=folder), f"{remote.url}/a"
+    read(storage, url)
+    for path in folder.glob("*/*"):
+        path.write_bytes(damage(path.read_bytes()))
+    assert read(storage, url) == read(storage, url) == DATA
+    assert remote.requests == 2
+
+
+def test_a_changed_object_of_the_same_size_is_fetched_again(s3, folder):
+    storage = Storage(s3.storage_options, folder)
+    for content in (b"first", b"other"):
+        assert read(storage, s3.upload(content, "a")) == content
+
+
+def test_a_file_that_shrank_since_it_was_listed_does_not_shift_cached_blocks(remote, folder, tmp_path):
+    storage, url = Storage(cache=folder), f"{remote.url}/a"
+    listed = storage.info(url)
+    storage.read(url, BLOCK_BYTES, 2 * BLOCK_BYTES, Stats(), listed)
+    (tmp_path / "remote/a").write_bytes(DATA[:100])
+    assert storage.read(url, 0, 2 * BLOCK_BYTES, Stats(), listed) == DATA[:100]
+
+
+def test_urls_that_differ_only_in_a_secret_looking_query_are_different_files(tmp_path, folder):
+    with web_server(tmp_path) as web:
+        for content in (b"one", b"two"):
+            (tmp_path / "get").write_bytes(content)
+            url = f"{web.url}/get?key={content.decode()}"
+            assert Storage(cache=folder).read(url, 0, 3, Stats(), FileInfo(3, "same")) == content
+
+
+def test_local_files_are_not_copied(remote, folder, tmp_path):
+    assert read(Storage(cache=folder), str(tmp_path / "remote/a")) == DATA
+    assert not folder.exists()
+
+
+def test_a_cache_that_cannot_be_written_only_warns(remote, folder):
+    folder.write_text("a file, where a folder should be")
+    with pytest.warns(ClipPipesWarning, match="reading on without it"):
+        assert read(Storage(cache=folder), f"{remote.url}/a") == DATA
+
+
+def test_the_cap_is_checked(folder):
+    with pytest.raises(UsageError, match="max_bytes"):
+        DiskCache(folder, 0)
+
+
+def test_a_derived_file_is_built_by_one_process(tmp_path):
+    def build(path):
+        (tmp_path / str(os.getpid())).touch()
+        path.write_bytes(DATA)
+
+    children = [fork.Process(target=derived_file, args=((str(tmp_path),), build)) for _ in range(4)]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+    assert derived_file((str(tmp_path),), build).read_bytes() == DATA
+    assert len(list(tmp_path.iterdir())) == 1
