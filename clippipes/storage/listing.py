@@ -4,7 +4,6 @@ import errno
 import os
 from collections.abc import Iterator
 from html.parser import HTMLParser
-from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from clippipes.errors import MissingFileError, StorageError
@@ -107,12 +106,14 @@ class _Links(HTMLParser):
         self.targets += [value for name, value in attrs if tag == "a" and name == "href" and value]
 
 
-def _walk_any(storage: Storage, root: str) -> Files:
-    def find(fs: Any, path: str) -> tuple[str, dict[str, Any]]:
-        # By default fsspec passes over a folder that fails to list, which would silently lose its files.
-        return path.rstrip("/") + "/", fs.find(path, detail=True, on_error="raise")
-
-    prefix, found = storage.request(root, find)
-    for name, details in found.items():
-        if name.startswith(prefix) and not name.endswith("/") and details.get("type") != "directory":
-            yield name.removeprefix(prefix), remote_info(details)
+def _walk_any(storage: Storage, root: str, prefix: str = "") -> Files:
+    """fsspec's own walk passes over a subfolder that fails to list, even when told to raise."""
+    folder = urls.join(root, prefix) if prefix else root
+    path, entries = storage.request(folder, lambda fs, path: (path.rstrip("/"), fs.ls(path, detail=True)))
+    for details in entries:
+        name = details["name"].rstrip("/")
+        if name != path and not is_hidden(name := name.rpartition("/")[2]):
+            if details.get("type") == "directory":
+                yield from _walk_any(storage, root, f"{prefix}{name}/")
+            else:
+                yield prefix + name, remote_info(details)
