@@ -1,0 +1,1 @@
+"""Arithmetic only: which frames, which crop, in what order, and for whom."""

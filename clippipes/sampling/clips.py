@@ -1,0 +1,232 @@
+"""Clip samplers: which frames of a video make each clip. A clip always has exactly `num_frames` frames."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
+from typing import Literal, Protocol, get_args
+
+from clippipes.errors import UsageError, check_choice, check_int
+from clippipes.sampling.hashing import fraction_of
+from clippipes.sampling.timeline import Timeline, exact
+
+Short = Literal["repeat", "loop", "drop", "raise"]
+
+
+class ClipSampler(Protocol):
+    """What `sample_clips` needs. Any picklable object with these members will do; a dataclass is best."""
+
+    @property
+    def num_frames(self) -> int: ...
+
+    def count(self, timeline: Timeline | None) -> int | None:
+        """The number of clips in a video. It is first asked with None, which spares opening every video.
+
+        Answer None to that if the number depends on the video.
+        """
+
+    def frames(self, timeline: Timeline, clip_index: int, fraction: float) -> Sequence[int]:
+        """The clip's frame numbers. `fraction`, in [0, 1), is its only randomness and is new each epoch."""
+
+
+@dataclass(frozen=True)
+class _Sampler(ABC):
+    num_frames: int
+    _: KW_ONLY
+    short: Short = "repeat"
+    """For a video shorter than a clip: repeat its last frame, loop it, drop it, or raise."""
+
+    def __post_init__(self) -> None:
+        check_int("num_frames", self.num_frames)
+        check_choice("short", self.short, get_args(Short))
+
+    def count(self, timeline: Timeline | None) -> int | None:
+        if timeline is None:
+            return None if self.short == "drop" else self._count(None)
+        length = timeline.length_at(self.rate)
+        return 0 if length < self.span and self.short == "drop" else self._count(length)
+
+    def frames(self, timeline: Timeline, clip_index: int, fraction: float) -> list[int]:
+        length = timeline.length_at(self.rate)
+        if length < self.span and self.short == "raise":
+            raise UsageError(
+                f"a clip spans {self.span} frames and the video has {length}; "
+                "pass short='repeat', 'loop' or 'drop' to the sampler"
+            )
+        positions = self._positions(timeline, length, clip_index, fraction)
+        if self.short == "loop":
+            return timeline.frames_at([position % length for position in positions], self.rate)
+        frames = timeline.frames_at(positions, self.rate)
+        return [f if p < length else timeline.num_frames - 1 for p, f in zip(positions, frames, strict=True)]
+
+    @property
+    def rate(self) -> Fraction | None:
+        """The rate that the video is resampled to, or None for its own."""
+        return None
+
+    @property
+    def span(self) -> int:
+        """The frames, at that rate, that a video needs for one clip."""
+        return self.num_frames
+
+    def _count(self, length: int | None) -> int | None:
+        return 1
+
+    @abstractmethod
+    def _positions(self, timeline: Timeline, length: int, clip_index: int, fraction: float) -> list[int]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strided(_Sampler):
+    """Clips of evenly spaced frames. Its subclasses say where each clip starts."""
+
+    stride: int = 1
+    """Counted after resampling to `fps`."""
+    fps: float | Fraction | None = None
+    duration: float | Fraction | None = None
+    """The seconds that a clip covers, in place of `stride` and `fps`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_int("stride", self.stride)
+        for name, value in (("fps", self.fps), ("duration", self.duration)):
+            if value is not None and not (
+                isinstance(value, int | float | Fraction) and 1e-6 <= value < math.inf
+            ):
+                raise UsageError(f"{name}={value!r} is not valid: pass a positive number, or None")
+        if self.duration is not None and (self.fps is not None or self.stride != 1):
+            raise UsageError(f"duration={self.duration!r} sets the spacing itself: leave out stride and fps")
+
+    @property
+    def rate(self) -> Fraction | None:
+        if self.duration is not None:
+            return self.num_frames / exact(self.duration)
+        return None if self.fps is None else exact(self.fps)
+
+    @property
+    def span(self) -> int:
+        return (self.num_frames - 1) * self.stride + 1
+
+    def _positions(self, timeline: Timeline, length: int, clip_index: int, fraction: float) -> list[int]:
+        start = self._start(timeline, max(0, length - self.span), clip_index, fraction)
+        return list(range(start, start + self.span, self.stride))
+
+    @abstractmethod
+    def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomClips(Strided):
+    """`clips_per_video` clips at random places.
+
+    `on_keyframes` starts them only on keyframes, which decodes less but leaves few places to start.
+    """
+
+    clips_per_video: int = 1
+    on_keyframes: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_int("clips_per_video", self.clips_per_video)
+
+    def _count(self, length: int | None) -> int:
+        return self.clips_per_video
+
+    def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
+        if not self.on_keyframes:
+            return int(fraction * (latest + 1))
+        starts = timeline.keyframes[timeline.keyframes < timeline.num_frames].tolist()
+        if self.rate is not None:
+            per_tick = self.rate * timeline.time_base
+            starts = [math.ceil(int(timeline.pts[key] - timeline.pts[0]) * per_tick) for key in starts]
+        starts = [start for start in starts if start <= latest] or [0]
+        return int(starts[int(fraction * len(starts))])
+
+
+@dataclass(frozen=True, kw_only=True)
+class UniformClips(Strided):
+    """Every clip that fits, `step` frames apart: by default back to back.
+
+    `cover_end` adds one that ends at the last frame, where the others fall short of it.
+    """
+
+    step: int | None = None
+    cover_end: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.step is not None:
+            check_int("step", self.step)
+
+    def _count(self, length: int | None) -> int | None:
+        if length is None:
+            return None
+        whole, left = divmod(max(0, length - self.span), self.step or self.num_frames * self.stride)
+        return whole + 1 + (self.cover_end and left > 0)
+
+    def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
+        return min(clip_index * (self.step or self.num_frames * self.stride), latest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpacedClips(Strided):
+    """`clips_per_video` clips evenly spaced from the first frame to the last. A single one is centred."""
+
+    clips_per_video: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_int("clips_per_video", self.clips_per_video)
+
+    def _count(self, length: int | None) -> int:
+        return self.clips_per_video
+
+    def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
+        return latest // 2 if self.clips_per_video == 1 else clip_index * latest // (self.clips_per_video - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentFrames(_Sampler):
+    """One frame from each of `num_frames` equal parts of the video, as in TSN: at random, or its middle."""
+
+    random: bool = True
+
+    def _positions(self, timeline: Timeline, length: int, clip_index: int, fraction: float) -> list[int]:
+        parts = self.num_frames
+        edges = [part * max(length, parts) // parts for part in range(parts + 1)]
+        within = [fraction_of(fraction.hex(), part) if self.random else 0.5 for part in range(parts)]
+        return [edges[part] + int(within[part] * (edges[part + 1] - edges[part])) for part in range(parts)]
+
+
+@dataclass(frozen=True)
+class WholeVideo(_Sampler):
+    """The whole video as `num_frames` evenly spaced frames, the first and the last among them.
+
+    A shorter video is stretched, unless `short` says otherwise.
+    """
+
+    def _positions(self, timeline: Timeline, length: int, clip_index: int, fraction: float) -> list[int]:
+        gaps = self.num_frames - 1
+        last = (max(length, self.num_frames) if self.short == "loop" else length) - 1
+        return [(2 * step * last + gaps) // (2 * gaps) for step in range(gaps + 1)] if gaps else [last // 2]
+
+
+@dataclass(frozen=True, init=False)
+class FrameNumbers(_Sampler):
+    """The same numbered frames of every video, in the order given."""
+
+    numbers: tuple[int, ...] = ()
+
+    def __init__(self, numbers: Sequence[int], *, short: Short = "repeat") -> None:
+        for number in numbers:
+            check_int("numbers", number, minimum=0)
+        object.__setattr__(self, "numbers", tuple(map(int, numbers)))
+        super().__init__(len(self.numbers), short=short)
+
+    @property
+    def span(self) -> int:
+        return max(self.numbers) + 1
+
+    def _positions(self, timeline: Timeline, length: int, clip_index: int, fraction: float) -> list[int]:
+        return list(self.numbers)

@@ -1,0 +1,74 @@
+"""When a video's frames are shown, in integer ticks, and what that gives at another rate."""
+
+import math
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+import numpy as np
+
+from clippipes.sampling.hashing import Ints
+
+
+def exact(number: float | Fraction) -> Fraction:
+    """The ratio that a typed number stands for: 0.1 is 1/10, and 30000 / 1001 is just that."""
+    return number if isinstance(number, Fraction) else Fraction(float(number)).limit_denominator(1_000_000)
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """The frames of a video, or of a segment of one, numbered from 0."""
+
+    pts: Ints
+    """Each frame's time, rising, in units of `time_base` seconds."""
+    end_pts: int
+    time_base: Fraction
+    keyframes: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
+
+    @property
+    def num_frames(self) -> int:
+        return len(self.pts)
+
+    @property
+    def duration(self) -> Fraction:
+        """In seconds."""
+        return (self.end_pts - int(self.pts[0])) * self.time_base
+
+    @property
+    def fps(self) -> Fraction:
+        """The average rate: a standard one, where that explains the timestamps to within their rounding."""
+        average = self.num_frames / self.duration
+        standard = (Fraction(round(average)), Fraction(round(average * Fraction(1001, 1000)) * 1000, 1001))
+        slack = self._rounding * self.time_base
+        return next((r for r in standard if r and abs(self.num_frames / r - self.duration) <= slack), average)
+
+    def length_at(self, fps: Fraction | None) -> int:
+        """The number of frames after resampling to `fps`. None is the video's own rate."""
+        if fps is None:
+            return self.num_frames
+        return max(1, math.ceil((self.duration - self._rounding * self.time_base) * fps))
+
+    def frames_at(self, positions: list[int], fps: Fraction | None) -> list[int]:
+        """The frame on show at each time `position / fps`."""
+        if fps is None:
+            return positions
+        step, start = 1 / (fps * self.time_base), int(self.pts[0]) + Fraction(self._rounding, 2)
+        ticks = [min(math.floor(start + position * step), self.end_pts) for position in positions]
+        return list((np.searchsorted(self.pts, ticks, "right") - 1).tolist())
+
+    def frames_before(self, seconds: Fraction) -> int:
+        """How many frames begin less than `seconds` after the first."""
+        tick = math.ceil(int(self.pts[0]) + seconds / self.time_base - Fraction(self._rounding, 2))
+        return int(np.searchsorted(self.pts, max(int(self.pts[0]), min(tick, self.end_pts))))
+
+    def part(self, first: int, stop: int) -> "Timeline":
+        """Frames [first, stop), numbered from 0."""
+        end = int(self.pts[stop]) if stop < self.num_frames else self.end_pts
+        keys = self.keyframes[(self.keyframes >= first) & (self.keyframes < stop)] - first
+        return Timeline(self.pts[first:stop], end, self.time_base, keys)
+
+    @property
+    def _rounding(self) -> int:
+        """The ticks by which a time may be off. A clock that ticks about once a frame is not rounded."""
+        return int(
+            self.time_base <= Fraction(1, 500) and self.end_pts - int(self.pts[0]) > 4 * self.num_frames
+        )

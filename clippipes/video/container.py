@@ -1,0 +1,91 @@
+"""Open a video container safely: nothing but the given bytes is read, and every failure is one of ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+from clippipes.errors import VideoError
+from clippipes.limits import MAX_FRAME_PIXELS
+from clippipes.storage.reader import Reader
+
+# Playlist formats (HLS, DASH, concat) are absent, since they open other files and URLs. Audio formats are
+# present so that such a file is reported as having no video.
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,obu,h264,hevc,m4v,mpegvideo,gif,yuv4mpegpipe,rm,dv,"
+    "wav,mp3,flac,aac"
+)
+_OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "max_pixels": str(MAX_FRAME_PIXELS)}
+_HEADER_ONLY = {"probesize": "32", "codec_whitelist": "none", "fflags": "+noparse+nofillin"}
+
+
+class Feed:
+    """The file that FFmpeg reads. FFmpeg takes a failed read for damage, so the true failure is kept here."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._file = reader.open()
+        self.seek, self.tell = self._file.seek, self._file.tell
+        self.failure: BaseException | None = None
+        self.blank = False
+        """While set, reads give zeros and cost nothing."""
+
+    def read(self, size: int) -> bytes:
+        if self.blank:
+            self._file.seek(size, 1)
+            return bytes(size)
+        try:
+            return b"" if self.failure else self._file.read_some(size)
+        except BaseException as error:
+            self.failure = error
+            return b""
+
+
+@contextmanager
+def open_container(reader: Reader, *, header_only: bool = False) -> Iterator[tuple[InputContainer, Feed]]:
+    """Open `reader`, and close it whatever happens. `header_only` skips FFmpeg's trial decoding."""
+    if reader.size == 0:
+        raise VideoError(f"{reader.name}: the file is empty")
+    feed = Feed(reader)
+    options = _OPTIONS | _HEADER_ONLY if header_only else _OPTIONS
+    problem = "not a video that can be opened"
+    try:
+        with av.open(feed, "r", options=options, metadata_errors="ignore") as container:
+            problem = "damaged"
+            yield container, feed
+    except av.FFmpegError as error:
+        raise VideoError(f"{reader.name}: {problem} ({error.strerror})") from None
+    finally:
+        if feed.failure is not None:
+            raise feed.failure from None
+
+
+def video_stream(container: InputContainer, name: str, index: int | None = None) -> av.VideoStream:
+    """The best video stream, or the one at `index`, with the demuxer told to pass over the others."""
+    stream: Any = container.streams.best("video") if index is None else container.streams[index]
+    if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
+        raise VideoError(f"{name}: no video stream" + (", only audio" if container.streams.audio else ""))
+    if stream.codec_context is None:
+        raise VideoError(f"{name}: the video's codec is unknown, or the header is truncated")
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if width * height > MAX_FRAME_PIXELS:
+        raise VideoError(f"{name}: {width}x{height} frames are past the limit of {MAX_FRAME_PIXELS:,} pixels")
+    only(container, stream)
+    return stream  # type: ignore[no-any-return]
+
+
+def only(container: InputContainer, stream: av.stream.Stream) -> None:
+    for other in container.streams:
+        if other.index != stream.index:
+            other.discard = av.stream.Discard.all
+
+
+def demux(container: InputContainer, stream: av.stream.Stream) -> Iterator[av.Packet[Any]]:
+    """The stream's packets, without empty ones, which would end a decode."""
+    try:
+        yield from (packet for packet in container.demux(stream) if packet.size)
+    except IndexError:  # PyAV trips, after the last packet, over streams that appeared in mid-file.
+        return

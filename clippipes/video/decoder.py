@@ -1,0 +1,69 @@
+"""A decoder that runs on bare packets, with no container."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import av
+from av.codec.hwaccel import HWAccel
+
+from clippipes.errors import UsageError
+from clippipes.limits import MAX_FRAME_PIXELS
+from clippipes.video.table import StreamFormat
+
+
+def describe_stream(stream: av.VideoStream) -> StreamFormat:
+    context = stream.codec_context
+    try:
+        tag = context.codec_tag
+    except UnicodeDecodeError:
+        tag = ""
+    return StreamFormat(
+        stream_index=stream.index,
+        codec=context.codec.canonical_name,
+        extradata=context.extradata or b"",
+        codec_tag=tag,
+        coded_width=context.width,
+        coded_height=context.height,
+        pixel_format=context.pix_fmt or "",
+        bits_per_sample=context.bits_per_coded_sample,
+        colorspace=context.colorspace,
+        color_range=context.color_range,
+        reorder_depth=context.reorder_depth,
+    )
+
+
+def new_decoder(format: StreamFormat, hwaccel: str | None = None) -> av.VideoCodecContext:
+    """A single-threaded decoder. Each run gets a new one.
+
+    That costs 0.04 ms, and a reused one would carry encoder workarounds over from another file.
+    """
+    decoder: Any
+    if hwaccel is None:
+        decoder = av.CodecContext.create("libdav1d" if format.codec == "av1" else format.codec, "r")
+    else:
+        try:
+            device = HWAccel(hwaccel.partition(":")[0], hwaccel.partition(":")[2] or None, True)
+            decoder = av.CodecContext.create(format.codec, "r", device)
+        except (av.FFmpegError, RuntimeError, ValueError) as error:
+            raise UsageError(f"hwaccel={hwaccel!r} is not available here ({error}); leave it out") from None
+    decoder.thread_count = 1
+    decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    decoder.extradata = format.extradata or None
+    decoder.width, decoder.height = format.coded_width, format.coded_height
+    decoder.colorspace, decoder.color_range = format.colorspace, format.color_range
+    decoder.bits_per_coded_sample = format.bits_per_sample
+    decoder.reorder_depth = format.reorder_depth
+    if format.pixel_format and hwaccel is None:
+        decoder.pix_fmt = format.pixel_format
+    with suppress(ValueError):
+        decoder.codec_tag = format.codec_tag
+    return decoder  # type: ignore[no-any-return]
+
+
+def bare_packet(data: bytes | memoryview) -> av.Packet[Any]:
+    """A packet that owns a padded copy of `data`. Wrapping `data` itself would leave out the padding."""
+    packet: av.Packet[Any] = av.Packet(len(data))
+    packet.update(data)  # type: ignore[arg-type]
+    return packet

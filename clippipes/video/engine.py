@@ -1,0 +1,202 @@
+"""The one decoding engine: seek to a keyframe, feed only what is needed, and check what comes out."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from typing import Any, TypeVar
+
+import av
+import numpy as np
+
+from clippipes.errors import ClipPipesWarning, DatasetError, VideoError
+from clippipes.process import Memo, PerProcess
+from clippipes.storage.reader import Range, Reader
+from clippipes.video.bitstream import can_skip_frames, is_clean_start
+from clippipes.video.decoder import new_decoder
+from clippipes.video.packets import FileChanged, byte_ranges, read_packets
+from clippipes.video.pixels import pixel_checksum
+from clippipes.video.scan import decoded_table, quick_table
+from clippipes.video.table import FrameTable, Run
+
+T = TypeVar("T")
+Frames = Iterator[tuple[int, av.VideoFrame]]
+
+TABLE_CACHE_BYTES = 32 << 20
+
+_tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
+
+
+class _Surprise(Exception):
+    """The decoder did not give what the table promised."""
+
+
+class VideoFile:
+    """Exact access to the frames of one video. It holds nothing open, and serves one thread at a time.
+
+    `indexed` is its table from an index. `in_archive` says that its very place came from that index.
+    """
+
+    def __init__(
+        self, reader: Reader, indexed: FrameTable | None = None, *, in_archive: bool = False
+    ) -> None:
+        self.reader = reader
+        self._table, self._indexed, self._in_archive = indexed, indexed is not None, in_archive
+
+    @property
+    def table(self) -> FrameTable:
+        if self._table is None:
+            self._table = self._remembered("quick", lambda: quick_table(self.reader))
+        return self._table
+
+    def ranges(self, frames: Iterable[int]) -> list[Range]:
+        """The bytes that `decode` will read for `frames`."""
+        return byte_ranges(self.table, self.table.runs(sorted(set(frames))))
+
+    def read(self, work: Callable[[FrameTable], T]) -> T:
+        """Run `work`, which calls `decode`. Should the table prove wrong, mend it and run `work` again.
+
+        A mended table may count the frames differently, so `work` picks its frames from the one it is given.
+        """
+        while True:
+            try:
+                return work(self.table)
+            except (FileChanged, _Surprise) as problem:
+                self._mend(problem)
+
+    def decode(self, frames: Iterable[int], hwaccel: str | None = None) -> Frames:
+        """Each of `frames` once, with its number, in one pass. Call it within `read`."""
+        table = self.table
+        runs = table.runs(sorted(set(frames)))
+        if not len(table.frame_checksum):
+            for run in runs:
+                yield from self._by_timestamp(run, hwaccel)
+            return
+        missing = {frame for run in runs for frame in run.frames}
+        for run in runs:
+            for number, frame in self._by_checksum(run):
+                missing.discard(number)
+                yield number, frame
+        if missing:
+            first_frame = min(run.first_frame for run in runs if missing.intersection(run.frames))
+            yield from self._by_counting(Run(0, len(table.packet_size) - 1, first_frame, sorted(missing)))
+
+    def _by_timestamp(self, run: Run, hwaccel: str | None) -> Frames:
+        table = self.table
+        inside = np.flatnonzero((table.frame_packet >= run.first) & (table.frame_packet <= run.last))
+        numbers = dict(zip(table.frame_packet[inside].tolist(), inside.tolist(), strict=True))
+        wanted = set(table.frame_packet[run.frames].tolist())
+        reorders = table.format.reorder_depth > 0
+        skip = reorders and can_skip_frames(table.format)
+        previous = -1
+        try:
+            for frame in self._feed(run, set(wanted) if skip else None, hwaccel, check_start=run.first > 0):
+                number = numbers.get(frame.pts, -1)  # type: ignore[arg-type]
+                if number < run.first_frame:
+                    continue
+                unexpected_b = not reorders and table.format.codec == "h264" and frame.pict_type == 3
+                if frame.is_corrupt or number <= previous or unexpected_b:
+                    raise _Surprise
+                previous = number
+                if frame.pts in wanted:
+                    wanted.remove(frame.pts)
+                    yield number, frame
+        except av.FFmpegError:
+            raise _Surprise from None
+        if wanted:
+            raise _Surprise
+
+    def _by_checksum(self, run: Run) -> Frames:
+        """Those of the run's frames whose pixels match the start-to-end decode, unless it meets damage."""
+        table = self.table
+        wanted: dict[int | None, list[int]] = {}
+        for number in run.frames:
+            wanted.setdefault(int(table.frame_packet[number]), []).append(number)
+        leading = set(table.frame_packet[max(0, run.first_frame - 32) : run.first_frame].tolist())
+        try:
+            for frame in self._feed(run):
+                if frame.is_corrupt and frame.pts not in leading:
+                    raise self._damaged(run)
+                if frame.pts in wanted:
+                    checksum = pixel_checksum(frame)
+                    yield from ((n, frame) for n in wanted[frame.pts] if table.frame_checksum[n] == checksum)
+        except av.FFmpegError:
+            return
+
+    def _by_counting(self, run: Run) -> Frames:
+        """The definition itself: decode from the first packet, and count. Slow, and never wrong."""
+        shown, wanted, number = set(self.table.frame_packet.tolist()), set(run.frames), 0
+        try:
+            for frame in self._feed(run, lenient=True):
+                if frame.pts is not None and frame.pts not in shown:
+                    continue
+                if frame.is_corrupt and number >= run.first_frame:
+                    break
+                if number in wanted:
+                    yield number, frame
+                if number == run.frames[-1]:
+                    return
+                number += 1
+        except av.FFmpegError:
+            pass
+        raise self._damaged(run)
+
+    def _feed(
+        self,
+        run: Run,
+        keep: set[int] | None = None,
+        hwaccel: str | None = None,
+        *,
+        check_start: bool = False,
+        lenient: bool = False,
+    ) -> Iterator[av.VideoFrame]:
+        """Decode a run. Given `keep`, the decoder skips other packets that nothing refers to."""
+        decoder, stats, started = new_decoder(self.table.format, hwaccel), self.reader.stats, not lenient
+        source: Any = read_packets(self.reader, self.table, run)
+        with closing(source):
+            for packet in chain(source, [None]):
+                if check_start and packet is not None:
+                    check_start = False
+                    if not is_clean_start(self.table.format, memoryview(packet)):
+                        raise _Surprise
+                if keep is not None and packet is not None:
+                    decoder.skip_frame = "DEFAULT" if packet.pts in keep else "NONREF"
+                try:
+                    frames = decoder.decode(packet)
+                except av.InvalidDataError:
+                    if started:
+                        raise
+                    continue  # As in the scan: a stream that was cut between keyframes.
+                if frames:
+                    started = True
+                    stats["frames_decoded"] += len(frames)
+                    yield from frames
+
+    def _mend(self, problem: Exception) -> None:
+        name = self.reader.name
+        if isinstance(problem, FileChanged) and self._indexed:
+            message = f"{name} has changed since it was indexed; run `clippipes index` again"
+            if self._in_archive:
+                raise DatasetError(message)
+            warnings.warn(f"{message}. Reading it without the index", ClipPipesWarning, stacklevel=1)
+            self._table, self._indexed = None, False
+        elif len(self.table.frame_checksum):
+            raise VideoError(f"{name}: the file changed while it was being read")
+        else:
+            # Either the container misled us or the stream is damaged. A whole decode tells which.
+            self._table = self._remembered("decoded", lambda: decoded_table(self.reader, strict=True))
+            if self.reader.identity is not None and not self._indexed:
+                _tables.get().put(("quick", self.reader.identity()), self._table)
+            self._indexed = False
+
+    def _remembered(self, kind: str, make: Callable[[], FrameTable]) -> FrameTable:
+        if self.reader.identity is None:
+            return make()
+        key = (kind, self.reader.identity())
+        self.reader.stats["header_hits"] += _tables.get().peek(key) is not None
+        return _tables.get().get(key, make)
+
+    def _damaged(self, run: Run) -> VideoError:
+        return VideoError(
+            f"{self.reader.name}: damaged between frames {run.first_frame} and {max(run.frames)}"
+        )

@@ -1,0 +1,67 @@
+"""The outermost structure of a file: where an MP4's header is, and whether the file is cut short.
+
+FFmpeg reads a truncated Matroska or AVI file to its end without complaint, so their declared
+lengths are checked here.
+"""
+
+from clippipes.errors import VideoError
+from clippipes.storage.reader import Reader
+
+WHOLE_FILE_BYTES = 1 << 20
+"""A remote file this small is fetched in one request, which is cheaper than two for its parts."""
+
+_FIRST_READ_BYTES = 128 << 10
+_LONGEST_HEADER_BYTES = 256 << 20
+_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip", b"pnot")
+
+
+def inspect_layout(reader: Reader) -> bool:
+    """Fetch the start and any MP4 header in as few requests as can be, and refuse a truncated file.
+
+    Returns whether this is an MP4 or MOV whose header lists all its packets.
+    """
+    size = reader.size
+    reader.hold(0, size if reader.remote and size <= WHOLE_FILE_BYTES else min(size, _FIRST_READ_BYTES))
+    head = bytes(reader.read(0, min(size, 256)))
+    if head[4:8] in _FIRST_BOXES:
+        return _inspect_boxes(reader)
+    if head[:4] == b"RIFF" and head[4:8] != b"\xff\xff\xff\xff":
+        _require(reader, int.from_bytes(head[4:8], "little"))
+    elif head[:4] == b"\x1a\x45\xdf\xa3" and 0 < (at := head.find(b"\x18\x53\x80\x67") + 4) < len(head) - 8:
+        width = 9 - head[at].bit_length()
+        unknown = (1 << 7 * width) - 1
+        if (length := int.from_bytes(head[at : at + width]) & unknown) != unknown:
+            _require(reader, at + width + length)
+    return False
+
+
+def _inspect_boxes(reader: Reader) -> bool:
+    at, size = 0, reader.size
+    for _ in range(64):
+        if at + 8 > size:
+            break
+        if len(reader.held_from(at)) < min(16, size - at):
+            # What follows the media is nearly always just the header, so take it all at once.
+            reader.hold(at, size if size - at <= 16 << 20 else at + _FIRST_READ_BYTES)
+        box = bytes(reader.read(at, min(size, at + 16)))
+        length, kind = int.from_bytes(box[:4]), box[4:8]
+        length = int.from_bytes(box[8:]) if length == 1 else length or size - at
+        if length < 8:
+            break
+        if kind in (b"moov", b"mdat"):
+            _require(reader, at + length)
+        if kind == b"moov" and length <= _LONGEST_HEADER_BYTES:
+            if len(reader.held_from(at)) < length:  # With what follows, which may be the first frame.
+                reader.hold(at, min(size, at + length + _FIRST_READ_BYTES))
+            return b"mvex" not in bytes(reader.read(at, at + length))
+        at += length
+    return False
+
+
+def _require(reader: Reader, length: int) -> None:
+    if length > reader.size:
+        raise truncated(reader, length)
+
+
+def truncated(reader: Reader, length: int) -> VideoError:
+    return VideoError(f"{reader.name}: truncated: it has {reader.size:,} bytes of at least {length:,}")
