@@ -40,6 +40,10 @@ class ClipPipesWarning(UserWarning):
     """The category of every warning that clippipes gives."""
 
 
+BAD_FILE = (VideoError, MissingFileError)
+"""The errors that are the fault of one file. Any other stops a run, whatever `on_error` says."""
+
+
 def check_int(name: str, value: Any, minimum: int = 1) -> None:
     """Refuse an argument that is not a whole number of at least `minimum`."""
     try:

@@ -51,6 +51,10 @@ class Storage:
         self.token = digest(self._options, *map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")))
         """Tells apart equal URLs on different endpoints, in this process's memory."""
 
+    def changed(self, options: Mapping[str, Any] | None, cache: DiskCache | urls.StrPath | None) -> "Storage":
+        """This storage, with whichever of `options` and `cache` are given."""
+        return Storage(self._options if options is None else options, cache or self.cache)
+
     def __getstate__(self) -> dict[str, Any]:
         # memory:// lives in one process's heap: fork carries it over, and spawn needs this help.
         files = MemoryFileSystem.store.items() if is_spawning() else ()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from typing import Any
 
 import av
-from av.codec.hwaccel import HWAccel
+import torch
+from av.codec.hwaccel import HWAccel, hwdevices_available
 
 from clippipes.errors import UsageError
 from clippipes.limits import MAX_FRAME_PIXELS
@@ -32,6 +34,19 @@ def describe_stream(stream: av.VideoStream) -> StreamFormat:
         color_range=context.color_range,
         reorder_depth=context.reorder_depth,
     )
+
+
+def check_hwaccel(hwaccel: str | None) -> None:
+    """Refuse hardware decoding that cannot work, without making a CUDA context, which `fork` would break."""
+    if hwaccel is None:
+        return
+    if not re.fullmatch(r"cuda(:\d+)?", str(hwaccel)):
+        raise UsageError(f"hwaccel={hwaccel!r} is not valid: pass 'cuda', 'cuda:N' or None")
+    if "cuda" not in hwdevices_available() or not torch.cuda.device_count():
+        raise UsageError(
+            f"hwaccel={hwaccel!r} needs an NVIDIA GPU, and builds of torch and PyAV with CUDA; "
+            "leave it out to decode on the CPU"
+        )
 
 
 def new_decoder(format: StreamFormat, hwaccel: str | None = None) -> av.VideoCodecContext:

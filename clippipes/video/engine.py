@@ -43,6 +43,9 @@ class VideoFile:
         self.reader = reader
         self._table, self._indexed, self._in_archive = indexed, indexed is not None, in_archive
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # Fetched bytes stay in their process. Another one opens the video anew.
+
     @property
     def table(self) -> FrameTable:
         if self._table is None:

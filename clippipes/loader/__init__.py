@@ -1,0 +1,1 @@
+"""Run a pipe on torchdata, with epochs and checkpoints."""

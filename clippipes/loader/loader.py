@@ -1,0 +1,179 @@
+"""`Loader`: epochs, checkpoints and statistics around a pipe."""
+
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from multiprocessing.context import BaseContext
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch.utils.data import Dataset
+
+from clippipes.errors import UsageError, check_int
+from clippipes.loader.checkpoint import read_state, write_state
+from clippipes.loader.device import check_device, map_tensors, on_device
+from clippipes.loader.workers import Step, Steps, Workers
+from clippipes.pipes.decode import DecodeClips
+from clippipes.pipes.failures import Failure
+from clippipes.pipes.pipe import Pipe
+from clippipes.pipes.stage import GAP
+from clippipes.stats import Stats
+
+T = TypeVar("T")
+
+
+class Loader(Generic[T]):
+    """Runs a pipe, with the same batches in the same order for any number of workers.
+
+    With no workers, threads in this process read and decode ahead on all of the rank's cores.
+    `device` moves batches there ahead of use, and `normalize` is then applied to `video` or `image`.
+    """
+
+    def __init__(
+        self,
+        pipe: Pipe[T] | Iterable[T] | Dataset[T],
+        *,
+        num_workers: int = 0,
+        persistent_workers: bool = False,
+        pin_memory: bool = False,
+        prefetch_factor: int = 2,
+        multiprocessing_context: str | BaseContext | None = None,
+        device: torch.device | str | None = None,
+        normalize: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    ) -> None:
+        check_int("num_workers", num_workers, minimum=0)
+        check_int("prefetch_factor", prefetch_factor)
+        self.pipe: Pipe[T] = pipe if isinstance(pipe, Pipe) else Pipe(pipe)
+        self._device, self._normalize = None if device is None else check_device(device), normalize
+        pins = pin_memory and torch.cuda.is_available()
+        self._pins_here, self._persistent = pins and not num_workers, persistent_workers
+        self._steps = Steps(self.pipe._stage)
+        self._workers = Workers(
+            self._steps,
+            num_workers=num_workers,
+            persistent_workers=persistent_workers,
+            pin_memory=pins,
+            prefetch_factor=prefetch_factor,
+            multiprocessing_context=multiprocessing_context,
+        )
+        self._stats = Stats()
+        self._reached = (0, 0)  # The epoch, and the position in it, that the delivered batches have reached.
+        self._restored = False
+        self._live: Callable[[], Generator[T, None, None] | None] | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or next to run. It advances when one is exhausted."""
+        return self.pipe.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. Naming the epoch of a restored state keeps its position."""
+        if epoch != self.epoch:
+            self._reached, self._restored = (epoch, 0), False
+        self.pipe.set_epoch(epoch)
+
+    @property
+    def sampler(self) -> Pipe[T]:
+        """Where Lightning, and loops written for a `DataLoader`, look for `set_epoch`."""
+        return self.pipe
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.pipe.classes
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The (path, cause) of each bad file that this rank has met."""
+        return self.pipe.failures
+
+    def stats(self) -> dict[str, float]:
+        """Counts and seconds so far, summed over this rank's workers and threads."""
+        return dict(sorted(self._stats.items()))
+
+    def __len__(self) -> int:
+        return len(self.pipe)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the batches delivered so far have reached. It is JSON-safe, and the same on every rank."""
+        return write_state(self.epoch, self._position(), self.pipe._stage.sequence())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass carry on from `state`, with any ranks, workers and batch size."""
+        reached = read_state(state, self.pipe._stage.sequence())
+        self._end_pass()
+        self.pipe.set_epoch(reached[0])
+        self._reached, self._restored = reached, True
+
+    def close(self) -> None:
+        """End any pass, and stop persistent workers. The loader can still be used."""
+        self._end_pass()
+        self._workers.stop()
+
+    def __iter__(self) -> Iterator[T]:
+        """Start the current epoch afresh, or carry on from a state that has just been loaded."""
+        self._end_pass()
+        if not self._restored:
+            self._reached = (self.epoch, 0)
+        batches = self._pass()
+        self._live = weakref.ref(batches)  # Weak, so that leaving a loop ends the pass at once.
+        return batches
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_live": None}
+
+    def _position(self) -> int:
+        return self._reached[1] if self._reached[0] == self.epoch else 0
+
+    def _end_pass(self) -> None:
+        if self._live is not None and (batches := self._live()) is not None:
+            batches.close()
+
+    def _pass(self) -> Generator[T, None, None]:
+        # This first runs at the first `next`, since Lightning sets the epoch after it calls `iter`.
+        asked = time.perf_counter()
+        stage, epoch, position = self.pipe._stage, self.epoch, self._position()
+        self.pipe._begin()
+        self._restored = False
+        self._steps.cursor.set(epoch, position)
+        left, stride = stage.length(position), stage.step_samples
+        try:
+            with closing(self._workers.run()) as steps:
+                for step in steps if self._device is None else on_device(steps, self._device):
+                    self._record(step)
+                    if step.counts:
+                        position, left = position + stride, None if left is None else left - 1
+                        self._reached = (epoch, position)
+                    if step.item is not GAP:
+                        item = self._finished(step.item)
+                        self._stats["batches"] += 1
+                        self._stats["wait_seconds"] += time.perf_counter() - asked
+                        yield item
+                        asked = time.perf_counter()
+            left = 0
+        finally:
+            # Workers that were left early may be busy, or dead from Ctrl-C, so even persistent ones go.
+            if not self._persistent or left != 0:
+                self._workers.stop()
+        if self.epoch == epoch:
+            self.set_epoch(epoch + 1)
+
+    def _record(self, step: Step) -> None:
+        self._stats.add(step.stats)
+        decode = self.pipe._stage.find(DecodeClips) if step.failures else None
+        for failure in step.failures if decode is not None else ():
+            decode.log.add(failure)  # type: ignore[union-attr]
+        if step.error is not None:
+            raise step.error
+
+    def _finished(self, item: Any) -> Any:
+        if self._pins_here and self._device is None:
+            item = map_tensors(item, torch.Tensor.pin_memory)
+        if self._normalize is None:
+            return item
+        key = next((key for key in ("video", "image") if isinstance(item, dict) and key in item), None)
+        if key is None:
+            raise UsageError(
+                "normalize= needs batches with a 'video' or 'image': end the pipe with a collate stage"
+            )
+        return {**item, key: self._normalize(item[key])}

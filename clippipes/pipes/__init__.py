@@ -1,0 +1,1 @@
+"""`Pipe`, and the stages that its methods chain."""

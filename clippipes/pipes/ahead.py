@@ -1,0 +1,42 @@
+"""Work ahead on threads, and hand over the results in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@contextmanager
+def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
+    """A pool that, on the way out, drops what it has not begun and leaves no thread behind."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix=f"clippipes-{name}")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def look_ahead(started: Iterable[T], is_enough: Callable[[deque[T]], bool]) -> Iterator[T]:
+    """Yield from `started`, whose iteration starts work, once `is_enough` of it is under way.
+
+    An error from further ahead is raised in its turn, after what came before it.
+    """
+    waiting: deque[T] = deque()
+    started, failure = iter(started), None
+    while True:
+        try:
+            waiting.append(next(started))
+        except StopIteration:
+            break
+        except Exception as error:
+            failure = error
+            break
+        while waiting and is_enough(waiting):
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+    if failure is not None:
+        raise failure

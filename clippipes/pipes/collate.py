@@ -1,0 +1,57 @@
+"""Lists of decoded samples to batches of tensors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from clippipes.errors import UsageError
+from clippipes.pipes.buffers import stack
+from clippipes.pipes.stage import GAP, Run, Work
+
+
+@dataclass(eq=False, repr=False)
+class CollateClips(Work):
+    name = "collate_clips"
+    layout: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.layout, str) or sorted(self.layout) != sorted("TCHW"):
+            raise UsageError(
+                f"layout={self.layout!r} is not valid: pass an order of T, C, H and W, such as 'CTHW'"
+            )
+
+    def process(self, items: Iterator[Any], run: Run) -> Iterator[Any]:
+        for item in items:
+            with run.stats.timing("collate_seconds"):
+                batch = item if item is GAP else self._collate(item)
+            yield batch
+
+    def _collate(self, samples: Any) -> dict[str, Any]:
+        if not isinstance(samples, list) or not isinstance(samples[0], dict) or "video" not in samples[0]:
+            raise UsageError(
+                "collate_clips takes lists of decoded clips: call batch and decode_clips before it"
+            )
+        first = samples[0]
+        for sample in samples:
+            if sample["video"].shape != first["video"].shape:
+                raise UsageError(
+                    f"{first.get('path')} gives a clip of shape {tuple(first['video'].shape)}, and {sample.get('path')} "
+                    f"{tuple(sample['video'].shape)}: crop to one size, as with decode_clips(CenterCrop(224))"
+                )
+        axes = ["TCHW".index(axis) - 4 for axis in self.layout]
+        videos = [sample["video"].movedim(axes, [-4, -3, -2, -1]) for sample in samples]
+        others = {key: _collate([sample[key] for sample in samples]) for key in first if key != "video"}
+        return {"video": stack(videos).contiguous(), **others}
+
+
+def _collate(values: list[Any]) -> Any:
+    """A tensor of tensors or numbers, and a list of anything else."""
+    if isinstance(values[0], torch.Tensor):
+        return torch.stack(values)
+    if all(isinstance(value, int) for value in values):
+        return torch.tensor(values)
+    if all(isinstance(value, int | float) for value in values):
+        return torch.tensor(values, dtype=torch.float64)
+    return values

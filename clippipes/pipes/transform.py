@@ -1,0 +1,33 @@
+"""Run a user's transform, which draws on the global generators, so that each sample is reproducible."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from clippipes.errors import UsageError
+
+Transform = Callable[[torch.Tensor], torch.Tensor]
+
+
+def apply_seeded(transform: Transform, view: torch.Tensor, seed: int) -> torch.Tensor:
+    """Transform one (T, C, H, W) view with torch, `random` and numpy seeded, and then put them back.
+
+    Call it only on the thread that iterates: the generators are shared with the training loop.
+    """
+    states: Any = torch.get_rng_state(), random.getstate(), np.random.get_state()
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed([seed >> 32, seed & 0xFFFFFFFF])
+    try:
+        result: Any = transform(view.contiguous())
+    finally:
+        torch.set_rng_state(states[0])
+        random.setstate(states[1])
+        np.random.set_state(states[2])
+    if not isinstance(result, torch.Tensor | np.ndarray) or result.ndim != 4:
+        found = f"shape {tuple(result.shape)}" if hasattr(result, "shape") else f"a {type(result).__name__}"
+        raise UsageError(f"transform returned {found}: it must return a (T, C, H, W) tensor")
+    return torch.as_tensor(result).as_subclass(torch.Tensor)
