@@ -1,0 +1,137 @@
+"""The arguments and options that commands share."""
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from clippipes.errors import UsageError
+from clippipes.recipes.options import ListOptions
+
+SOURCE_HELP = (
+    "A folder, glob, manifest, archive or prepared dataset: a path, or a URL such as s3://bucket/train."
+)
+
+Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Decides the order, the clips and the crops.")]
+Size = Annotated[int, Option(min=1, metavar="PIXELS", help="The height and width of the output.")]
+BatchSize = Annotated[int, Option(min=1, metavar="N", help="Clips in a batch.")]
+Cache = Annotated[str | None, Option(metavar="FOLDER", help="Keep remote bytes in this local folder.")]
+StorageOptions = Annotated[
+    list[str] | None,
+    Option(
+        "--storage-option",
+        "--storage-options",
+        metavar="KEY=VALUE",
+        help="An fsspec option such as anon=true or endpoint_url=URL, or a JSON object of them. Repeatable.",
+    ),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions:
+    """How SOURCE is listed and labelled."""
+
+    annotations: Annotated[
+        str | None, Option(metavar="PATH", help="The label file, or folder of them, for SOURCE's videos.")
+    ] = None
+    annotation_format: Annotated[
+        str | None, Option(metavar="NAME", help="Its format, where the content does not tell.")
+    ] = None
+    split: Annotated[str | None, Option(metavar="NAME", help="Such as train, val or test.")] = None
+    fold: Annotated[int | None, Option(min=0, metavar="N", help="The fold, as in UCF101 and HMDB51.")] = None
+    classes: Annotated[
+        str | None, Option(metavar="PATH", help="A file of class names that fixes the label order.")
+    ] = None
+    strict: Annotated[
+        bool, Option("--strict", help="Refuse a row without a file, or a file without a row.")
+    ] = False
+    index: Annotated[str | None, Option(metavar="PATH", help="An index from `clippipes index`.")] = None
+    storage_option: StorageOptions = None
+
+    @property
+    def storage_options(self) -> dict[str, Any] | None:
+        return parse_storage_options(self.storage_option)
+
+    def keywords(self) -> ListOptions:
+        """For `list_videos` and the recipes."""
+        return {
+            "annotations": self.annotations,
+            "annotation_format": self.annotation_format,
+            "split": self.split,
+            "fold": self.fold,
+            "classes": self.classes,
+            "strict": self.strict,
+            "index": self.index,
+            "storage_options": self.storage_options,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClipOptions:
+    """Which frames make a clip."""
+
+    num_frames: Annotated[int, Option(min=1, metavar="N", help="Frames in a clip.")] = 16
+    stride: Annotated[int, Option(min=1, metavar="N", help="Take every Nth frame.")] = 4
+    fps: Annotated[
+        float | None, Option(metavar="RATE", help="Resample to this rate first. By default, the video's own.")
+    ] = None
+
+
+def parse_storage_options(given: list[str] | None) -> dict[str, Any] | None:
+    """A value is text, unless it is true, false, null or JSON in brackets. Dots in a key nest it.
+
+    Digits stay text, since a key or password may be all digits. Errors never quote a value.
+    """
+    options: dict[str, Any] = {}
+    for item in given or ():
+        if item.lstrip().startswith("{"):
+            options |= _json(item)
+            continue
+        key, equals, value = item.partition("=")
+        if not equals or not key:
+            raise UsageError("--storage-option takes KEY=VALUE, such as anon=true, or a JSON object")
+        *parents, name = key.split(".")
+        place = options
+        for parent in parents:
+            if not isinstance(place := place.setdefault(parent, {}), dict):
+                raise UsageError(f"--storage-option {key} cannot apply: {parent} already has a value")
+        words = {"true": True, "false": False, "null": None, "none": None}
+        place[name] = _json(value) if value.startswith(("{", "[")) else words.get(value.lower(), value)
+    return options or None
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UsageError(
+            f"--storage-option is not valid JSON: {error.msg} at character {error.pos}; "
+            "write it as '{\"anon\": true}', or as anon=true"
+        ) from None
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread each parameter that is a dataclass into options of its own, and gather them for the call."""
+    parameters, groups = [], {}
+    for parameter in inspect.signature(command).parameters.values():
+        members = [parameter]
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            members = list(inspect.signature(parameter.annotation).parameters.values())
+            groups[parameter.name] = (parameter.annotation, [member.name for member in members])
+        parameters += [member.replace(kind=inspect.Parameter.KEYWORD_ONLY) for member in members]
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, (group, fields) in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in fields})
+        command(**values)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

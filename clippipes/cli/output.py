@@ -1,0 +1,51 @@
+"""What commands print. Results go to standard output, and everything else to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from clippipes.storage.urls import redact
+
+BAD_FILES, UNUSABLE = 1, 2
+"""Exit codes."""
+
+
+def plain(text: object) -> str:
+    """One line that no terminal takes for a command, with no credentials in it."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in redact(str(text)))
+
+
+def say(line: object = "") -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(plain(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def say_rows(rows: Iterable[tuple[str, object]], indent: int = 0) -> None:
+    """Print names and values in two aligned columns."""
+    cells = [(plain(name), value) for name, value in rows]
+    width = max((len(name) for name, _ in cells), default=0)
+    for name, value in cells:
+        say(f"{' ' * indent}{name:<{width}}  {value}".rstrip())
+
+
+def say_json(result: Any) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False), flush=True)
+
+
+def complain(kind: str, message: object) -> None:
+    print(f"{kind}: {plain(message)}", file=sys.stderr, flush=True)
+
+
+def count_of(number: int, noun: str, plural: str | None = None) -> str:
+    """Such as `1 video` and `1,200 videos`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def size_of(count: float) -> str:
+    """Bytes in decimal units, such as `1.5 MB`."""
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 1000 or unit == "TB":
+            break
+        count /= 1000
+    return f"{count:,.{0 if unit == 'B' else 1}f} {unit}"
