@@ -16,7 +16,8 @@ from clippipes.storage.store import Storage
 
 Classes = Sequence[str] | urls.StrPath
 
-_IGNORED = re.compile(r"[\s_\-()\[\]{}'\"`\u2018\u2019\u201c\u201d\u00b4\u200b]")
+_IGNORED = re.compile(r"[\s_()\[\]{}'\"`\u2018\u2019\u201c\u201d\u200b]|(?<=\w)-(?=\w)|\.$")
+_BETWEEN_DIGITS = re.compile(r"(?<=[0-9])[\s_-]+(?=[0-9])")
 _NUMBER_FIRST = re.compile(r'"?c?(?P<number>[0-9]{1,9})"?(?:\s*[,;:]\s*|\s+)(?P<name>.+)')
 _NUMBER_LAST = re.compile(r'(?P<name>.+?)(?:\s*[,;:]\s*|\s+)"?(?P<number>[0-9]{1,9})"?')
 _HEADERS = {"label", "labels", "class", "classes", "name", "names", "classname", "labelname"}
@@ -24,7 +25,8 @@ _HEADERS = {"label", "labels", "class", "classes", "name", "names", "classname",
 
 def spelling(name: str) -> str:
     """What is left of a name without case, spaces, underscores, hyphens, brackets and apostrophes."""
-    return _IGNORED.sub("", unicodedata.normalize("NFKC", name.replace("\u00b4", "")).casefold())
+    name = unicodedata.normalize("NFKC", name.replace("\u00b4", "")).casefold()
+    return _IGNORED.sub("", _BETWEEN_DIGITS.sub("/", name))  # `1_11` is not `11_1`.
 
 
 class ClassFinder:

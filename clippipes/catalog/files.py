@@ -4,7 +4,6 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from urllib.parse import quote, unquote
@@ -15,15 +14,13 @@ import pyarrow.compute as pc
 from clippipes.catalog.catalog import COLUMNS
 from clippipes.catalog.rows import strings
 from clippipes.storage import urls
-from clippipes.storage.archives import list_members
+from clippipes.storage.archives import list_archives
 from clippipes.storage.listing import list_files
 from clippipes.storage.members import Member, compressed_error, is_archive, is_compressed_tar, is_video
 from clippipes.storage.store import FileInfo, Storage
 
 KnownMembers = Callable[[str, FileInfo], list[Member] | None]
 """Answers for an archive, by its name under the root, in place of a scan; None where it cannot."""
-
-SCAN_THREADS = 8
 
 _MAGIC = re.compile(r"[*?]|\[[^/]+\]")
 
@@ -78,15 +75,8 @@ def file_table(
     )
     known = {name: known_members and known_members(name, info) for name, info in archives.items()}
     unknown = [name for name, members in known.items() if members is None]
-
-    def scan(name: str) -> list[Member]:
-        return list_members(storage, urls.join(root, name), archives[name], warn=name == unknown[0])
-
-    pool = ThreadPoolExecutor(1 if urls.is_local(root) else SCAN_THREADS)
-    try:
-        known.update(zip(unknown, pool.map(scan, unknown), strict=True))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    scans = list_archives(storage, [(urls.join(root, name), archives[name]) for name in unknown])
+    known.update(zip(unknown, scans, strict=True))
     tables = [_member_table(name, archives[name], members or []) for name, members in known.items()]
     return pa.concat_tables([loose, *tables], promote_options="default").combine_chunks()
 
@@ -128,12 +118,21 @@ def common_root(paths: list[str]) -> str:
     return "/".join(shared) or "/"
 
 
+def text_of(names: pa.Array) -> bytes:
+    """All the names end to end. A mark that is not in there needs no pass over them."""
+    return bytes(names.buffers()[2] or b"")
+
+
 def tidy_paths(paths: pa.Array, folder: str, root: str) -> pa.Array:
     """Paths that a file in `folder` gives, as names under `root` where possible and else absolute."""
-    text = paths.buffers()[2].to_pybytes() if paths.buffers()[2] else b""
+    text = text_of(paths)
     if b"\\" in text:
         paths = pc.replace_substring(paths, "\\", "/")
-    if folder != root or any(mark in text for mark in (b"./", b".\\", b"\\\\", b"file://", b"~/")):
+        text = text.replace(b"\\", b"/")
+    if folder == root and b"./" in text:
+        paths = pc.if_else(pc.starts_with(paths, "./"), pc.utf8_replace_slice(paths, 0, 2, ""), paths)
+        text = text_of(paths)
+    if folder != root or any(mark in text for mark in (b"./", b"file://", b"~/")):
         return strings([_tidy(path, folder, root) for path in paths.to_pylist()])
     prefix = root.removesuffix("/") + "/"
     if prefix.encode() not in text:

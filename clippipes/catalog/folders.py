@@ -1,5 +1,6 @@
 """Labels from the folders that videos are in."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from clippipes.catalog.classes import ClassFinder
 from clippipes.catalog.rows import Notes, Rows, examples, is_split, split_name, strings
 from clippipes.errors import UsageError
 from clippipes.storage import urls
+from clippipes.storage.listing import is_hidden
 
 
 def folders_of(files: pa.Table) -> list[list[str]]:
@@ -65,6 +67,11 @@ def folder_rows(
             f"{root}: class folders are sorted as text, which gives {examples(found, 4)}; "
             "pass classes= to choose the order"
         )
+    if classes is None and found and split is None and not depth and (empty := _empty_folders(root)):
+        notes.add(
+            f"{root}: empty folders ({examples(empty)}) are not classes, so the labels after them move up; "
+            "pass classes= to keep their places"
+        )
     return Rows(
         root,
         names,
@@ -73,6 +80,15 @@ def folder_rows(
         wanted=wanted,
         names_only=True,
     )
+
+
+def _empty_folders(root: str) -> list[str]:
+    """Only a local disk has them. They get no label, so that a copy in a bucket has the same labels."""
+    if not urls.is_local(root) or not os.path.isdir(root):
+        return []
+    with os.scandir(root) as entries:
+        folders = [entry for entry in entries if entry.is_dir() and not is_hidden(entry.name)]
+    return sorted(entry.name for entry in folders if all(map(is_hidden, os.listdir(entry))))
 
 
 def _class_depth(root: str, folders: list[list[str]], classes: Sequence[str] | None, notes: Notes) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ MAX_UNNAMED_CLASSES = 1_000_000
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}(?:\.0*)?")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[1-9][0-9]?[, ][0-9]{3}")
 _MISSING = {"", "-", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"}
 
 
@@ -66,7 +68,13 @@ def _split(
     cells: list[str], rows: Rows, known: Sequence[str] | None, where: Callable[[int], str]
 ) -> tuple[list[list[str]], bool]:
     """Each cell's labels, and whether the dataset is multi-label."""
-    cells = [cell.strip() for cell in cells]
+    cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
+    grouped = [number for number, cell in enumerate(cells) if not _INTEGER.fullmatch(cell)]
+    if grouped and not rows.plural and all(_THOUSANDS.fullmatch(cells[number]) for number in grouped):
+        raise DatasetError(
+            f"{where(grouped[0])}: {cells[grouped[0]]!r} may be one number or two labels; write it without "
+            "the separator, or as [1, 200]"
+        )
     if not rows.plural and all(re.fullmatch(r"-?[0-9]+,0+|", cell) for cell in cells):  # Decimal commas.
         cells = [cell.replace(",", ".") for cell in cells]
     classes = ClassFinder(known or [])
@@ -130,11 +138,14 @@ def _number(
                 "numbers; correct it, or pass classes= to take them all as names"
             )
         known = sorted(names)
-        for alike in ClassFinder(known).lookalikes()[:3]:
-            notes.add(
-                f"{where(alike[-1])}: {examples(alike)} differ only in spelling, and count as separate "
-                "classes; pass classes= to merge them or to keep them apart"
+        for alike in ClassFinder(known).lookalikes()[:1]:
+            message = (
+                f"{where(max(alike, key=names.index))}: the classes {examples(alike)} differ only in "
+                "spelling; make them agree, or pass classes= with one to merge them, or all to keep them"
             )
+            if not rows.names_only:  # Two folders are surely meant as two, but two cells are often a slip.
+                raise DatasetError(message)
+            notes.add(message)
     finder = ClassFinder(known)
     return {name: finder.label(name, where(name)) for name in names}, list(known)
 

@@ -123,4 +123,4 @@ def _stem(name: str) -> str:
 
 def _composed(name: str) -> str:
     """macOS stores an accent apart from its letter, and most other software does not."""
-    return name if name.isascii() else unicodedata.normalize("NFC", name)
+    return name if name.isascii() else unicodedata.normalize("NFKC", name)

@@ -81,7 +81,9 @@ def strings(values: Iterable[str | None]) -> pa.Array:
     try:
         return pa.array(values, pa.string())
     except UnicodeEncodeError as error:
-        raise DatasetError(f"{error.object!a}: this name is not valid UTF-8; rename it") from None
+        raise DatasetError(
+            f"{error.object!a}: this name is not valid UTF-8; rename it, or use a UTF-8 locale"
+        ) from None
 
 
 def at_lines(url: str, lines: Sequence[int] | NDArray[np.int64], unit: str = "line") -> Callable[[int], str]:
@@ -105,7 +107,8 @@ def is_split(name: str) -> bool:
 def names_split(url: str, split: str) -> bool:
     """Whether a file's name says that it holds `split`, as `kinetics_val.csv` does."""
     stem = url.rpartition("/")[2].partition("?")[0].rsplit(".", 1)[0]
-    return split_name(split) in map(split_name, [stem, *re.findall(r"[A-Za-z]+", stem)])
+    words = {split_name(word) for word in [stem, *re.findall(r"[A-Za-z]+", stem)]}
+    return split_name(split) in words and len(words & set(_SPLITS.values())) < 2  # Not `train_and_val.csv`.
 
 
 def refuse_split_and_fold(url: str, split: str | None, fold: int | None) -> None:

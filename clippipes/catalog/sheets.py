@@ -60,7 +60,7 @@ class Sheet:
             return pa.nulls(len(next(iter(self.columns.values()))), pa.string())
         values = self.columns[column]
         if pa.types.is_string(values.type) or pa.types.is_integer(values.type):
-            return values.cast(pa.string())
+            return pc.utf8_trim_whitespace(values.cast(pa.string())) if self.delimiter is None else values
         return strings([label_cell(value) for value in values.to_pylist()])
 
     def filled(self, column: str) -> pa.Array:
@@ -220,6 +220,8 @@ def _irregular(
     rows, lines, short, at = [], [], [], line + 1
     try:
         for cells in reader:
+            if delimiter == " " and width == 2 < len(cells) and is_video(cells[-2]):  # A path with spaces.
+                cells = [" ".join(cells[:-1]), cells[-1]]
             if any(cell.strip() for cell in cells[width:]):
                 raise csv.Error(f"{len(cells)} cells under a header of {width}")
             if "".join(cells).strip() and not cells[0].startswith("# "):

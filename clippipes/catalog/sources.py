@@ -19,6 +19,7 @@ from clippipes.catalog.files import (
     list_pattern,
     relative_name,
     sort_out,
+    text_of,
     tidy_paths,
 )
 from clippipes.catalog.labelling import build_catalog, label_files
@@ -195,8 +196,8 @@ def _named_files(
     storage: Storage, root: str, names: pa.Array, rows: Rows, known_members: KnownMembers | None
 ) -> pa.Table:
     """The files that rows name, taken on trust. Only an archive, for `shard.tar/video.mp4`, is looked at."""
-    text = (names.buffers()[2].to_pybytes() if names.buffers()[2] else b"").lower()
-    if not any(suffix in text for suffix in (b".tar", b".h5", b".hdf")):
+    text = text_of(names).lower()
+    if not re.search(rb"\.(?:tar|tgz|h5|hdf)", text):
         return pa.table({"name": names})
     paths: Sequence[str] = names.to_pylist()
     for row in () if all_videos(names) else range(len(paths)):

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -85,6 +86,10 @@ def _to_utf8(data: bytes, shown: str) -> bytes:
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.rstrip(b"\x1a")
+    if data.startswith((b"```", b"// ")):  # Pasted from a web page, or given a comment that JSON forbids.
+        data = re.sub(rb"(?m)^(```\w*|// .*)$", b"", data)
+    if not data or data.isspace():
+        raise DatasetError(f"{shown}: the file is empty; check the path")
     # A JSON document is often one long line.
     if len(data) > limits.MAX_LINE_BYTES and not data[:64].lstrip().startswith(b"["):
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))

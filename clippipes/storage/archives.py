@@ -1,7 +1,10 @@
 """The videos in a tar or HDF5 file, found by a scan that each machine makes once."""
 
 import json
+import threading
 import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,17 +20,36 @@ from clippipes.storage.tar_scan import scan_tar
 SCAN_VERSION = 1
 """Part of the cache key, so that no release reads another's scans."""
 
+SCAN_THREADS = 8
+
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
-def list_members(storage: Storage, url: str, info: FileInfo, *, warn: bool = True) -> list[Member]:
+def list_members(storage: Storage, url: str, info: FileInfo) -> list[Member]:
     """The archive's videos, sorted by name; the rows of one HDF5 dataset keep their order.
 
-    The scan is remembered under the file's URL, size and version. A remote scan warns, if `warn`.
+    The scan is remembered under the file's URL, size and version. A remote scan gives a warning.
     """
+    return list_archives(storage, [(url, info)])[0]
 
+
+def list_archives(storage: Storage, archives: Sequence[tuple[str, FileInfo]]) -> list[list[Member]]:
+    """`list_members` of each archive, with remote ones scanned side by side under a single warning."""
+    warned = threading.Lock()
+    if all(urls.is_local(url) for url, _ in archives):
+        return [_members(storage, url, info, warned) for url, info in archives]
+    pool = ThreadPoolExecutor(SCAN_THREADS)
+    try:
+        return list(
+            pool.map(lambda url, info: _members(storage, url, info, warned), *zip(*archives, strict=True))
+        )
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _members(storage: Storage, url: str, info: FileInfo, warned: threading.Lock) -> list[Member]:
     def scan() -> list[Member]:
-        if warn and urls.scheme(url) not in ("file", "memory"):
+        if urls.scheme(url) not in ("file", "memory") and warned.acquire(blocking=False):
             warnings.warn(
                 f"scanning archives in {urls.redact(urls.parent(url))} for their videos, once on this "
                 "machine; an index from `clippipes index`, passed as index=, makes that unnecessary",

@@ -1,115 +1,151 @@
 """The encoded videos in an HDF5 file, with the labels beside them."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from clippipes import limits
 from clippipes.errors import ClipPipesError, DatasetError
 from clippipes.storage.hdf5 import entry_name, import_h5py
-from clippipes.storage.members import LABEL_NAMES, Member
+from clippipes.storage.members import LABEL_NAMES, Member, warn_of_skipped
 from clippipes.storage.reader import Reader
+
+MAX_ROWS = 20_000_000
 
 _NAME_COLUMNS = ("names", "name", "paths", "path", "filenames", "filename", "ids", "id", "video_ids", "keys")
 
 
 def scan_hdf5(reader: Reader) -> list[Member]:
     """A video is a 1-D byte dataset, or a row of a variable-length one. No other file is ever opened."""
-    h5py = import_h5py()
+    scan = _Scan(import_h5py(), reader)
     try:
-        with h5py.File(reader.open(), "r") as file:
-            return list(_group(h5py, file, "", reader.name, {file.id}))
+        with scan.h5py.File(reader.open(), "r") as file:
+            members = list(scan.group(file, ""))
     except ClipPipesError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise DatasetError(f"{reader.name}: not a whole HDF5 file ({error}); copy it again") from None
+    for name, count in Counter(member.name for member in members).items():
+        if count > 1 or ".." in name.split("/"):
+            raise DatasetError(
+                f"{reader.name}: the name {name!r} is repeated or holds `..`; give each video its own"
+            )
+    warn_of_skipped(reader.name, scan.skipped, "they are links, or keep their data elsewhere; copy them in")
+    return members
 
 
-def _group(h5py: Any, group: Any, prefix: str, shown: str, above: set[Any]) -> Iterator[Member]:
-    # Soft links are passed over too: their paths can lead through an external link.
-    items = {
-        key: group[key] for key in sorted(group) if isinstance(group.get(key, getlink=True), h5py.HardLink)
-    }
-    datasets = {
-        key: item
-        for key, item in items.items()
-        if isinstance(item, h5py.Dataset) and not item.is_virtual and not item.external
-    }
-    beside = {key.lower(): item for key, item in datasets.items()}
-    label = next((beside[key] for key in LABEL_NAMES if key in beside and key != "classes"), None)
-    names = next((beside[key] for key in _NAME_COLUMNS if key in beside), None)
-    videos = {key: item for key, item in datasets.items() if item is not label and _holds_bytes(h5py, item)}
-    ragged = {key: item for key, item in videos.items() if item.dtype.kind == "O"}
-    where = f"{shown}: group /{prefix}"
+class _Scan:
+    def __init__(self, h5py: Any, reader: Reader) -> None:
+        self.h5py, self._reader = h5py, reader
+        self.skipped: list[str] = []
+        self._seen: set[Any] = set()
 
-    for key, item in ragged.items():
-        count = len(item)
-        if count > limits.MAX_VIDEO_PACKETS:
-            raise DatasetError(f"{where}: {key} claims {count} videos; split it into several files")
-        columns = {
-            other: _column(column, count, where)
-            for other, column in datasets.items()
-            if column is not label and column is not names and other.lower() != "classes"
-            if column.shape == (count,) and other not in ragged
-        }
+    def group(self, group: Any, prefix: str) -> Iterator[Member]:
+        self._seen.add(group.id)
+        items = {key: item for key in sorted(group) if (item := self._own(group, key, prefix)) is not None}
+        datasets = {key: item for key, item in items.items() if isinstance(item, self.h5py.Dataset)}
+        beside = {key.lower(): item for key, item in datasets.items() if key.lower() != "classes"}
+        label = next((beside[key] for key in LABEL_NAMES if key in beside), None)
+        names = next((beside[key] for key in _NAME_COLUMNS if key in beside), None)
+        rest = {key: item for key, item in datasets.items() if item is not label and item is not names}
+        videos = {key: item for key, item in rest.items() if self._holds_bytes(item)}
+        ragged = {key: item for key, item in videos.items() if item.dtype.kind == "O"}
+        where = f"{self._reader.name}: group /{prefix}"
+
+        members = []
+        for key, item in ragged.items():
+            # The dataset's own name makes no folder: it would be taken for a class.
+            stem = f"{prefix}{key}_" if names is None or len(ragged) > 1 else prefix
+            columns = {
+                name: column for name, column in rest.items() if name not in ragged and name != "classes"
+            }
+            yield from self._rows(item, prefix + key, stem, label, names, columns, where)
+        if not ragged:
+            members = [_whole(item, prefix + key, group) for key, item in videos.items()]
+        for key, item in items.items():
+            if isinstance(item, self.h5py.Group) and item.id not in self._seen:
+                members += self.group(item, f"{prefix}{key}/")
+        if label is not None and not ragged and any(member.label is None for member in members):
+            found = _labels_by_name([m.name.removeprefix(prefix) for m in members], label, names, where)
+            members = [replace(member, label=value) for member, value in zip(members, found, strict=True)]
+        yield from members
+
+    def _own(self, group: Any, key: str, prefix: str) -> Any:
+        """An item that lies in this file. A soft link is not followed: its path may cross an external one."""
+        if isinstance(group.get(key, getlink=True), self.h5py.HardLink):
+            item = group[key]
+            if not (isinstance(item, self.h5py.Dataset) and (item.is_virtual or item.external)):
+                return item
+        self.skipped.append(prefix + key)
+        return None
+
+    def _holds_bytes(self, dataset: Any) -> bool:
+        kind = dataset.dtype
+        if kind.kind == "V":  # `np.void(data)`, which is how h5py's manual stores binary data.
+            return dataset.shape == () and not kind.names and dataset.id.get_offset() is not None
+        kind = self.h5py.check_vlen_dtype(kind) if kind.kind == "O" else kind
+        return dataset.ndim == 1 and isinstance(kind, np.dtype) and kind.kind in "ui" and kind.itemsize == 1
+
+    def _rows(
+        self, dataset: Any, path: str, stem: str, label: Any, names: Any, columns: dict[str, Any], where: str
+    ) -> Iterator[Member]:
+        count = len(dataset)
+        if count > MAX_ROWS:
+            raise DatasetError(f"{where}: {path} claims {count} videos; split it into several files")
+        extras = {key: _column(item, count, where) for key, item in columns.items() if item.shape == (count,)}
         labels = [None] * count if label is None else _column(label, count, where)
         keys = range(count) if names is None else _column(names, count, where)
-        # The dataset's own name is no folder: it would be taken for a class.
-        stem = f"{prefix}{key}_" if names is None or len(ragged) > 1 else prefix
-        for row in range(count):
+        for row, size in enumerate(self._lengths(dataset)):
             name = stem + posixpath.normpath(str(keys[row])).lstrip("/")
-            extras = {other: column[row] for other, column in columns.items()}
-            yield Member(name, None, len(item[row]), entry_name(prefix + key, row), labels[row], extras)
+            own = {key: column[row] for key, column in extras.items()}
+            yield Member(name, None, size, entry_name(path, row), labels[row], own)
 
-    whole = {} if ragged else videos
-    by_name = _labels_by_name(list(whole), label, names, where)
-    for key, item in whole.items():
-        extras = _attributes(item)
-        own, shared = _pop_label(extras), _pop_label(_attributes(group))
-        found = next((value for value in (own, by_name.get(key), shared) if value is not None), None)
-        offset = item.id.get_offset() if item.id.get_storage_size() else None
-        entry = entry_name(prefix + key) if offset is None else None
-        yield Member(prefix + key, offset, len(item), entry, found, extras)
-
-    for key, item in items.items():
-        if isinstance(item, h5py.Group) and item.id not in above:
-            inner = list(_group(h5py, item, f"{prefix}{key}/", shown, above | {item.id}))
-            if not videos and label is not None and inner and all(m.label is None for m in inner):
-                found = _labels_by_name(
-                    [m.name.removeprefix(f"{prefix}{key}/") for m in inner], label, names, where
-                )
-                inner = [replace(m, label=value) for m, value in zip(inner, found.values(), strict=True)]
-            yield from inner
+    def _lengths(self, dataset: Any) -> list[int]:
+        """h5py would read each video to measure it. On disk a row is 16 bytes that begin with its length."""
+        count, stored = len(dataset), dataset.id.get_storage_size()
+        raw = b""
+        if dataset.file.id.get_create_plist().get_sizes()[0] == 8 and stored >= 16 * count > 0:
+            if (offset := dataset.id.get_offset()) is not None:
+                raw = bytes(self._reader.read(offset, offset + 16 * count))
+            elif dataset.chunks and not dataset.id.get_create_plist().get_nfilters():
+                starts = range(0, count, dataset.chunks[0])
+                raw = b"".join(dataset.id.read_direct_chunk((start,))[1] for start in starts)
+        if len(raw) < 16 * count:
+            return [len(dataset[row]) for row in range(count)]
+        return list(map(int, np.frombuffer(raw, "<u4", 4 * count)[::4]))
 
 
-def _holds_bytes(h5py: Any, dataset: Any) -> bool:
-    element = h5py.check_vlen_dtype(dataset.dtype) if dataset.dtype.kind == "O" else dataset.dtype
-    return (
-        dataset.ndim == 1 and isinstance(element, np.dtype) and element.kind in "ui" and element.itemsize == 1
+def _whole(dataset: Any, path: str, group: Any) -> Member:
+    extras = _attributes(dataset)
+    label = _pop_label(extras)
+    label = _pop_label(_attributes(group)) if label is None and group.name != "/" else label
+    offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
+    return Member(
+        path, offset, int(dataset.nbytes), entry_name(path) if offset is None else None, label, extras
     )
 
 
-def _labels_by_name(keys: list[str], label: Any, names: Any, where: str) -> dict[str, Any]:
+def _labels_by_name(keys: list[str], label: Any, names: Any, where: str) -> list[Any]:
     """Pair a label dataset with a dataset per video. HDF5 keeps no order, so the pairing must be stated."""
-    if label is None or not keys:
-        return {}
-    if len(keys) == 1 and names is None and label.shape in ((), (1,)):
-        return {keys[0]: _plain(np.ravel(label[()])[0])}
+    if len(keys) == 1 and label.shape == ():
+        return [_plain(label[()])]
     labels = _column(label, len(keys), where)
-    rows = [str(row) for row in range(len(keys))]
-    order = rows if names is None else [str(name) for name in _column(names, len(keys), where)]
-    found = dict(zip(order, labels, strict=True))
-    stems = [key if key in found else posixpath.splitext(key)[0] for key in keys]
-    stems = [stem if stem in found else stem.lstrip("0") or "0" for stem in stems]
-    if set(stems) != set(found):
+    order = range(len(keys)) if names is None else _column(names, len(keys), where)
+    found = dict(zip(map(str, order), labels, strict=True))
+    paired = []
+    for key in keys:
+        stem = posixpath.splitext(base := key.rpartition("/")[2])[0]
+        spellings = (key, key.partition("/")[2], base, stem, stem.lstrip("0") or "0")
+        paired.append(next((spelled for spelled in spellings if spelled in found), ""))
+    if len(keys) > 1 and sorted(paired) != sorted(found):
         raise DatasetError(
             f"{where}: nothing says which video each row of {label.name} belongs to; add a dataset "
             "`names` in the same order, or give each video a `label` attribute"
         )
-    return {key: found[stem] for key, stem in zip(keys, stems, strict=True)}
+    return [found[key] for key in paired] if len(keys) > 1 else labels
 
 
 def _column(dataset: Any, count: int, where: str) -> list[Any]:
@@ -126,7 +162,7 @@ def _attributes(item: Any) -> dict[str, Any]:
 
 
 def _pop_label(attributes: dict[str, Any]) -> Any:
-    keys = {key.lower(): key for key in attributes if key.lower() != "classes"}
+    keys = {key.lower(): key for key in attributes if key.lower() != "classes"}  # That lists all names.
     return next((attributes.pop(keys[key]) for key in LABEL_NAMES if key in keys), None)
 
 

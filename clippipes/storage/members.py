@@ -1,10 +1,11 @@
 """What an archive holds, and what counts as a video or an archive by its name."""
 
 import re
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from clippipes.errors import DatasetError
+from clippipes.errors import ClipPipesWarning, DatasetError
 from clippipes.storage import urls
 
 VIDEO_SUFFIX = (
@@ -53,6 +54,12 @@ def is_compressed_tar(name: str) -> bool:
 def plain_name(name: str) -> str:
     """`name` without the query of a signed URL."""
     return name.partition("?")[0] if "?" in name and urls.is_http(name) else name
+
+
+def warn_of_skipped(archive: str, names: list[str], reason: str) -> None:
+    if names:
+        message = f"{archive}: {len(names)} member(s), such as {names[0]!a}, are left out: {reason}"
+        warnings.warn(message, ClipPipesWarning, stacklevel=1)
 
 
 def compressed_error(url: str) -> DatasetError:

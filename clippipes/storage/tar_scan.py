@@ -10,7 +10,7 @@ from typing import Any
 from clippipes import limits
 from clippipes.errors import DatasetError, StorageError
 from clippipes.storage.listing import is_hidden
-from clippipes.storage.members import LABEL_NAMES, Member, compressed_error, is_video
+from clippipes.storage.members import LABEL_NAMES, Member, compressed_error, is_video, warn_of_skipped
 from clippipes.storage.reader import Reader
 
 SIDECAR_SUFFIXES = (".json", ".cls")
@@ -73,19 +73,19 @@ def _walk(reader: Reader) -> tuple[dict[str, tarfile.TarInfo], dict[str, bytes]]
     files: dict[str, tarfile.TarInfo] = {}
     sidecars: dict[str, bytes] = {}
     links: dict[str, str] = {}
+    skipped: list[str] = []
     with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as tar:
         for info in tar:
             if info.size < 0 or tar.offset > reader.size:
                 raise tarfile.ReadError(f"it ends inside {info.name!r}")
             name = member_name(info.name)
-            if name is None or not (is_video(name) or name.endswith(SIDECAR_SUFFIXES)):
-                continue
-            if info.issparse():
-                raise DatasetError(
-                    f"{reader.name}: {name} is stored sparse, so it has no single byte range; "
-                    "pack it again without --sparse"
+            if name is None or info.issparse():
+                skipped += [info.name] * (
+                    is_video(info.name) and (bool(name) or ".." in info.name.split("/"))
                 )
-            if info.issym() or info.islnk():
+            elif not (is_video(name) or name.endswith(SIDECAR_SUFFIXES)):
+                continue
+            elif info.issym() or info.islnk():
                 base = posixpath.dirname(name) if info.issym() else ""
                 links[name] = member_name(posixpath.join(base, info.linkname)) or ""
             elif info.isreg():
@@ -105,10 +105,12 @@ def _walk(reader: Reader) -> tuple[dict[str, tarfile.TarInfo], dict[str, bytes]]
             if target in sidecars:
                 sidecars[name] = sidecars[target]
         elif is_video(name):
-            raise DatasetError(
-                f"{reader.name}: {name} is a link to a file that the archive does not hold; "
-                "pack it again with `tar --dereference`"
-            )
+            skipped.append(name)
+    warn_of_skipped(
+        reader.name,
+        skipped,
+        "they are sparse or lead outside it; pack with --dereference and without --sparse",
+    )
     for name, info in files.items():
         if is_video(name) and (big := [n for n in sidecar_names(name) if n in files and n not in sidecars]):
             raise DatasetError(
