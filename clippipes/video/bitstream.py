@@ -1,10 +1,13 @@
 """What a packet's own first bytes say, where a container's flags are not enough."""
 
-from collections.abc import Iterator
+import io
+from array import array
+from collections.abc import Iterable, Iterator
 
+from clippipes.video.order import Data, PictureOrder
 from clippipes.video.table import StreamFormat
 
-Data = bytes | memoryview
+_PARAMETER_SETS = {"h264": (7, 8), "hevc": (33, 34)}
 
 
 def can_skip_frames(format: StreamFormat) -> bool:
@@ -20,48 +23,75 @@ def can_skip_frames(format: StreamFormat) -> bool:
 def is_clean_start(format: StreamFormat, packet: Data) -> bool:
     """Whether decoding from this keyframe is exact at once. Decoders of other codecs refuse a false start."""
     if format.codec == "hevc":
-        return any(16 <= unit[0] >> 1 <= 21 for unit in _units(format, packet))
+        return any(16 <= unit[0] >> 1 <= 21 for unit in nal_units(format, packet))
     if format.codec == "h264":
         return any(
             unit[0] & 31 == 5 or (unit[0] & 31 == 6 and _recovers_at_once(bytes(unit)))
-            for unit in _units(format, packet)
+            for unit in nal_units(format, packet)
         )
     return True
+
+
+def picture_order(format: StreamFormat) -> PictureOrder | None:
+    """A follower of the display order, for the codecs whose slice headers tell it."""
+    return PictureOrder(format.codec, _header_units(format)) if format.codec in _PARAMETER_SETS else None
 
 
 class PacketCheck:
     """Follows a stream, to see that each packet gives one frame and that the parameters never change."""
 
     def __init__(self, format: StreamFormat) -> None:
-        self._format = format
-        self._parameters: dict[int, bytes] = {}
+        self._format, self._order = format, picture_order(format)
+        self._known = self._parameter_sets(_header_units(format)) if self._order else set()
+        self.unlisted: set[bytes] = set()
+        """Parameter sets that the first packet has and the header lacks. Every keyframe must repeat them."""
+        self.counts = array("q")
+        """For H.264 and HEVC, a number for each packet that sorts them into display order."""
 
-    def passes(self, packet: Data) -> bool:
+    def passes(self, packet: Data, is_keyframe: bool) -> bool:
         codec = self._format.codec
         if codec == "vp8":
             return bool(packet[0] & 0x10)
         if codec == "vp9":  # A superframe, a frame shown again, or a new frame that is shown.
             flags = packet[0] << (packet[0] & 0x30 == 0x30)
             return packet[-1] & 0xE0 == 0xC0 or bool(flags & 0x0A)
-        if codec not in ("h264", "hevc"):
+        if self._order is None:
             return True
-        pictures = 0
-        for unit in _units(self._format, packet):
-            if codec == "h264":
-                kind = unit[0] & 31
-                pictures += kind in (1, 5) and unit[1] >= 0x80
-                parameters = kind in (7, 8)
-            else:
-                kind = unit[0] >> 1
-                pictures += kind < 32 and unit[2] >= 0x80
-                parameters = kind in (33, 34)
-                if kind in (16, 17, 18, 36, 37):  # A splice, after which leading pictures are dropped.
-                    return False
-            if parameters:
-                content = bytes(unit).rstrip(b"\0")
-                if self._parameters.setdefault(kind, content) != content:
-                    return False
-        return pictures == 1
+        units = list(nal_units(self._format, packet))
+        if codec == "h264":
+            pictures = sum(unit[0] & 31 in (1, 5) and unit[1] >= 0x80 for unit in units)
+        elif any(unit[0] >> 1 in (16, 17, 18, 36, 37) for unit in units):
+            return False  # A splice, after which leading pictures are dropped.
+        else:
+            pictures = sum(unit[0] >> 1 < 32 and unit[2] >= 0x80 for unit in units)
+        own, count = self._parameter_sets(units), self._order.count(units)
+        if not self.counts:
+            self.unlisted = own - self._known
+            self._known |= own
+        self.counts.append(count or 0)
+        steady = own <= self._known and (self.unlisted <= own or not is_keyframe)
+        return steady and pictures == 1 and count is not None
+
+    def _parameter_sets(self, units: Iterable[Data]) -> set[bytes]:
+        kinds, h264 = _PARAMETER_SETS[self._format.codec], self._format.codec == "h264"
+        return {
+            bytes(unit).rstrip(b"\0") for unit in units if (unit[0] & 31 if h264 else unit[0] >> 1) in kinds
+        }
+
+
+def _header_units(format: StreamFormat) -> Iterator[Data]:
+    """The NAL units of the extradata, which lists them in groups unless it uses start codes."""
+    if not _length_size(format):
+        yield from nal_units(format, format.extradata)
+        return
+    h264 = format.codec == "h264"
+    file = io.BytesIO(format.extradata[5 if h264 else 22 :])
+    for _ in range(2 if h264 else int.from_bytes(file.read(1))):
+        count = int.from_bytes(file.read(1)) & 31 if h264 else int.from_bytes(file.read(3)[1:])
+        for _ in range(count):
+            if len(unit := file.read(int.from_bytes(file.read(2)))) < 3:
+                return
+            yield unit
 
 
 def _length_size(format: StreamFormat) -> int:
@@ -70,7 +100,7 @@ def _length_size(format: StreamFormat) -> int:
     return (format.extradata[at] & 3) + 1 if len(format.extradata) > at and format.extradata[0] == 1 else 0
 
 
-def _units(format: StreamFormat, packet: Data) -> Iterator[Data]:
+def nal_units(format: StreamFormat, packet: Data) -> Iterator[Data]:
     """The packet's NAL units, padded to at least three bytes."""
     prefix, at = _length_size(format), 0
     if not prefix:

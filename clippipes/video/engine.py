@@ -12,11 +12,11 @@ import numpy as np
 from clippipes.errors import ClipPipesWarning, DatasetError, VideoError
 from clippipes.process import Memo, PerProcess
 from clippipes.storage.reader import Range, Reader
-from clippipes.video.bitstream import can_skip_frames, is_clean_start
+from clippipes.video.bitstream import can_skip_frames, is_clean_start, nal_units, picture_order
 from clippipes.video.decoder import new_decoder
-from clippipes.video.packets import FileChanged, byte_ranges, read_packets
+from clippipes.video.packets import FileChanged, Packets, byte_ranges, read_packets
 from clippipes.video.pixels import pixel_checksum
-from clippipes.video.scan import decoded_table, quick_table
+from clippipes.video.scan import decoded_table, full_table, quick_table
 from clippipes.video.table import FrameTable, Run
 
 T = TypeVar("T")
@@ -89,16 +89,17 @@ class VideoFile:
         inside = np.flatnonzero((table.frame_packet >= run.first) & (table.frame_packet <= run.last))
         numbers = dict(zip(table.frame_packet[inside].tolist(), inside.tolist(), strict=True))
         wanted = set(table.frame_packet[run.frames].tolist())
-        reorders = table.format.reorder_depth > 0
-        skip = reorders and can_skip_frames(table.format)
+        skip = table.format.reorder_depth > 0 and can_skip_frames(table.format)
+        packets = read_packets(self.reader, table, run)
+        if not len(table.packet_checksum):
+            packets = _held_to_header(packets, table, run, numbers)
         previous = -1
         try:
-            for frame in self._feed(run, set(wanted) if skip else None, hwaccel, check_start=run.first > 0):
+            for frame in self._feed(packets, set(wanted) if skip else None, hwaccel):
                 number = numbers.get(frame.pts, -1)  # type: ignore[arg-type]
                 if number < run.first_frame:
                     continue
-                unexpected_b = not reorders and table.format.codec == "h264" and frame.pict_type == 3
-                if frame.is_corrupt or number <= previous or unexpected_b:
+                if frame.is_corrupt or number <= previous:
                     raise _Surprise
                 previous = number
                 if frame.pts in wanted:
@@ -117,7 +118,7 @@ class VideoFile:
             wanted.setdefault(int(table.frame_packet[number]), []).append(number)
         leading = set(table.frame_packet[max(0, run.first_frame - 32) : run.first_frame].tolist())
         try:
-            for frame in self._feed(run):
+            for frame in self._feed(read_packets(self.reader, table, run)):
                 if frame.is_corrupt and frame.pts not in leading:
                     raise self._damaged(run)
                 if frame.pts in wanted:
@@ -130,12 +131,14 @@ class VideoFile:
         """The definition itself: decode from the first packet, and count. Slow, and never wrong."""
         shown, wanted, number = set(self.table.frame_packet.tolist()), set(run.frames), 0
         try:
-            for frame in self._feed(run, lenient=True):
+            for frame in self._feed(read_packets(self.reader, self.table, run), lenient=True):
                 if frame.pts is not None and frame.pts not in shown:
                     continue
                 if frame.is_corrupt and number >= run.first_frame:
                     break
                 if number in wanted:
+                    if pixel_checksum(frame) != self.table.frame_checksum[number]:
+                        break
                     yield number, frame
                 if number == run.frames[-1]:
                     return
@@ -146,22 +149,16 @@ class VideoFile:
 
     def _feed(
         self,
-        run: Run,
+        packets: Packets,
         keep: set[int] | None = None,
         hwaccel: str | None = None,
         *,
-        check_start: bool = False,
         lenient: bool = False,
     ) -> Iterator[av.VideoFrame]:
-        """Decode a run. Given `keep`, the decoder skips other packets that nothing refers to."""
+        """Decode `packets`. Given `keep`, the decoder skips other packets that nothing refers to."""
         decoder, stats, started = new_decoder(self.table.format, hwaccel), self.reader.stats, not lenient
-        source: Any = read_packets(self.reader, self.table, run)
-        with closing(source):
-            for packet in chain(source, [None]):
-                if check_start and packet is not None:
-                    check_start = False
-                    if not is_clean_start(self.table.format, memoryview(packet)):
-                        raise _Surprise
+        with closing(packets):
+            for packet in chain(packets, [None]):
                 if keep is not None and packet is not None:
                     decoder.skip_frame = "DEFAULT" if packet.pts in keep else "NONREF"
                 try:
@@ -186,8 +183,11 @@ class VideoFile:
         elif len(self.table.frame_checksum):
             raise VideoError(f"{name}: the file changed while it was being read")
         else:
-            # Either the container misled us or the stream is damaged. A whole decode tells which.
-            self._table = self._remembered("decoded", lambda: decoded_table(self.reader, strict=True))
+            # Either the container misled us or the stream is damaged. Look closer, a step at a time.
+            if len(self.table.packet_checksum):
+                self._table = self._remembered("decoded", lambda: decoded_table(self.reader, strict=True))
+            else:
+                self._table = self._remembered("full", lambda: full_table(self.reader))
             if self.reader.identity is not None and not self._indexed:
                 _tables.get().put(("quick", self.reader.identity()), self._table)
             self._indexed = False
@@ -203,3 +203,31 @@ class VideoFile:
         return VideoError(
             f"{self.reader.name}: damaged between frames {run.first_frame} and {max(run.frames)}"
         )
+
+
+def _held_to_header(packets: Packets, table: FrameTable, run: Run, numbers: dict[int, int]) -> Packets:
+    """Pass on packets that no scan has seen, while their own bytes agree with what the header said of them.
+
+    Only part of the stream is in view, so being in order is not enough: each picture's count must put it
+    as far from its keyframe as the header does, in frames or, where a cut left a gap, in time.
+    """
+    order, period = picture_order(table.format), table.end_pts - int(table.frame_pts[-1])
+    origin: tuple[int, int] | None = None
+    steps = {1, 2}  # Encoders count either frames or fields.
+    for at, packet in enumerate(packets, run.first):
+        data = memoryview(packet)
+        if at == run.first > 0 and not is_clean_start(table.format, data):
+            raise _Surprise
+        if order is not None:
+            count, number = order.count(nal_units(table.format, data)), numbers.get(at)
+            if count is None:
+                raise _Surprise
+            origin = None if order.is_idr else origin
+            if number is not None:
+                origin = origin or (count, number)
+                ticks = table.frame_pts.item(number) - table.frame_pts.item(origin[1])
+                distances = (number - origin[1], round(ticks / period))
+                steps = {step for step in steps if (count - origin[0]) / step in distances}
+                if not steps:
+                    raise _Surprise
+        yield packet

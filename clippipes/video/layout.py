@@ -27,7 +27,7 @@ def inspect_layout(reader: Reader) -> bool:
         return _inspect_boxes(reader)
     if head[:4] == b"RIFF" and head[4:8] != b"\xff\xff\xff\xff":
         _require(reader, int.from_bytes(head[4:8], "little"))
-    elif head[:4] == b"\x1a\x45\xdf\xa3" and 0 < (at := head.find(b"\x18\x53\x80\x67") + 4) < len(head) - 8:
+    elif head[:4] == b"\x1a\x45\xdf\xa3" and 4 < (at := head.find(b"\x18\x53\x80\x67") + 4) < len(head) - 8:
         width = 9 - head[at].bit_length()
         unknown = (1 << 7 * width) - 1
         if (length := int.from_bytes(head[at : at + width]) & unknown) != unknown:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import islice
 from typing import Any
 
@@ -14,6 +14,8 @@ from clippipes.storage.reader import MERGE_GAP_BYTES, Range, Reader, merge_range
 from clippipes.video.container import demux, only, open_container
 from clippipes.video.decoder import bare_packet
 from clippipes.video.table import FrameTable, Run
+
+Packets = Generator["av.Packet[Any]", None, None]
 
 _CHUNK_BYTES = 8 << 20
 
@@ -36,11 +38,16 @@ def byte_ranges(table: FrameTable, runs: list[Run]) -> list[Range]:
     return merge_ranges(ranges)
 
 
-def read_packets(reader: Reader, table: FrameTable, run: Run) -> Iterator[av.Packet[Any]]:
+def read_packets(reader: Reader, table: FrameTable, run: Run) -> Packets:
     """The run's packets, each checked against the table, and with its packet number as `pts`."""
     packets = _cut(reader, table, run) if table.direct else _demuxed(reader, table, run)
+    keys = set(
+        table.key_packet[slice(*np.searchsorted(table.key_packet, (run.first, run.last + 1)))].tolist()
+    )
     for number, packet in enumerate(packets, run.first):
         packet.pts, packet.dts = number, None
+        if number in keys:  # Some decoders, such as PNG's, take any other packet for a difference.
+            packet.is_keyframe = True
         yield packet
 
 

@@ -98,9 +98,14 @@ class Painter:
             else:
                 window = np.ascontiguousarray(self._rgb(frame)[box.slices])
                 frame, sample = av.VideoFrame.from_ndarray(window, "rgb24"), None
-        if sample and not height & 1:
-            narrow = frame.format if sample is np.uint8 else "yuv420p"
-            frame = self._scale.reformat(frame, width, height, narrow, threads=1)
+        if sample and not (height | width) & 1:
+            # Keeping every row of chroma gains 1.5 dB, for next to nothing.
+            frame = self._scale.reformat(frame, width, height, "yuv422p", threads=1)
+            if (
+                0 < width % 16 <= 8
+            ):  # At these widths FFmpeg's planar converter leaves the last columns unwritten.
+                packed = self._convert.reformat(frame, format="rgb24", threads=1).to_ndarray()
+                return [packed[..., channel] for channel in range(3)]
             frame = self._convert.reformat(frame, format="gbrp", threads=1)
         else:
             frame = self._scale.reformat(frame, width, height, "gbrp", threads=1)

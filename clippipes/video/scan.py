@@ -100,17 +100,17 @@ def _from_packets(reader: Reader, *, header_only: bool) -> FrameTable | None:
             return None
         log, check, first = _PacketLog(reader, checked=32), PacketCheck(format), None
         for packet in demux(container, stream):
-            data = None if header_only else memoryview(packet)
+            data = memoryview(packet)
+            if packet.is_corrupt or not (feed.blank or check.passes(data, packet.is_keyframe)):
+                return None
             if first is None:
                 first = _first_frame(stream, packet)
-                if first is None:
+                if first is None or (header_only and check.unlisted):
                     return None
                 feed.blank = header_only  # The rest of the timestamps come from the header.
-            if packet.is_corrupt or (data is not None and not check.passes(data)):
-                return None
-            if data is not None and packet.is_keyframe:
+            if packet.is_keyframe and not header_only:
                 packet.is_keyframe = is_clean_start(format, data)
-            log.add(packet, data)
+            log.add(packet, None if header_only else data)
         if first is None or stream.time_base is None or log.changes_format:
             return None
         if header_only and (end := max(map(int.__add__, log.offset, log.size))) > reader.size:
@@ -120,7 +120,8 @@ def _from_packets(reader: Reader, *, header_only: bool) -> FrameTable | None:
         format = replace(format, reorder_depth=stream.codec_context.reorder_depth)
         pts, shown = np.array(log.pts), ~np.array(log.discard, bool)
         order = np.argsort(pts, kind="stable")
-        if not _timestamps_are_sound(pts, order, shown, format.reorder_depth):
+        counts = np.array(check.counts) if len(check.counts) == len(pts) else None
+        if not _timestamps_are_sound(pts, order, shown, counts, format.reorder_depth):
             return None
         packets, keys = order[shown[order]], np.flatnonzero(log.key)
         key_frames = np.searchsorted(pts[packets], pts[keys])
@@ -144,10 +145,8 @@ def _first_frame(stream: av.VideoStream, packet: av.Packet[Any]) -> av.VideoFram
     The decoder reads old 4:4:4 files rightly only if it has seen the encoder's name in the first packet.
     """
     context = stream.codec_context
-    context.thread_count, context.reorder_depth = (
-        1,
-        0,
-    )  # The bitstream's own depth, not the container's guess.
+    context.thread_count = 1
+    context.reorder_depth = 0  # Learn the bitstream's own depth, not the container's guess.
     context.options = {key: value for key, value in context.options.items() if key == "max_pixels"}
     try:
         frames = context.decode(bare_packet(memoryview(packet))) + context.decode(None)
@@ -158,8 +157,13 @@ def _first_frame(stream: av.VideoStream, packet: av.Packet[Any]) -> av.VideoFram
     return None if context.name == "h264" and "42" not in frames[0].format.name else frames[0]
 
 
-def _timestamps_are_sound(pts: Ints, order: Ints, shown: Any, reorder_depth: int) -> bool:
-    """Whether sorting by timestamp gives the order in which the decoder shows the frames."""
+def _timestamps_are_sound(
+    pts: Ints, order: Ints, shown: Any, counts: Ints | None, reorder_depth: int
+) -> bool:
+    """Whether sorting by timestamp gives the order in which the decoder shows the frames.
+
+    `counts`, where every packet was read, is that order in the stream's own words.
+    """
     visible = np.flatnonzero(shown[order])
     if pts.min() == _NO_PTS or (np.diff(pts[order]) == 0).any() or not len(visible):
         return False
@@ -168,6 +172,8 @@ def _timestamps_are_sound(pts: Ints, order: Ints, shown: Any, reorder_depth: int
     if pts[order[visible[0]]] < pts[0]:  # Cut at an open GOP: these frames lack their references.
         return False
     depth = int((order - np.arange(len(order))).max())
+    if counts is not None:
+        return depth <= reorder_depth and bool((np.diff(counts[order]) > 0).all())
     # A stream that may reorder, with timestamps that never do, was remuxed from a container without them.
     return depth <= reorder_depth and (depth > 0 or reorder_depth == 0)
 

@@ -1,0 +1,157 @@
+"""The order in which an H.264 or HEVC decoder shows pictures, read from their slice headers.
+
+Timestamps are only the container's opinion of that order. The picture order count is what the decoder obeys.
+"""
+
+from collections.abc import Iterable
+
+Data = bytes | memoryview
+
+_PERIOD = (
+    1 << 36
+)  # Counts begin again at each IDR picture, so each one lifts them by more than they can span.
+_HIGH_PROFILES = (44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244)
+
+
+class PictureOrder:
+    """Follows packets in decode order, from a keyframe."""
+
+    def __init__(self, codec: str, parameter_sets: Iterable[Data]) -> None:
+        self._read = self._read_h264 if codec == "h264" else self._read_hevc
+        self._count_bits: int | None = None
+        self._number_bits = self._extra_bits = self._plane_bits = self._field_bits = self._output_bits = 0
+        self._base = self._anchor = 0
+        self._number: int | None = None
+        self.is_idr = False
+        """Whether the last picture began the count again."""
+        self.count(parameter_sets)
+
+    def count(self, units: Iterable[Data]) -> int | None:
+        """A number that sorts a packet's picture into display order.
+
+        None means that no such number can be vouched for: the picture is hidden, is a single field,
+        follows a lost reference or has a header that is not understood.
+        """
+        try:
+            return next((count for unit in units if (count := self._read(unit)) is not None), None)
+        except ValueError:
+            return None
+
+    def _read_h264(self, unit: Data) -> int | None:
+        kind, is_reference = unit[0] & 31, bool(unit[0] & 0x60)
+        if kind == 7:
+            self._read_h264_sequence(_Bits(unit[1:]))
+        if kind not in (1, 5):
+            return None
+        bits = _Bits(unit[1:20])
+        bits.skip_numbers(3)
+        number = bits.take(self._plane_bits + self._number_bits) % (1 << self._number_bits)
+        lost = (
+            kind == 1 and self._number is not None and (number - self._number) % (1 << self._number_bits) > 1
+        )
+        if is_reference:
+            self._number = number
+        if lost or bits.take(self._field_bits):
+            raise ValueError
+        bits.skip_numbers(kind == 5)
+        return self._unwrap(bits, is_idr=kind == 5, is_anchor=is_reference)
+
+    def _read_h264_sequence(self, bits: "_Bits") -> None:
+        self._count_bits, self._plane_bits = None, 0
+        profile = bits.take(24) >> 16
+        bits.number()
+        if profile in _HIGH_PROFILES:
+            full_chroma = bits.number() == 3
+            self._plane_bits = 2 * bits.take(full_chroma)
+            bits.skip_numbers(2)
+            if bits.take(2) & 1:
+                for matrix in range(12 if full_chroma else 8):
+                    _skip_scaling_list(bits, bits.take(1) * (16 if matrix < 6 else 64))
+        self._number_bits, kind = min(bits.number(), 12) + 4, bits.number()
+        count_bits = min(bits.number(), 12) + 4 if kind == 0 else 0
+        if kind in (0, 2):
+            bits.number()
+            bits.take(1)
+            bits.skip_numbers(2)
+            self._field_bits, self._count_bits = 1 - bits.take(1), count_bits
+
+    def _read_hevc(self, unit: Data) -> int | None:
+        kind, layer = unit[0] >> 1, (unit[1] & 7) - 1
+        if kind == 33:
+            self._read_hevc_sequence(_Bits(unit[2:]))
+        elif kind == 34:
+            bits = _Bits(unit[2:20])
+            bits.skip_numbers(2)
+            self._output_bits, self._extra_bits = bits.take(2) & 1, bits.take(3)
+        if kind >= 32:
+            return None
+        bits = _Bits(unit[2:20])
+        bits.take(2 if kind >= 16 else 1)
+        bits.number()
+        bits.take(self._extra_bits)
+        bits.number()
+        if bits.take(self._output_bits) < self._output_bits:
+            raise ValueError
+        bits.take(self._plane_bits)
+        return self._unwrap(
+            bits, is_idr=kind in (19, 20), is_anchor=not layer and kind in (1, 3, 5, 21), bare=True
+        )
+
+    def _read_hevc_sequence(self, bits: "_Bits") -> None:
+        self._count_bits = None
+        layers = bits.take(8) >> 1 & 7
+        bits.take(96)
+        described = [bits.take(2) for _ in range(8 if layers else 0)][:layers]
+        bits.take(sum(88 * (flags >> 1) + 8 * (flags & 1) for flags in described))
+        bits.number()
+        self._plane_bits = 2 * bits.take(bits.number() == 3)
+        bits.skip_numbers(2)
+        bits.skip_numbers(4 * bits.take(1) + 2)
+        self._count_bits = min(bits.number(), 12) + 4
+
+    def _unwrap(self, bits: "_Bits", *, is_idr: bool, is_anchor: bool, bare: bool = False) -> int:
+        """Headers hold only the count's low bits, and HEVC's `bare` IDR pictures none."""
+        if self._count_bits is None:
+            raise ValueError
+        self.is_idr = is_idr
+        if is_idr:
+            self._base, self._anchor = self._base + _PERIOD, 0
+        if not self._count_bits:  # This stream is shown in decode order.
+            self._anchor += 2
+            return self._base + self._anchor
+        low, half = 0 if is_idr and bare else bits.take(self._count_bits), 1 << self._count_bits - 1
+        count = self._anchor + half - (self._anchor + half - low) % (2 * half)
+        if is_anchor:
+            self._anchor = count
+        return self._base + count
+
+
+class _Bits:
+    """Reads a NAL unit's fields. Running out raises ValueError."""
+
+    def __init__(self, data: Data) -> None:
+        content = bytes(data[:1024]).replace(b"\0\0\3", b"\0\0")
+        self._value, self._left = int.from_bytes(content), 8 * len(content)
+
+    def take(self, count: int) -> int:
+        self._left -= count
+        taken = self._value >> self._left
+        self._value -= taken << self._left
+        return taken
+
+    def number(self) -> int:
+        """An Exp-Golomb code."""
+        return self.take(2 * (self._left - self._value.bit_length()) + 1) - 1
+
+    def skip_numbers(self, count: int) -> None:
+        for _ in range(count):
+            self.number()
+
+
+def _skip_scaling_list(bits: _Bits, length: int) -> None:
+    scale = 8
+    for _ in range(length):
+        code = bits.number()
+        scale = (scale + ((code + 1) // 2 if code & 1 else -code // 2)) % 256
+        if not scale:
+            return
