@@ -41,7 +41,7 @@ def read_table(sheet: Sheet, query: Query, notes: Notes) -> Rows:
     start, end = _time_columns(sheet, path, notes)
     others = sheet.others(path, label, start, end)
     if label is None and (unused := [name for name in others if spelling(name) not in ("split", "fold")]):
-        notes.add(f"{sheet.url}: no column is called `label` among {examples(unused, 8)}; rename one")
+        notes.add(f"{sheet.url}: no column is called `label` among {examples(unused)}; rename one")
     return Rows(
         sheet.url,
         sheet.text(path),
