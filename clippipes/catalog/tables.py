@@ -29,6 +29,7 @@ _TIME_FORMS = (
     "time_{}",
     "{}",
 )
+_PARTS = ("split", "fold")
 _CLOCK = re.compile(r"(?:(?:([0-9]{1,4}):)?([0-9]{1,4}):)?([0-9]*[.,]?[0-9]+)\s*s?")
 
 
@@ -40,7 +41,7 @@ def read_table(sheet: Sheet, query: Query, notes: Notes) -> Rows:
     label = replace(sheet, columns={k: v for k, v in sheet.columns.items() if k != path}).find(*LABEL_NAMES)
     start, end = _time_columns(sheet, path, notes)
     others = sheet.others(path, label, start, end)
-    if label is None and (unused := [name for name in others if spelling(name) not in ("split", "fold")]):
+    if label is None and (unused := [name for name in others if spelling(name) not in _PARTS]):
         notes.add(f"{sheet.url}: no column is called `label` among {examples(unused)}; rename one")
     return Rows(
         sheet.url,
