@@ -55,7 +55,7 @@ def read_table(sheet: Sheet, query: Query, notes: Notes) -> Rows:
 
 
 def video_column(sheet: Sheet) -> str | None:
-    """The column whose first cells are mostly names of videos; of several, the one with the likeliest name."""
+    """The column whose first cells are mostly names of videos; of several, the likeliest by name."""
     found = {}
     for name, values in sheet.columns.items():
         cells = values[:9].drop_null().to_pylist() if pa.types.is_string(values.type) else []
