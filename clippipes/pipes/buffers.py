@@ -12,7 +12,7 @@ def new_batch(shape: tuple[int, ...]) -> torch.Tensor:
     if get_worker_info() is None:
         return torch.from_numpy(np.empty(shape, np.uint8))  # numpy asks for huge pages, which fault less.
     storage = torch.UntypedStorage._new_shared(math.prod(shape))  # type: ignore[no-untyped-call]
-    return torch.empty(0, dtype=torch.uint8).set_(storage, 0, shape)
+    return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
 
 
 def stack(tensors: list[torch.Tensor]) -> torch.Tensor:

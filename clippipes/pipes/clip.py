@@ -71,7 +71,8 @@ def segment_of(video: Video, table: FrameTable) -> tuple[int, Timeline]:
     start = exact(video.start_seconds or 0)
     if start >= timeline.duration:
         raise VideoError(
-            f"{video.path}: its segment starts at {float(start):g} s, and it ends at {float(timeline.duration):g} s"
+            f"{video.path}: its segment starts at {float(start):g} s, "
+            f"and it ends at {float(timeline.duration):g} s"
         )
     first = timeline.frames_before(start)
     stop = (

@@ -37,8 +37,9 @@ class CollateClips(Work):
         for sample in samples:
             if sample["video"].shape != first["video"].shape:
                 raise UsageError(
-                    f"{first.get('path')} gives a clip of shape {tuple(first['video'].shape)}, and {sample.get('path')} "
-                    f"{tuple(sample['video'].shape)}: crop to one size, as with decode_clips(CenterCrop(224))"
+                    f"{first.get('path')} gives a clip of shape {tuple(first['video'].shape)}, "
+                    f"and {sample.get('path')} {tuple(sample['video'].shape)}: "
+                    "crop to one size, as with decode_clips(CenterCrop(224))"
                 )
         axes = ["TCHW".index(axis) - 4 for axis in self.layout]
         videos = [sample["video"].movedim(axes, [-4, -3, -2, -1]) for sample in samples]

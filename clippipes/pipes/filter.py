@@ -42,7 +42,9 @@ class FilterPlan(Plan):
         if callable(key):  # It may not be meant for the items that were left out.
             return super().column(key)
         values = self.source.column(key)
-        return values[self._kept] if isinstance(values, np.ndarray) else [values[i] for i in self._kept]
+        return (
+            values[self._kept] if isinstance(values, np.ndarray) else [values[i] for i in self._kept.tolist()]
+        )
 
     def identity(self) -> dict[str, Any]:
         return {"examples": len(self), "selection": self._fingerprint}

@@ -25,7 +25,8 @@ def field_of(item: Any, key: Key) -> Any:
             value = getattr(item, "extras", item)[key]
         except (LookupError, TypeError):
             raise UsageError(
-                f"key={key!r} is not a field of these {type(item).__name__} items: pass one that is, or a function"
+                f"key={key!r} is not a field of these {type(item).__name__} items: "
+                "pass one that is, or a function"
             ) from None
     return value.item() if getattr(value, "ndim", None) == 0 else value
 

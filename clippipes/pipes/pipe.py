@@ -54,13 +54,12 @@ class Pipe(IterDataPipe[T]):
         self._stage: Stage
         if isinstance(source, Pipe | Stage):
             self._stage = source._stage if isinstance(source, Pipe) else source
-        elif (
-            isinstance(source, str | bytes | Mapping)
-            or (not hasattr(source, "__iter__")
-            and not hasattr(source, "__getitem__"))
+        elif isinstance(source, str | bytes | Mapping) or (
+            not hasattr(source, "__iter__") and not hasattr(source, "__getitem__")
         ):
             raise UsageError(
-                f"Pipe takes a list, a dataset or an iterable, not a {type(source).__name__}; for a path, use list_videos"
+                f"Pipe takes a list, a dataset or an iterable, not a {type(source).__name__}; "
+                "for a path, use list_videos"
             )
         elif (
             hasattr(source, "__getitem__")
@@ -154,12 +153,12 @@ class Pipe(IterDataPipe[T]):
             raise UsageError(f"{method} needs single examples: call it before batching or weighting")
         return stage
 
-    def map(self, fn: Callable[[T], U]) -> "Pipe[U]":
+    def map(self, fn: Callable[[T], U]) -> "Pipe[U]":  # type: ignore[override]
         """Apply `fn` to each item. Only the rank and worker that own an item run it."""
         stage = self._stage
         return self._then(MapPlan(stage, fn) if isinstance(stage, Plan) else MapStream(stage, fn))
 
-    def filter(self, fn: Callable[[T], Any]) -> "Pipe[T]":
+    def filter(self, fn: Callable[[T], Any]) -> "Pipe[T]":  # type: ignore[override]
         """Keep the items for which `fn` is true.
 
         Before batching and sharding it runs once, now, and the pipe keeps its `len`. Later it runs
@@ -169,7 +168,7 @@ class Pipe(IterDataPipe[T]):
         planned = isinstance(stage, Plan) and stage.fixed
         return self._then(FilterPlan(stage, fn) if planned else FilterStream(stage, fn))  # type: ignore[arg-type]
 
-    def batch(self, batch_size: int, drop_last: bool = False) -> "Pipe[list[T]]":
+    def batch(self, batch_size: int, drop_last: bool = False) -> "Pipe[list[T]]":  # type: ignore[override]
         """Group items into lists of `batch_size`."""
         kind = BatchPlan if isinstance(self._stage, Plan) else BatchStream
         return self._then(kind(self._stage, batch_size, drop_last))
@@ -232,7 +231,7 @@ class Pipe(IterDataPipe[T]):
         seed: int = 0,
         num_samples: int | None = None,
     ) -> "Pipe[T]":
-        """A shuffled epoch in which a class's share goes by its size times its weight, or its size ** `power`."""
+        """A shuffled epoch in which a class's share goes by size times weight, or by size ** `power`."""
         plan = self._plan("sample_weighted", fixed=True)
         return self._then(SampleWeighted(plan, key, seed, weights, power, num_samples))
 

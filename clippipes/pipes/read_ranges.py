@@ -201,8 +201,8 @@ def _start_ranges(
         data = bytes(block[location.offset - start :][:size])
         if len(data) < size:
             raise StorageError(
-                f"{urls.redact(location.url)}: bytes {location.offset} to {location.offset + size} were asked for, "
-                "and the file ends before that; was it changed or cut short?"
+                f"{urls.redact(location.url)}: bytes {location.offset} to {location.offset + size} "
+                "were asked for, and the file ends before that; was it changed or cut short?"
             )
         return data if isinstance(sample, tuple) else replace(sample, data=data)
 

@@ -62,7 +62,8 @@ class Videos(Plan):
             yield from self.catalog.videos(rows[rows != item.index])
 
     def __repr__(self) -> str:
-        return f"list_videos({urls.redact(self.catalog.root)!r}, videos={len(self)}, classes={len(self.classes or ())})"
+        root = urls.redact(self.catalog.root)
+        return f"list_videos({root!r}, videos={len(self)}, classes={len(self.classes or ())})"
 
 
 @dataclass(eq=False, repr=False)

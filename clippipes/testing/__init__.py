@@ -3,9 +3,11 @@
 Only `local_s3` needs more than clippipes itself: `pip install "clippipes[testing]"`.
 """
 
+from clippipes.testing.contract import check_pipe
 from clippipes.testing.filesystem import FaultyFolder
 from clippipes.testing.motion import write_motion_dataset
 from clippipes.testing.proxy import FaultyProxy
+from clippipes.testing.ranks import simulate
 from clippipes.testing.s3 import LocalS3, local_s3
 from clippipes.testing.stamps import read_stamps
 from clippipes.testing.videos import WrittenVideo, write_dataset, write_video
@@ -15,8 +17,10 @@ __all__ = [
     "FaultyProxy",
     "LocalS3",
     "WrittenVideo",
+    "check_pipe",
     "local_s3",
     "read_stamps",
+    "simulate",
     "write_dataset",
     "write_motion_dataset",
     "write_video",

@@ -1,0 +1,145 @@
+"""One check of all that training relies on in a pipe."""
+
+import dataclasses
+import hashlib
+import json
+import pickle
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from clippipes.errors import ClipPipesWarning, UsageError
+from clippipes.loader.loader import Loader
+from clippipes.pipes.pipe import Pipe
+from clippipes.testing.ranks import interleave, simulate
+
+Build = Callable[[], Any]
+
+_MOST_ITEMS = 1000
+
+
+def check_pipe(build: Callable[[], Iterable[Any]], *, world_sizes: Sequence[int] = (2, 3)) -> None:
+    """Raise AssertionError, naming the promise, unless the small pipe that `build` makes keeps them all.
+
+    It must be re-iterable, deterministic, picklable, of the length that it claims, and resumable at every
+    step. If it splits itself among workers or ranks, the shares must neither overlap nor miss, but for a
+    dropped or padded last step, and ranks must take equally many steps. `world_sizes=()` skips the ranks.
+    """
+    pipe = build()
+    whole = _prints(islice(pipe, _MOST_ITEMS + 1))
+    if not 0 < len(whole) <= _MOST_ITEMS:
+        raise UsageError(f"check_pipe needs a pipe of 1 to {_MOST_ITEMS} items: build a small one")
+    again = _prints(pipe)
+    _require(
+        len(again) == len(whole), "re-iterable", f"a second pass gave {len(again)} of {len(whole)} items"
+    )
+    _require_same(again, whole, "deterministic", "a second pass")
+    _require_same(_prints(build()), whole, "deterministic", "a second build")
+    _check_pickle(build, whole)
+    _check_length(pipe, len(whole))
+    _check_epochs(build, whole)
+    _check_workers(build, whole)
+    for world_size in world_sizes:
+        _check_ranks(build, whole, world_size)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*resuming replays", ClipPipesWarning)
+        _check_resume(lambda: Loader(build()), whole)
+    if hasattr(pipe, "state_dict") and hasattr(pipe, "load_state_dict"):
+        _check_resume(build, whole)
+
+
+def _check_pickle(build: Build, whole: list[str]) -> None:
+    try:
+        copy = pickle.loads(pickle.dumps(build()))
+    except Exception as error:
+        raise AssertionError(f"not picklable: {error}") from error
+    _require_same(_prints(copy), whole, "picklable", "a pickled copy")
+
+
+def _check_length(pipe: Any, items: int) -> None:
+    try:
+        length = len(pipe)
+    except (TypeError, NotImplementedError):
+        return
+    _require(length == items, "of the right length", f"len() is {length}, and it gave {items} items")
+
+
+def _check_epochs(build: Build, whole: list[str]) -> None:
+    used, fresh = build(), build()
+    if hasattr(used, "set_epoch"):
+        _prints(used)
+        used.set_epoch(1)
+        fresh.set_epoch(1)
+        _require_same(_prints(used), _prints(fresh), "deterministic", "epoch 1 after epoch 0")
+        used.set_epoch(0)
+        _require_same(_prints(used), whole, "deterministic", "epoch 0 after epoch 1")
+
+
+def _check_workers(build: Build, whole: list[str]) -> None:
+    for workers in (2, 3):
+        found = _prints(simulate(build, num_workers=workers)[0])
+        if isinstance(build(), Pipe) or found != interleave([whole] * workers):
+            _require_partition(found, whole, f"{workers} workers", may_miss=0)
+
+
+def _check_ranks(build: Build, whole: list[str], world_size: int) -> None:
+    shares = [_prints(share) for share in simulate(build, world_size=world_size)]
+    if shares != [whole] * world_size:
+        steps = [len(share) for share in shares]
+        _require(len(set(steps)) == 1, "level across ranks", f"{world_size} ranks took {steps} steps")
+        found = interleave(shares)
+        padded = 0 < len(found) - len(whole) < world_size
+        _require_partition(
+            found[: len(whole)] if padded else found, whole, f"{world_size} ranks", world_size - 1
+        )
+
+
+def _check_resume(build: Build, whole: list[str]) -> None:
+    running = build()
+    items, states = iter(running), [json.dumps(running.state_dict())]
+    states += [json.dumps(running.state_dict()) for _ in islice(items, len(whole))]
+    for step, state in enumerate(states):
+        resumed = build()
+        resumed.load_state_dict(json.loads(state))
+        _require_same(_prints(resumed), whole[step:], "resumable", f"a resume after step {step}")
+
+
+def _require_partition(found: list[str], whole: list[str], who: str, may_miss: int) -> None:
+    extra, missing = (Counter(found) - Counter(whole)).total(), (Counter(whole) - Counter(found)).total()
+    _require(not extra, "sharded without overlap", f"{who} gave {extra} items too many")
+    _require(missing <= may_miss, "sharded without loss", f"{who} missed {missing} items")
+
+
+def _require_same(found: list[str], expected: list[str], promise: str, what: str) -> None:
+    differing = (step for step, (a, b) in enumerate(zip(found, expected, strict=False)) if a != b)
+    step = next(differing, min(len(found), len(expected)))
+    _require(found == expected, promise, f"{what} differs at item {step}")
+
+
+def _require(holds: bool, promise: str, evidence: str) -> None:
+    if not holds:
+        raise AssertionError(f"not {promise}: {evidence}")
+
+
+def _prints(items: Iterable[Any]) -> list[str]:
+    return [hashlib.sha256(repr(_plain(item)).encode()).hexdigest() for item in items]
+
+
+def _plain(item: Any) -> Any:
+    """`item` as nested tuples that are equal when its content is."""
+    if isinstance(item, torch.Tensor):
+        return str(item.dtype), _plain((item.float() if item.is_floating_point() else item).numpy(force=True))
+    if isinstance(item, np.ndarray):
+        return item.shape, hashlib.sha256(item.tobytes()).digest()
+    if isinstance(item, Mapping):
+        return [(key, _plain(value)) for key, value in item.items()]
+    if isinstance(item, list | tuple):
+        return [_plain(value) for value in item]
+    if dataclasses.is_dataclass(item):
+        return [_plain(getattr(item, field.name)) for field in dataclasses.fields(item) if field.compare]
+    return _plain(getattr(item, "__dict__", None)) if type(item).__repr__ is object.__repr__ else item
