@@ -78,7 +78,7 @@ def load_catalog(
             files = _named_files(storage, root, rows.keys, rows, known_members)
             if annotations is None and annotation_format is None:
                 return build_catalog(root, files, rows, storage, known, notes)
-    elif (found := _find(storage, url := _url(source))) is not None:
+    elif (found := find_files(storage, url := source_url(source))) is not None:
         root, videos, archives = found
         if annotations is None and split is not None:  # Spare the other splits' archives their scans.
             archives = {name: info for name, info in archives.items() if not _other_split(name, split)}
@@ -111,7 +111,7 @@ def load_catalog(
     )
 
 
-def _url(path: Any) -> str:
+def source_url(path: Any) -> str:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
         raise UsageError(
             f"{path!r} is not a path; pass a path or URL, or a list of paths or (path, label) pairs"
@@ -124,7 +124,7 @@ def _other_split(name: str, split: str) -> bool:
     return is_split(top) and split_name(top) != split_name(split)
 
 
-def _find(storage: Storage, url: str) -> tuple[str, dict[str, FileInfo], dict[str, FileInfo]] | None:
+def find_files(storage: Storage, url: str) -> tuple[str, dict[str, FileInfo], dict[str, FileInfo]] | None:
     """The root, and the videos and archives under it; None where `url` is a manifest."""
     try:
         info = FileInfo(None, None, True) if url.endswith("://") else storage.info(url)
@@ -183,7 +183,7 @@ def _python_rows(source: Any) -> tuple[str, Rows]:
             raise UsageError(
                 f"source[{len(paths)}] has a dict for a label; pass a number, a name or a list of them"
             )
-        paths.append(_url(path))
+        paths.append(source_url(path))
         labels.append(label_cell(label))
     if not paths:
         raise DatasetError("the source is an empty list; pass at least one video")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clippipes.catalog.catalog import Video
-from clippipes.catalog.sources import load_catalog
+from clippipes.catalog.prepared import open_catalog
 from clippipes.pipes.pipe import Pipe
 from clippipes.pipes.sources import Videos
 from clippipes.storage.cache import DiskCache
@@ -31,9 +31,10 @@ def list_videos(
 
     `source` is a folder, glob, path list, table, archive or prepared dataset on any fsspec URL, or a
     Python list of paths or (path, label) pairs. `classes` fixes the label order. `strict` makes a row
-    without a file, or a file without a row, an error. `index` is one that `build_index` wrote.
+    without a file, or a file without a row, an error. `index` is one that `build_index` wrote;
+    a prepared dataset brings its own.
     """
-    catalog = load_catalog(
+    catalog = open_catalog(
         source,
         Storage(storage_options, cache),
         annotations=annotations,
@@ -42,5 +43,6 @@ def list_videos(
         fold=fold,
         classes=classes,
         strict=strict,
+        index=index,
     )
     return Pipe(Videos(None, catalog))

@@ -1,0 +1,223 @@
+"""The folder that `prepare` writes, and the one way in to any source with its index."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from clippipes.catalog.annotations import LABEL_FILE
+from clippipes.catalog.catalog import COLUMNS, Catalog
+from clippipes.catalog.classes import Classes, ClassFinder, resolve_classes
+from clippipes.catalog.files import KnownMembers, file_table
+from clippipes.catalog.folders import folders_of, in_split
+from clippipes.catalog.index import attach_index, known_members, open_index
+from clippipes.catalog.labelling import label_files
+from clippipes.catalog.rows import Query, at_lines, split_name, strings
+from clippipes.catalog.sheets import Sheet
+from clippipes.catalog.sources import Source, load_catalog, source_url
+from clippipes.catalog.tables import choose_rows
+from clippipes.errors import DatasetError, MissingFileError
+from clippipes.storage import members, urls
+from clippipes.storage.listing import list_files
+from clippipes.storage.store import FileInfo, Storage
+
+PREPARED_VERSION = 1
+MARKER, LABELS, INDEX = "clippipes.json", "labels.parquet", "index.parquet"
+
+_LABEL_COLUMNS = ("name", "file", "label", "labels", "start_seconds", "end_seconds", "extras")
+_CLASSES_KEY = b"clippipes.classes"
+
+
+@dataclass(frozen=True)
+class Marker:
+    """The content of `clippipes.json`."""
+
+    settings: dict[str, Any]
+    classes: list[str] | None
+    version: int = PREPARED_VERSION
+
+    def encoded(self) -> bytes:
+        return json.dumps(asdict(self), indent=2, default=int).encode() + b"\n"
+
+
+def read_marker(storage: Storage, root: str) -> Marker | None:
+    url = urls.join(root, MARKER)
+    try:
+        content = json.loads(storage.request(url, lambda fs, path: fs.cat_file(path)))
+        if (version := content["version"]) <= PREPARED_VERSION:
+            classes = None if content["classes"] is None else [name + "" for name in content["classes"]]
+            return Marker(dict(content["settings"]), classes)
+    except MissingFileError:
+        return None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise _damaged(url) from None
+    raise DatasetError(
+        f"{urls.redact(url)}: this dataset has format version {version}, and this clippipes reads up to "
+        f"{PREPARED_VERSION}; upgrade clippipes"
+    )
+
+
+def encoded_labels(table: pa.Table, classes: list[str] | None) -> bytes:
+    """The content of `labels.parquet`. It repeats the classes, so that it never meets another run's."""
+    table = table.select([name for name in _LABEL_COLUMNS if name in table.column_names])
+    if "extras" in table.column_names:
+        extras = table["extras"].combine_chunks()
+        stored = pa.StructArray.from_arrays(list(map(_storable, extras.flatten())), extras.type.names)
+        table = table.set_column(table.column_names.index("extras"), "extras", stored)
+    return _parquet(table.replace_schema_metadata({_CLASSES_KEY: json.dumps(classes)}))
+
+
+def _storable(values: pa.Array) -> pa.Array:
+    try:
+        _parquet(pa.table({"values": values[:1]}))
+    except pa.ArrowException:  # Parquet has no place for an empty object.
+        return strings([json.dumps(value, default=str) for value in values.to_pylist()])
+    return values
+
+
+def _parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    return bytes(sink.getvalue())
+
+
+def open_catalog(
+    source: Source, storage: Storage, *, index: urls.StrPath | None = None, **listing: Any
+) -> Catalog:
+    """`load_catalog`, with an index and for prepared datasets too."""
+    prepared = _find_prepared(source, storage, listing.get("split"))
+    if prepared is None and index is None:
+        return load_catalog(source, storage, **listing)
+    if prepared is None:
+        opened = open_index(storage, source_url(index))
+        remote = isinstance(source, str) and not urls.is_local(source)
+        known = known_members(opened, remote=remote)
+        return attach_index(load_catalog(source, storage, known_members=known, **listing), opened)
+    root, marker, split = prepared
+    table = _read_labels(storage, root, marker)
+    opened = open_index(storage, urls.join(root, INDEX) if index is None else source_url(index))
+    files = _files(storage, root, table, known_members(opened, remote=not urls.is_local(root)))
+    listing["split"] = split
+    if any(listing.get(name) is not None for name in ("annotations", "annotation_format")):
+        distinct = files.take(pc.index_in(files["name"].unique(), files["name"].combine_chunks()))
+        return attach_index(label_files(root, distinct, storage, **listing), opened)
+    for name in table.column_names:
+        files = files if name in files.column_names else files.append_column(name, table[name])
+    files = _choose(root, files, marker, Query(storage, split, listing.get("fold"), None))
+    files, classes = _relabel(root, files, marker.classes, listing.get("classes"), storage)
+    return attach_index(Catalog(root, files, classes, storage), opened)
+
+
+def _find_prepared(source: Source, storage: Storage, split: Any) -> tuple[str, Marker, Any] | None:
+    """The prepared folder, which may be the split's own subfolder, and the split that is left to choose."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    url = source_url(source)
+    is_file = members.is_video(url) or members.is_archive(url) or LABEL_FILE.search(members.plain_name(url))
+    if (
+        is_file or url.endswith("://") or (urls.is_http(url) and "?" in url)
+    ):  # A signature opens one file only.
+        return None
+    if (marker := read_marker(storage, url)) is not None:
+        return url, marker, split
+    if isinstance(split, str) and split.isalnum() and (marker := read_marker(storage, f"{url}/{split}")):
+        return f"{url}/{split}", marker, None
+    return None
+
+
+def _read_labels(storage: Storage, root: str, marker: Marker) -> pa.Table:
+    url = urls.join(root, LABELS)
+    unfinished = DatasetError(
+        f"{urls.redact(root)}: `clippipes prepare` has not finished here; run it again, and it will carry on"
+    )
+    try:
+        content = pa.BufferReader(storage.read_all(url))
+    except MissingFileError:
+        raise unfinished from None
+    try:
+        table = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+        table.validate(full=True)
+        classes = json.loads((table.schema.metadata or {})[_CLASSES_KEY])
+        columns = {name: table[name].cast(COLUMNS[name] or table[name].type) for name in table.column_names}
+        table = pa.table({name: columns[name] for name in _LABEL_COLUMNS if name in columns}).combine_chunks()
+        sound = not (table["name"].null_count or table["label"].null_count) and table.num_rows
+        sound = sound and all(-1 <= label < len(classes or ()) for label in _used_labels(table))
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, MemoryError):
+        sound = False
+    if not sound:
+        raise _damaged(url)
+    if classes != marker.classes:
+        raise unfinished
+    return table
+
+
+def _used_labels(table: pa.Table) -> list[int]:
+    values = pc.list_flatten(table["labels"]) if "labels" in table.column_names else table["label"]
+    return list(values.unique().to_pylist())
+
+
+def _files(storage: Storage, root: str, labels: pa.Table, known: KnownMembers) -> pa.Table:
+    """Where each row's video is. A listing gives today's sizes; a web server may have none to give."""
+    listing = {} if urls.is_http(root) else list_files(storage, root)
+    names = labels["name"].combine_chunks()
+    packed = labels["file"].unique().to_pylist() if "file" in labels.column_names else []
+    archives = {name: listing.get(name) or storage.info(urls.join(root, str(name))) for name in packed}
+    loose = {} if packed else {name: listing.get(name, FileInfo(None, None)) for name in names.to_pylist()}
+    files = file_table(storage, root, loose, archives, known)
+    places = pc.index_in(names, files["name"].combine_chunks())
+    if places.null_count:
+        raise DatasetError(
+            f"{urls.redact(root)}: {names.filter(pc.is_null(places))[0]} is not in its archive; "
+            "run `clippipes prepare` again"
+        )
+    return files.select([name for name in files.column_names if name != "sidecar"]).take(places)
+
+
+def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Table:
+    """The rows of a split and fold, by the source's own columns or folders, unless `prepare` chose them."""
+    split, fold = query.split, None if query.fold == marker.settings.get("fold") else query.fold
+    if split is not None and split_name(str(split)) == split_name(str(marker.settings.get("split"))):
+        split = None
+    extras = table["extras"].combine_chunks() if "extras" in table.column_names else None
+    columns = {} if extras is None else dict(zip(extras.type.names, extras.flatten(), strict=True))
+    sheet = Sheet(urls.join(root, LABELS), columns, at_lines(root, range(1, table.num_rows + 1), "row"))
+    wanted = np.ones(table.num_rows, bool)
+    if split is not None and sheet.find("split", "subset", "set", "partition") is None:
+        wanted, split = np.array(in_split(root, folders_of(table), str(split))), None
+    chosen = choose_rows(sheet, Query(query.storage, split, fold, None))
+    return table.filter(wanted if chosen is None else wanted & chosen)
+
+
+def _relabel(
+    root: str, table: pa.Table, stored: list[str] | None, classes: Classes | None, storage: Storage
+) -> tuple[pa.Table, Sequence[str] | None]:
+    """Labels in the order of `classes`: by name, or by number where the source had only numbers."""
+    known = resolve_classes(classes, storage)
+    if known is None or stored is None or known == stored:
+        return table, known or stored
+    used = [label for label in _used_labels(table) if label >= 0]
+    if stored == [str(label) for label in range(len(stored))] and not {stored[n] for n in used} <= set(known):
+        if max(used) >= len(known):
+            raise DatasetError(
+                f"{urls.redact(root)}: the label {max(used)} is past the last of the {len(known)} classes; "
+                "labels count from 0"
+            )
+        return table, known
+    finder, numbers = ClassFinder(known), np.full(len(stored) + 1, -1)  # The last is for the label -1.
+    numbers[used] = [finder.label(stored[label], urls.redact(root)) for label in used]
+    if "labels" not in table.column_names:
+        name, column = "label", pa.array(numbers[table["label"].to_numpy()])
+    else:
+        rows = [list(dict.fromkeys(numbers[row or []].tolist())) for row in table["labels"].to_pylist()]
+        name, column = "labels", pa.array(rows, COLUMNS["labels"])
+    return table.set_column(table.column_names.index(name), name, column), known
+
+
+def _damaged(url: str) -> DatasetError:
+    return DatasetError(f"{urls.redact(url)}: not as `clippipes prepare` wrote it; copy it again")

@@ -1,0 +1,1 @@
+"""Long work on a whole dataset: parallel, split among ranks, and able to carry on after a kill."""

@@ -1,0 +1,74 @@
+"""Make sure that the folder `prepare` writes to is its own."""
+
+import json
+import os
+from contextlib import suppress
+
+from clippipes.catalog.catalog import Catalog
+from clippipes.catalog.files import is_pattern
+from clippipes.catalog.prepared import MARKER, Marker, read_marker
+from clippipes.catalog.rows import examples
+from clippipes.catalog.sources import Source, source_url
+from clippipes.errors import MissingFileError, UsageError
+from clippipes.storage import urls
+from clippipes.storage.listing import list_files
+from clippipes.storage.store import FileInfo, Storage
+
+
+def check_apart(source: Source, catalog: Catalog, root: str) -> None:
+    """Refuse a destination that a later listing of the source would take in, or that holds any of it."""
+    dest, table = _real(root), catalog.table
+    files = table["file" if "file" in table.column_names else "name"].drop_null().unique().to_pylist()
+    folders = {urls.parent(urls.join(catalog.root, name)) for name in files}
+    overlaps = any(_real(folder).startswith(dest) for folder in folders)
+    if isinstance(source, str | os.PathLike):
+        url = source_url(source)
+        overlaps |= dest.startswith(_real(url)) or _real(url).startswith(dest)
+        if is_pattern(url) and not catalog.storage.exists(url):
+            overlaps |= dest.startswith(_real(catalog.root))
+    if overlaps:
+        raise UsageError(
+            f"{urls.redact(root)} overlaps the source, which is never changed; choose a folder outside it"
+        )
+
+
+def _real(url: str) -> str:
+    url = os.path.realpath(url) if urls.is_local(url) else url.replace("s3a://", "s3://", 1)
+    return url.removesuffix("/") + "/"
+
+
+def claim(storage: Storage, root: str, marker: Marker) -> None:
+    """Mark an empty folder as ours, or check that it was prepared with the same settings."""
+    if urls.is_local(root) and os.path.isfile(root):
+        raise UsageError(f"{root} is a file; name a new or empty folder")
+    present = listing_of(storage, root)  # First, since another rank writes the marker before anything else.
+    earlier = read_marker(storage, root)
+    if earlier is None and present:
+        raise UsageError(
+            f"{urls.redact(root)} holds other files ({examples(present)}); name a new or empty folder"
+        )
+    settings = json.loads(marker.encoded())["settings"]
+    if earlier is not None and earlier.settings != settings:
+        name = next(
+            key for key in settings | earlier.settings if settings.get(key) != earlier.settings.get(key)
+        )
+        raise UsageError(
+            f"{urls.redact(root)} was prepared with {name}={earlier.settings.get(name)!r}, not "
+            f"{settings.get(name)!r}; pass the same settings, or name another folder"
+        )
+    write_if_changed(storage, urls.join(root, MARKER), marker.encoded())
+
+
+def listing_of(storage: Storage, root: str) -> dict[str, FileInfo]:
+    """Another rank may remove a folder of parts while this one lists it, so a miss is tried again."""
+    for _ in range(2):
+        with suppress(MissingFileError):
+            return list_files(storage, root)
+    return {}
+
+
+def write_if_changed(storage: Storage, url: str, content: bytes) -> None:
+    with suppress(MissingFileError):
+        if storage.read_all(url) == content:
+            return
+    storage.write(url, content)

@@ -1,0 +1,199 @@
+"""`build_index`: scan each video once, and store its frame table."""
+
+import hashlib
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from clippipes.catalog.files import file_table
+from clippipes.catalog.index import video_sizes, with_file_info
+from clippipes.catalog.index_file import Index
+from clippipes.catalog.index_rows import SCHEMA, Row, index_name, index_names, table_columns
+from clippipes.catalog.rows import strings
+from clippipes.catalog.sources import Source, find_files, load_catalog, source_url
+from clippipes.errors import BAD_FILE, ClipPipesWarning, DatasetError, MissingFileError, UsageError
+from clippipes.jobs.journal import Journal, find_rows, unreadable
+from clippipes.jobs.pool import Pool
+from clippipes.storage import urls
+from clippipes.storage.archives import list_archives
+from clippipes.storage.local import digest
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import FileInfo, Storage
+from clippipes.video.scan import full_table
+
+_CHUNK_BYTES = 16 << 20
+_FROM_LISTING = ("origin", "file_size", "file_version", "member", "position", "offset", "entry", "sidecar")
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexReport:
+    """What one call of `build_index` found and did."""
+
+    videos: int
+    """In the whole source, readable or not."""
+    scanned: int
+    """By this call. The others were unchanged, or are another rank's."""
+    unreadable: dict[str, str] = field(hash=False)
+    """The cause for each bad file that is known so far, by its name under the source."""
+    complete: bool
+    """Whether the index is written. It is False on a rank that finishes before others."""
+
+
+class _Task(NamedTuple):
+    location: Location
+    columns: Row
+    earlier: Row | None
+    """The row of a file of this name and size."""
+
+
+def build_index(
+    source: Source,
+    index: urls.StrPath,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+) -> IndexReport:
+    """Write the frame table of every video in `source` to the Parquet file `index`, for use as `index=`.
+
+    A rerun does only what is new, changed or unfinished. Ranks each do a share, and the last to finish
+    writes the file; none waits for another. An unreadable video is recorded, and a storage failure raised.
+    """
+    storage, url, pool = Storage(storage_options), output_url("index", index), Pool(workers, rank, world_size)
+    root, files = _list(source, storage)
+    names, sizes = index_names(files), video_sizes(files)
+    keys, origins = names.to_pylist(), origins_of(files)
+    scanned = 0
+    with tempfile.TemporaryDirectory(prefix="clippipes-") as scratch:
+        with Journal(storage, url, Path(scratch)) as journal:
+            done = journal.read()
+            todo = [
+                at
+                for at in np.flatnonzero(find_rows(origins, done.table["origin"]) < 0)
+                if pool.owns(keys[at])
+            ]
+            wanted = files.append_column("key", names).append_column("origin", origins)
+            wanted = wanted.append_column("bytes", sizes).take(pa.array(todo, pa.int64()))
+            work = partial(_index_one, storage)
+            for row, fresh in pool.map(work, _tasks(root, wanted, done), len(todo), "Indexing"):
+                journal.add(row)
+                scanned += fresh
+        done = journal.read() if todo else done
+        places = find_rows(origins, done.table["origin"])
+        if complete := bool((places >= 0).all()):
+            journal.merge(done, places)
+        bad = unreadable(done, places, files["name"].to_pylist())
+    return IndexReport(videos=len(keys), scanned=scanned, unreadable=bad, complete=complete)
+
+
+def output_url(name: str, value: urls.StrPath) -> str:
+    url = source_url(value)
+    if urls.is_http(url):
+        raise UsageError(
+            f"{name}={urls.redact(url)!r} cannot be written; pass a local path or a bucket's URL"
+        )
+    return url
+
+
+def origins_of(files: pa.Table, *more: list[Any]) -> pa.Array:
+    """A hash for each row of a catalog or file table, which changes when its file or one of `more` does."""
+    present = [
+        files[name].to_pylist() if name in files.column_names else [None] * files.num_rows
+        for name in ("file_size", "file_version", "offset")
+    ]
+    return pa.array(map(digest, index_names(files).to_pylist(), *present, *more), pa.string())
+
+
+def describe_video(reader: Reader, earlier: Row | None = None) -> Row:
+    """The columns that come from a video's bytes: `earlier` itself, if it was made from the same ones."""
+    row: Row = {}
+    try:
+        if reader.size <= 4 * _CHUNK_BYTES:
+            reader.hold(0, reader.size)
+        checksum = hashlib.sha256()
+        for chunk in chunks_of(reader):
+            checksum.update(chunk)
+        row = {"size": reader.size, "checksum": checksum.hexdigest()[:32]}
+        if earlier is not None and earlier["checksum"] == row["checksum"]:
+            return earlier
+        return row | table_columns(full_table(reader))
+    except BAD_FILE as error:
+        return row | {"error": cause_of(error, reader)}
+
+
+def chunks_of(reader: Reader) -> Iterator[memoryview]:
+    return (
+        reader.read(at, min(at + _CHUNK_BYTES, reader.size)) for at in range(0, reader.size, _CHUNK_BYTES)
+    )
+
+
+def cause_of(error: Exception, reader: Reader) -> str:
+    """Why a file is bad, without its location."""
+    return (
+        "no such file" if isinstance(error, MissingFileError) else str(error).removeprefix(f"{reader.name}: ")
+    )
+
+
+def location_of(root: str, file: Row) -> Location:
+    """Where the video in a row of a catalog or file table is."""
+    info = None if file["file_size"] is None else FileInfo(file["file_size"], file["file_version"])
+    url = urls.join(root, file.get("file") or file["name"])
+    return Location(url, info, file.get("offset") or 0, file.get("size"), file.get("entry"))
+
+
+def _list(source: Source, storage: Storage) -> tuple[str, pa.Table]:
+    """Each video once, and every member of each archive, since an index stands in for its scan."""
+    found = find_files(storage, source_url(source)) if isinstance(source, str | os.PathLike) else None
+    if found is None:
+        catalog = load_catalog(source, storage)
+        columns = [
+            name
+            for name in ("name", "file", "file_size", "file_version")
+            if name in catalog.table.column_names
+        ]
+        rows = with_file_info(storage, catalog.root, catalog.table.select(columns), remote=False).to_pylist()
+        infos = [(row, FileInfo(row["file_size"], row["file_version"])) for row in rows]
+        loose = {row["name"]: info for row, info in infos if not row.get("file")}
+        found = catalog.root, loose, {row["file"]: info for row, info in infos if row.get("file")}
+    root, loose, archives = found
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "scanning archives", ClipPipesWarning)  # It advises an index.
+        scans = list_archives(storage, [(urls.join(root, name), info) for name, info in archives.items()])
+    members = dict(zip(archives, scans, strict=True))
+    files = file_table(storage, root, loose, archives, lambda name, _: members[name])
+    if not files.num_rows:
+        raise DatasetError(f"{urls.redact(root)}: no videos there; check the path")
+    blank = [None] * len(loose)
+    positions = blank + [at for scan in members.values() for at in range(len(scan))]
+    names = blank + [member.name for scan in members.values() for member in scan]
+    files = files.append_column("position", pa.array(positions, pa.int64()))
+    return root, with_file_info(storage, root, files.append_column("member", strings(names)), remote=True)
+
+
+def _tasks(root: str, wanted: pa.Table, done: Index) -> Iterator[_Task]:
+    places = iter(find_rows(wanted["key"].combine_chunks(), done.table["name"]).tolist())
+    for batch in wanted.to_batches(1024):
+        for file in batch.to_pylist():
+            earlier = None if (place := next(places)) < 0 else done.cells(place, SCHEMA.names)
+            columns = {name: file.get(name) for name in _FROM_LISTING}
+            columns |= {"name": file["key"], "file": file.get("file") and index_name(file["file"])}
+            yield _Task(
+                location_of(root, file),
+                columns,
+                earlier if earlier and earlier["size"] == file["bytes"] else None,
+            )
+
+
+def _index_one(storage: Storage, task: _Task) -> tuple[Row, bool]:
+    """The file's row, and whether it had to be scanned."""
+    row = describe_video(Reader.at(storage, task.location), task.earlier)
+    return row | task.columns, row is not task.earlier

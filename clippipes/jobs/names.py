@@ -1,0 +1,50 @@
+"""Names for prepared videos: inside the destination whatever the source calls them, and all different."""
+
+import re
+import unicodedata
+from collections import Counter
+
+import pyarrow as pa
+
+from clippipes.catalog.folders import folders_of
+from clippipes.catalog.index_rows import index_names
+from clippipes.storage.local import digest
+from clippipes.storage.members import is_archive, is_video, plain_name
+
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f\\:*?"<>|]|^\.|^(?=__MACOSX$)')
+_OURS = re.compile(r"(?i)\.(json|cls|parquet|parts)$")
+_LONGEST_BYTES, _DEEPEST = 150, 5
+
+
+def target_names(files: pa.Table, *, keep_suffix: bool) -> list[str]:
+    """A relative path for each distinct video, as like its own as is safe. An archive is no folder in it.
+
+    Those that would meet, even on a disk that ignores case and accents' spelling, get a hash of their source.
+    """
+    stems, suffixes = [], []
+    for name, folders in zip(files["name"].to_pylist(), folders_of(files), strict=True):
+        base = plain_name(name).rpartition("/")[2]
+        stem, _, suffix = base.rpartition(".") if is_video(base) else (base, "", "mp4")
+        stems.append("/".join([*map(_folder, folders[:_DEEPEST]), _safe(stem)]))
+        suffixes.append(suffix if keep_suffix else "mp4")
+    keys = index_names(files).to_pylist()
+    while len(uses := Counter(map(_folded, stems))) < len(stems):
+        stems = [
+            f"{stem}-{digest(key)[:8]}" if uses[_folded(stem)] > 1 else stem
+            for stem, key in zip(stems, keys, strict=True)
+        ]
+    return [f"{stem}.{suffix}" for stem, suffix in zip(stems, suffixes, strict=True)]
+
+
+def _safe(part: str) -> str:
+    return _UNSAFE.sub("_", part).encode()[:_LONGEST_BYTES].decode(errors="ignore") or "_"
+
+
+def _folder(part: str) -> str:
+    """No folder may take the name of a file."""
+    part = _safe(part)
+    return f"{part}_" if is_video(part) or is_archive(part) or _OURS.search(part) else part
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

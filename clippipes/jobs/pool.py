@@ -1,0 +1,63 @@
+"""Share tasks among ranks, and run a rank's share on its cores."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from clippipes.errors import ClipPipesError, check_int
+from clippipes.pipes.ranks import Ranks
+from clippipes.process import usable_cores
+from clippipes.progress import track
+from clippipes.sampling.hashing import key_of
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Pool:
+    """`workers` processes, by default one for each of this rank's cores; with 0, the caller's own."""
+
+    def __init__(self, workers: int | None, rank: int | None, world_size: int | None) -> None:
+        if workers is not None:
+            check_int("workers", workers, 0)
+        self._workers = usable_cores() if workers is None else workers
+        self._rank, self._world_size = Ranks(rank, world_size).resolve()
+
+    def owns(self, name: str) -> bool:
+        """Ranks agree on this whenever they start, and whatever else they have listed."""
+        return key_of("share", name) % self._world_size == self._rank
+
+    def map(self, work: Callable[[T], R], tasks: Iterable[T], count: int, description: str) -> Iterator[R]:
+        """The results in order. Tasks are drawn only a little ahead, and workers end if this process dies."""
+        workers = min(self._workers, count) if count > 1 else 0
+        loader = DataLoader(
+            _Work(work),
+            batch_size=None,
+            sampler=tasks,
+            num_workers=workers,
+            collate_fn=_as_it_is,
+            prefetch_factor=8 if workers else None,
+            generator=torch.Generator(),  # Otherwise it draws from the caller's.
+        )
+        for result in track(loader, description, count):
+            if isinstance(result, ClipPipesError):
+                raise result
+            yield result
+
+
+@dataclass(frozen=True)
+class _Work(Dataset[Any]):
+    work: Callable[[Any], Any]
+
+    def __getitem__(self, task: Any) -> Any:
+        try:
+            return self.work(task)
+        except ClipPipesError as error:  # Raised here, it would get a traceback for its message.
+            return error
+
+
+def _as_it_is(result: T) -> T:
+    return result

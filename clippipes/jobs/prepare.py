@@ -1,0 +1,297 @@
+"""`prepare`: re-encode or repack a dataset once, into a folder that is itself a source."""
+
+import re
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from fractions import Fraction
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clippipes.catalog.catalog import Catalog
+from clippipes.catalog.classes import Classes
+from clippipes.catalog.index import with_file_info
+from clippipes.catalog.index_file import Index
+from clippipes.catalog.index_rows import Row, index_names
+from clippipes.catalog.labelling import label_files
+from clippipes.catalog.prepared import INDEX, LABELS, Marker, encoded_labels, open_catalog
+from clippipes.catalog.rows import strings
+from clippipes.catalog.sources import Source
+from clippipes.errors import (
+    BAD_FILE,
+    DatasetError,
+    MissingFileError,
+    UsageError,
+    VideoError,
+    check_choice,
+    check_int,
+)
+from clippipes.jobs.compressed import compressed_files, extract, uncompressed
+from clippipes.jobs.destination import check_apart, claim, listing_of, write_if_changed
+from clippipes.jobs.index import cause_of, chunks_of, describe_video, location_of, origins_of, output_url
+from clippipes.jobs.journal import Journal, find_rows, unreadable
+from clippipes.jobs.names import target_names
+from clippipes.jobs.pool import Pool
+from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
+from clippipes.sampling.hashing import Ints
+from clippipes.sampling.timeline import exact
+from clippipes.storage import urls
+from clippipes.storage.hdf5 import import_h5py
+from clippipes.storage.members import is_compressed_tar
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import FileInfo, Storage
+from clippipes.video.audio import Audio
+from clippipes.video.encode import CRF, GOP, Encoding, encode
+
+Format = Literal["files", "tar", "hdf5"]
+
+SHARD_BYTES = 256 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareReport:
+    """What one call of `prepare` found and did."""
+
+    videos: int
+    """In the whole source, readable or not."""
+    written: int
+    """By this call. The others were there already, are unreadable, or are another rank's."""
+    bytes: int
+    """The size of the prepared videos so far."""
+    unreadable: dict[str, str] = field(hash=False)
+    """The cause for each bad file that is known so far, by its name under the source. They are left out."""
+    complete: bool
+    """Whether the destination is ready. It is False on a rank that finishes before others."""
+
+
+class _Task(NamedTuple):
+    location: Location
+    row: Row
+    label: int | None
+    extracted: bool = False
+
+
+def prepare(
+    source: Source,
+    dest: urls.StrPath,
+    *,
+    short_side: int | None = 256,
+    gop: int = GOP,
+    crf: int = CRF,
+    fps: float | Fraction | None = None,
+    audio: Audio | bool | None = None,
+    format: Format = "files",
+    copy: bool = False,
+    shard_bytes: int = SHARD_BYTES,
+    annotations: urls.StrPath | None = None,
+    annotation_format: str | None = None,
+    split: str | None = None,
+    fold: int | None = None,
+    classes: Classes | None = None,
+    strict: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+) -> PrepareReport:
+    """Write `source` to the folder `dest`, re-encoded to decode fast, with its labels and an index.
+
+    Frame i of a video stays frame i, unless `fps` is given. Videos are turned upright, scaled down to
+    `short_side`, and lose their sound unless `audio` is given. `copy` keeps their bytes instead. `source` is
+    any that `list_videos` takes, or compressed tars, and is never changed. Reruns, ranks and unreadable
+    videos are as in `build_index`.
+    """
+    check_choice("format", format, get_args(Format))
+    check_int("shard_bytes", shard_bytes)
+    sound = Audio() if audio is True else audio or None
+    encoding = Encoding(short_side=short_side, gop=gop, crf=crf, fps=fps, audio=sound)
+    if copy and encoding != Encoding():
+        raise UsageError("copy keeps each video as it is; leave out short_side, gop, crf, fps and audio")
+    if format == "hdf5":
+        import_h5py()
+    storage, root, pool = Storage(storage_options), output_url("dest", dest), Pool(workers, rank, world_size)
+    listing = {
+        "annotations": annotations,
+        "annotation_format": annotation_format,
+        "split": split,
+        "fold": fold,
+    }
+    catalog = _list(source, storage, listing | {"classes": classes, "strict": strict})
+    check_apart(source, catalog, root)
+    settings: dict[str, Any] = {"format": format, "copy": bool(copy), "split": split, "fold": fold}
+    settings |= {} if copy else asdict(encoding) | {"fps": fps and str(exact(fps))}
+    claim(storage, root, Marker(settings, catalog.classes))
+
+    videos, of_row = _distinct(catalog, format, copy)
+    origins, written = videos["origin"].combine_chunks(), 0
+    with tempfile.TemporaryDirectory(prefix="clippipes-") as folder:
+        scratch = Path(folder)
+        with Journal(storage, urls.join(root, INDEX), scratch) as journal:
+            done, places, stored = _progress(journal, origins, storage, root)
+            shares = videos["share"].to_pylist()
+            todo = [at for at in np.flatnonzero(places < 0) if pool.owns(shares[at])]
+            tasks = _tasks(catalog, videos.take(pa.array(todo, pa.int64())), scratch)
+            work = partial(
+                _convert, storage, None if copy else encoding, scratch, root if format == "files" else None
+            )
+            pieces = pool.map(work, tasks, len(todo), "Preparing")
+            for rows in _stored(pieces, storage, root, format, shard_bytes):
+                journal.add(*rows)
+                if rows[0].get("file"):
+                    journal.flush()
+                written += sum("error" not in row for row in rows)
+        if todo:
+            done, places, stored = _progress(journal, origins, storage, root)
+        rows_done = done.table.select(["name", "file", "size", "error"]).take(
+            pa.array(places, mask=places < 0)
+        )
+        bad = unreadable(done, places, videos["name"].to_pylist())
+        if complete := bool((places >= 0).all()):
+            journal.merge(done, places)
+            _finish(catalog, rows_done.take(of_row), root, stored, bad)
+    size = pc.sum(rows_done["size"]).as_py() or 0
+    return PrepareReport(videos=len(places), written=written, bytes=size, unreadable=bad, complete=complete)
+
+
+def _list(source: Source, storage: Storage, listing: dict[str, Any]) -> Catalog:
+    source = list(source) if isinstance(source, Iterator) else source
+    try:
+        return open_catalog(source, storage, **listing)
+    except DatasetError:
+        if (found := compressed_files(source, storage)) is None:
+            raise
+    return label_files(*found, storage, **listing)
+
+
+def _distinct(catalog: Catalog, format: Format, copy: bool) -> tuple[pa.Table, Ints]:
+    """Each video once, with its target, origin and share, and the video of each of the catalog's rows."""
+    keys = index_names(catalog.table)
+    of_row = np.asarray(keys.dictionary_encode().indices, np.int64)
+    _, firsts, uses = np.unique(of_row, return_index=True, return_counts=True)
+    videos = with_file_info(catalog.storage, catalog.root, catalog.table.take(firsts), remote=True)
+    targets = target_names(videos, keep_suffix=copy)
+    # A shard holds the label too, for other tools, where one label says everything.
+    plain = (uses == 1) & (format != "files") & (videos["label"].to_numpy() >= 0)
+    for name in {"start_seconds", "end_seconds"}.intersection(videos.column_names):
+        plain &= np.asarray(pc.is_null(videos[name]))
+    labels = pa.array(videos["label"].to_numpy(), mask=~plain)
+    archives = videos["file"].to_pylist() if "file" in videos.column_names else [None] * len(targets)
+    shares = [
+        urls.redact(archive)
+        if archive and is_compressed_tar(archive)
+        else target  # Each is read by one rank.
+        for archive, target in zip(archives, targets, strict=True)
+    ]
+    columns = {"target": strings(targets), "share": strings(shares), "shard_label": labels}
+    for name, column in (columns | {"origin": origins_of(videos, targets, labels.to_pylist())}).items():
+        videos = videos.append_column(name, column)
+    return videos, of_row
+
+
+def _progress(
+    journal: Journal, origins: pa.Array, storage: Storage, root: str
+) -> tuple[Index, Ints, dict[str, FileInfo]]:
+    """The journal, each video's row in it or -1, and the destination's files. Lost files are not done."""
+    done = journal.read()
+    stored, rows = listing_of(storage, root), done.table
+    holders = pc.coalesce(rows["file"], rows["name"]).to_pylist()
+    sizes = pa.array([stored[name].size if name in stored else None for name in holders], pa.int64())
+    kept = pc.or_(pc.is_valid(rows["error"]), pc.fill_null(pc.equal(sizes, rows["file_size"]), False))
+    return done, find_rows(origins, pc.if_else(kept, rows["origin"], None)), stored
+
+
+def _tasks(catalog: Catalog, videos: pa.Table, scratch: Path) -> Iterator[_Task]:
+    def task(video: Row) -> _Task:
+        row = {"name": video["target"], "origin": video["origin"]}
+        return _Task(location_of(catalog.root, video), row, video["shard_label"])
+
+    packed = (
+        "file" in videos.column_names
+        and videos.num_rows
+        and is_compressed_tar(videos["file"][0].as_py() or "")
+    )
+    videos = videos.sort_by([("file", "ascending"), ("offset", "ascending")]) if packed else videos
+    tasks = (task(video) for batch in videos.to_batches(1024) for video in batch.to_pylist())
+    if not packed:
+        yield from tasks
+        return
+    for (url, info), members in groupby(tasks, lambda task: (task.location.url, task.location.file)):
+        with uncompressed(catalog.storage, url, info) as stream:
+            for member in members:
+                path = scratch / uuid.uuid4().hex
+                extract(stream, member.location.offset, member.location.size or 0, path)
+                yield member._replace(location=Location(str(path)), extracted=True)
+
+
+def _convert(
+    storage: Storage, encoding: Encoding | None, scratch: Path, root: str | None, task: _Task
+) -> Piece:
+    """Make one video in `scratch`, and given a `root` move it there."""
+    reader, path = Reader.at(storage, task.location), scratch / uuid.uuid4().hex
+    try:
+        if encoding is None:
+            with path.open("wb") as file:
+                file.writelines(chunks_of(reader))
+        frames = None if encoding is None else encode(reader, path, encoding)
+        row = describe_video(Reader.at(storage, Location(str(path))))
+        if "error" in row or frames not in (None, row["num_frames"]):
+            raise VideoError(
+                row.get("error") or f"re-encoding gave {row['num_frames']} of its {frames} frames"
+            )
+    except BAD_FILE as error:
+        row = {"error": cause_of(error, reader)}
+    if root is not None and "error" not in row:
+        storage.write(urls.join(root, task.row["name"]), path)
+        row["file_size"] = row["size"]
+    if root is not None or "error" in row:
+        path.unlink(missing_ok=True)
+    if task.extracted:
+        Path(task.location.url).unlink()
+    return Piece(path, row | task.row, task.label)
+
+
+def _stored(
+    pieces: Iterable[Piece], storage: Storage, root: str, format: Format, shard_bytes: int
+) -> Iterator[list[Row]]:
+    """Rows, as soon as their videos are in the destination."""
+    waiting: list[Piece] = []
+    size = 0
+    for piece in pieces:
+        if format == "files" or "error" in piece.row:
+            yield [piece.row]
+            continue
+        waiting.append(piece)
+        if (size := size + piece.row["size"]) >= shard_bytes:
+            yield write_shard(storage, root, format, waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield write_shard(storage, root, format, waiting)
+
+
+def _finish(catalog: Catalog, rows: pa.Table, root: str, stored: Iterable[str], bad: dict[str, str]) -> None:
+    """Write the labels, which make `root` a source, and remove shards that a killed or earlier run left."""
+    table = catalog.table.drop_columns(
+        [name for name in ("name", "file") if name in catalog.table.column_names]
+    )
+    table = table.append_column("name", rows["name"])
+    if rows["file"].null_count < rows.num_rows:
+        table = table.append_column("file", rows["file"])
+    table = table.filter(pc.is_null(rows["error"]))
+    if not table.num_rows:
+        name, cause = next(iter(bad.items()))
+        raise DatasetError(
+            f"{urls.redact(catalog.root)}: none of its {len(bad)} videos can be read ({name}: {cause})"
+        )
+    write_if_changed(catalog.storage, urls.join(root, LABELS), encoded_labels(table, catalog.classes))
+    for name in set(stored).difference(rows["file"].unique().to_pylist()):
+        if re.fullmatch(SHARD_NAME, name):
+            with suppress(MissingFileError):
+                catalog.storage.remove(urls.join(root, name))
