@@ -1,15 +1,14 @@
 """Exact P×K batches from a stream, in a bounded buffer."""
 
-import heapq
 import warnings
-from collections import defaultdict, deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from clippipes.errors import ClipPipesWarning, DatasetError, check_choice, check_int
-from clippipes.pipes.balance import is_unlabelled
+from clippipes.pipes.balance import as_class, same_class
 from clippipes.pipes.items import Key, field_of
 from clippipes.pipes.shard import require_one_rank
 from clippipes.pipes.stage import Run, Stage, Stream, replay
@@ -45,10 +44,12 @@ class BucketByClass(Stage):
         return False
 
     def identity(self) -> dict[str, Any]:
-        return {
-            name: int(getattr(self, name))
-            for name in ("classes_per_batch", "examples_per_class", "buffer_size")
-        }
+        sizes = ("classes_per_batch", "examples_per_class", "buffer_size")
+        key = None if callable(self.key) else str(self.key)
+        return {**{name: int(getattr(self, name)) for name in sizes}, "key": key}
+
+    def stand_ins(self, item: Any, epoch: int, any_class: bool = False) -> Iterator[Any]:
+        return same_class(self.source, self.key, item, epoch, any_class)
 
     def stream(self, run: Run) -> Stream:
         self.__post_init__()  # The process group may have been made since.
@@ -56,56 +57,80 @@ class BucketByClass(Stage):
             yield from run.own(replay(self._batches(items, run), run, self))
 
     def _batches(self, items: Iterator[Any], run: Run) -> Iterator[list[Any]]:
-        buckets: defaultdict[Any, deque[Any]] = defaultdict(deque)
-        ready: dict[Any, None] = {}
-        held = batches = dropped = dropped_in_a_row = 0
+        buckets = _Buckets(self.examples_per_class)
+        batches = dropped = dropped_in_a_row = 0
         counts = run.worker == 0  # Every worker sees the whole stream.
         for item in items:
-            value = field_of(item, self.key)
-            if is_unlabelled(value, self.key):
+            value = as_class(field_of(item, self.key), self.key)
+            if value is None:
                 raise DatasetError(
                     f"bucket_by_class met an unlabelled example under key={self.key!r}: filter it out"
                 )
-            buckets[value].append(item)
-            held += 1
-            if len(buckets[value]) >= self.examples_per_class:
-                ready[value] = None
-            if len(ready) >= self.classes_per_batch:
-                chosen = heapq.nlargest(self.classes_per_batch, ready, key=lambda c: len(buckets[c]))
-                held, batches, dropped_in_a_row = held - self.step_samples, batches + 1, 0
-                yield [
-                    item for c in chosen for item in self._take(buckets, ready, c, self.examples_per_class)
-                ]
-            elif held >= self.buffer_size:
-                if self.when_full == "raise" or dropped_in_a_row >= self.buffer_size:
-                    raise self._no_batch(f"its buffer of {self.buffer_size} is full", len(ready))
-                self._take(buckets, ready, max(buckets, key=lambda c: len(buckets[c])), 1)
-                held, dropped, dropped_in_a_row = held - 1, dropped + 1, dropped_in_a_row + 1
+            buckets.add(value, item)
+            if len(buckets.ready) == self.classes_per_batch:
+                batches, dropped_in_a_row = batches + 1, 0
+                yield buckets.take_batch()
+            elif buckets.held == self.buffer_size:
+                if self.when_full == "raise":
+                    raise self._no_batch(f"its buffer of {self.buffer_size} is full", buckets)
+                if dropped_in_a_row == self.buffer_size:
+                    raise self._no_batch(f"it has dropped {self.buffer_size} examples in a row", buckets)
+                buckets.drop_one()
+                dropped, dropped_in_a_row = dropped + 1, dropped_in_a_row + 1
                 run.stats["bucket_dropped"] += counts
                 if counts and dropped == 1:
-                    _warn("its buffer is full, and it is dropping examples of the largest class")
+                    _warn("its buffer is full, and it is dropping examples")
         if not batches:
-            raise self._no_batch(f"its input ended after {held + dropped} examples", len(ready))
-        if counts and held + dropped:
-            run.stats["bucket_left_over"] += held
-            _warn(f"{held} examples were left over at the end, and {dropped} dropped from a full buffer")
+            raise self._no_batch(f"its input ended after {buckets.held + dropped} examples", buckets)
+        if counts and buckets.held + dropped:
+            run.stats["bucket_left_over"] += buckets.held
+            _warn(
+                f"{buckets.held} examples were left over at the end, and {dropped} dropped from a full buffer"
+            )
 
-    def _take(
-        self, buckets: dict[Any, deque[Any]], ready: dict[Any, None], value: Any, count: int
-    ) -> list[Any]:
-        taken = [buckets[value].popleft() for _ in range(count)]
-        if len(buckets[value]) < self.examples_per_class:
-            ready.pop(value, None)
-        if not buckets[value]:
-            del buckets[value]
-        return taken
-
-    def _no_batch(self, state: str, ready: int) -> DatasetError:
+    def _no_batch(self, state: str, buckets: "_Buckets") -> DatasetError:
         return DatasetError(
-            f"bucket_by_class cannot make a batch: {state}, and only {ready} of {self.classes_per_batch} classes "
-            f"have {self.examples_per_class} examples. For input that is sorted by class, use batch_by_class, "
-            "which needs no buffer. For an uneven stream, raise buffer_size or pass when_full='drop'"
+            f"bucket_by_class cannot make a batch: {state}, and only {len(buckets.ready)} of "
+            f"{self.classes_per_batch} classes have {self.examples_per_class} examples. For input that is "
+            "sorted by class, use batch_by_class, which needs no buffer. For an uneven stream, raise "
+            "buffer_size" + (" or pass when_full='drop'" if self.when_full == "raise" else "")
         )
+
+
+class _Buckets:
+    """A queue for each class. It is `ready` when it holds `group` examples."""
+
+    def __init__(self, group: int) -> None:
+        self.held, self._group = 0, group
+        self.ready: dict[Any, deque[Any]] = {}
+        self._filling: OrderedDict[Any, deque[Any]] = OrderedDict()  # The longest unseen comes first.
+
+    def add(self, value: Any, item: Any) -> None:
+        queue = self.ready.get(value) or self._filling.pop(value, None) or deque()
+        queue.append(item)
+        self.held += 1
+        (self.ready if len(queue) >= self._group else self._filling)[value] = queue
+
+    def take_batch(self) -> list[Any]:
+        queues, self.ready = self.ready, {}
+        batch = [queue.popleft() for queue in queues.values() for _ in range(self._group)]
+        self.held -= len(batch)
+        for value, queue in queues.items():
+            if queue:
+                (self.ready if len(queue) >= self._group else self._filling)[value] = queue
+        return batch
+
+    def drop_one(self) -> None:
+        """Never unready a class: with many classes, taking from the largest would leave none ever ready."""
+        self.held -= 1
+        largest = max(self.ready.values(), key=len, default=deque())
+        if len(largest) > self._group:
+            largest.popleft()
+            return
+        value, queue = next(iter(self._filling.items()))
+        queue.popleft()
+        if not queue:
+            del self._filling[value]
 
 
 def _warn(message: str) -> None:

@@ -9,19 +9,21 @@ from typing import Any, TypeVar
 from torch.utils.data import Dataset, IterableDataset, IterDataPipe, get_worker_info
 
 from clippipes.errors import UsageError, check_int
-from clippipes.pipes.balance import BatchByClass, SampleWeighted, Small
+from clippipes.pipes.balance import BatchByClass, ClassKey, SampleWeighted, Small
 from clippipes.pipes.batch import BatchPlan, BatchStream
 from clippipes.pipes.bucket import BucketByClass, WhenFull
 from clippipes.pipes.cells import Cell
 from clippipes.pipes.clip import Clip
 from clippipes.pipes.collate import CollateClips
 from clippipes.pipes.decode import DecodeClips, OnError
+from clippipes.pipes.digits import CollateDigits
 from clippipes.pipes.failures import Failure
 from clippipes.pipes.filter import FilterPlan, FilterStream
 from clippipes.pipes.items import Key
 from clippipes.pipes.map import MapPlan, MapStream
 from clippipes.pipes.ranks import Ranks
 from clippipes.pipes.read_ranges import ReadRanges
+from clippipes.pipes.records import ParseRecords
 from clippipes.pipes.sample_clips import SampleClips
 from clippipes.pipes.shard import Shard, Tail
 from clippipes.pipes.shuffle import Shuffle
@@ -189,7 +191,7 @@ class Pipe(IterDataPipe[T]):
         classes_per_batch: int,
         examples_per_class: int,
         *,
-        key: Key = "label",
+        key: ClassKey = "label",
         seed: int = 0,
         small_classes: Small = "repeat",
         num_batches: int | None = None,
@@ -198,7 +200,8 @@ class Pipe(IterDataPipe[T]):
         """Shuffled batches of exactly P distinct classes with K examples each, whatever the input order.
 
         Classes take even turns, and each epoch takes a class's least recently used examples. An epoch
-        is `num_batches` over all ranks, by default N // (P * K). `key` is a field or a function.
+        is `num_batches` over all ranks, by default N // (P * K). `key` is a field, a function, or a
+        sequence of every example's class.
         """
         plan = self._plan("batch_by_class", fixed=True)
         options = (classes_per_batch, examples_per_class, small_classes, num_batches, distinct_across_ranks)
@@ -215,7 +218,7 @@ class Pipe(IterDataPipe[T]):
     ) -> "Pipe[list[T]]":
         """Exact P×K batches from any stream, endless ones too, holding at most `buffer_size` examples.
 
-        A full buffer raises, or drops the oldest example of the largest class. What is dropped, and what
+        A full buffer raises, or drops one example for each that arrives. What is dropped, and what
         is left over at the end, is warned of and counted in `stats()`.
         """
         return self._then(
@@ -227,7 +230,7 @@ class Pipe(IterDataPipe[T]):
         *,
         weights: Mapping[Any, float] | Sequence[float] | None = None,
         power: float | None = None,
-        key: Key = "label",
+        key: ClassKey = "label",
         seed: int = 0,
         num_samples: int | None = None,
     ) -> "Pipe[T]":
@@ -292,6 +295,19 @@ class Pipe(IterDataPipe[T]):
         """Turn each list of decoded clips into one dict of tensors. The default layout copies no pixels."""
         return self._then(CollateClips(self._stage, layout))
 
+    def collate_digits(self) -> "Pipe[dict[str, Any]]":
+        """Turn each list of digits into `image`, `label`, `index`, `valid` and QMNIST's `extended_label`."""
+        return self._then(CollateDigits(self._stage))
+
+    def parse_records(self, fn: Callable[[bytes], Any]) -> "Pipe[Any]":
+        """Turn each record into a dict of `label`, `index`, `valid` and what `fn` makes of its bytes.
+
+        A dict from `fn` is merged in, and anything else goes under `data`. Lists of records stay lists.
+        `read_ranges` is added if the pipe has none.
+        """
+        read = self if self._stage.find(ReadRanges) else self.read_ranges()
+        return self._then(ParseRecords(read._stage, fn))
+
 
 def _pipes_within(source: Any, seen: set[int]) -> list[Pipe[Any]]:
     """The pipes of ours that a foreign dataset wraps, at any depth."""
@@ -311,5 +327,13 @@ def _chained(method: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 # So that a chain carries on from any other DataPipe. Names are global, and torch has map, filter and batch.
-for _method in ("bucket_by_class", "shard", "read_ranges", "decode_clips", "collate_clips"):
+for _method in (
+    "bucket_by_class",
+    "shard",
+    "read_ranges",
+    "decode_clips",
+    "collate_clips",
+    "collate_digits",
+    "parse_records",
+):
     IterDataPipe.functions.setdefault(_method, partial(_chained, _method))
