@@ -18,7 +18,7 @@ from clippipes.storage.store import Storage
 from clippipes.testing.stamps import FIELD_BITS, draw_stamp
 
 _ENCODER_OPTIONS = {
-    "libx264": {"preset": "superfast", "x264-params": "bframes=3:b-adapt=0:scenecut=0"},
+    "libx264": {"preset": "superfast", "x264-params": "bframes=3:b-adapt=0:scenecut=0:cpu-independent=1"},
     "libx265": {"preset": "ultrafast", "x265-params": "log-level=none:pools=none:scenecut=0"},
     "libvpx": {"deadline": "realtime", "crf": "20", "b": "4M"},
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8", "crf": "20", "b": "4M"},

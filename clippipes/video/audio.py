@@ -51,6 +51,8 @@ def read_audio(
             return None
         only(container, stream)
         stream.codec_context.thread_count = 1
+        # Matroska indexes only its video, and would reach a place in the sound by reading all before it.
+        guide: Any = ("matroska" in container.format.name and container.streams.best("video")) or stream
         native = stream.codec_context.sample_rate
         layout = av.AudioLayout({1: "mono", 2: "stereo"}[channels] if channels else stream.layout.name)
         rate, sounds, fresh = sample_rate or native, [], True
@@ -61,7 +63,7 @@ def read_audio(
                 continue
             if not from_start:
                 with suppress(av.FFmpegError):  # A file that cannot seek is read on from where it is.
-                    container.seek(int((start - _LEAD_IN) / stream.time_base), stream=stream)
+                    container.seek(int((start - _LEAD_IN) / guide.time_base), stream=guide)
             fresh = False
             sound = _gather(container, stream, start - _MARGIN, end + _MARGIN, layout)
             skip, length = round(_MARGIN * rate), round((end - start) * rate)
@@ -83,7 +85,7 @@ def _gather(container: Any, stream: Any, start: Fraction, end: Fraction, layout:
         for frame in frames:
             if frame.pts is not None:
                 stamped = round((frame.pts * stream.time_base - start) * rate)
-                # Timestamps are rounded, often to milliseconds, so they overrule the count only at a real gap.
+                # Timestamps are rounded, often to milliseconds: only a real gap overrules the count.
                 at = stamped if at is None or abs(stamped - at) > rate // 200 else at
             if at is None:
                 continue

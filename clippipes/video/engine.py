@@ -23,6 +23,7 @@ T = TypeVar("T")
 Frames = Iterator[tuple[int, av.VideoFrame]]
 
 TABLE_CACHE_BYTES = 32 << 20
+_HELD_BYTES = 32 << 20
 
 _tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
 
@@ -71,6 +72,10 @@ class VideoFile:
         """Each of `frames` once, with its number, in one pass. Call it within `read`."""
         table = self.table
         runs = table.runs(sorted(set(frames)))
+        if self.reader.remote:  # Left to themselves, neighbouring runs would cost a request each.
+            ranges = byte_ranges(table, runs)
+            for start, end in ranges if sum(b - a for a, b in ranges) <= _HELD_BYTES else ():
+                self.reader.hold(start, end)
         if not len(table.frame_checksum):
             for run in runs:
                 yield from self._by_timestamp(run, hwaccel)
@@ -96,7 +101,7 @@ class VideoFile:
         previous = -1
         try:
             for frame in self._feed(packets, set(wanted) if skip else None, hwaccel):
-                number = numbers.get(frame.pts, -1)  # type: ignore[arg-type]
+                number = numbers.get(frame.pts, -1)
                 if number < run.first_frame:
                     continue
                 if frame.is_corrupt or number <= previous:

@@ -1,6 +1,6 @@
 """The outermost structure of a file: where an MP4's header is, and whether the file is cut short.
 
-FFmpeg reads a truncated Matroska or AVI file to its end without complaint, so their declared
+FFmpeg reads a truncated Matroska, AVI or MPEG-TS file to its end without complaint, so their
 lengths are checked here.
 """
 
@@ -12,6 +12,7 @@ WHOLE_FILE_BYTES = 1 << 20
 
 _FIRST_READ_BYTES = 128 << 10
 _LONGEST_HEADER_BYTES = 256 << 20
+_TS_PACKET_BYTES = 188
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip", b"pnot")
 
 
@@ -32,6 +33,8 @@ def inspect_layout(reader: Reader) -> bool:
         unknown = (1 << 7 * width) - 1
         if (length := int.from_bytes(head[at : at + width]) & unknown) != unknown:
             _require(reader, at + width + length)
+    elif head[:1] == head[_TS_PACKET_BYTES:][:1] == b"G" and head[:3] != b"GIF":
+        _require(reader, size + -size % _TS_PACKET_BYTES)
     return False
 
 

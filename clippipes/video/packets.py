@@ -32,8 +32,10 @@ def byte_ranges(table: FrameTable, runs: list[Run]) -> list[Range]:
         packets = slice(max(0, run.first - margin), run.last + 1 + margin)
         starts = table.packet_offset[packets]
         starts, ends = starts[starts >= 0], (starts + table.packet_size[packets])[starts >= 0]
+        if not len(starts):
+            continue
         apart = (starts[1:] > ends[:-1] + MERGE_GAP_BYTES) | (starts[1:] < starts[:-1])
-        cuts = np.append(0, np.flatnonzero(apart) + 1) if len(starts) else []
+        cuts = np.append(0, np.flatnonzero(apart) + 1)
         ranges += zip(starts[cuts].tolist(), np.maximum.reduceat(ends, cuts).tolist(), strict=True)
     return merge_ranges(ranges)
 

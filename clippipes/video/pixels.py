@@ -91,24 +91,23 @@ class Painter:
         box = self._as_stored(source)
         height, width = size[::-1] if self._table.orientation & 1 else size
         sample = _PLANAR_420.get(frame.format.name)
-        if (box.height, box.width) != self._stored:
+        # FFmpeg would scale an interlaced frame field by field. A crop is not marked as interlaced.
+        if (box.height, box.width) != self._stored or frame.interlaced_frame:
             on_chroma_grid = not (box.top | box.left | box.height | box.width) & 1
             if sample and on_chroma_grid and (frame.height, frame.width) == self._stored:
                 frame = _crop_420(frame, box, sample)
             else:
                 window = np.ascontiguousarray(self._rgb(frame)[box.slices])
                 frame, sample = av.VideoFrame.from_ndarray(window, "rgb24"), None
+        finish = self._scale
         if sample and not (height | width) & 1:
             # Keeping every row of chroma gains 1.5 dB, for next to nothing.
-            frame = self._scale.reformat(frame, width, height, "yuv422p", threads=1)
-            if (
-                0 < width % 16 <= 8
-            ):  # At these widths FFmpeg's planar converter leaves the last columns unwritten.
-                packed = self._convert.reformat(frame, format="rgb24", threads=1).to_ndarray()
-                return [packed[..., channel] for channel in range(3)]
-            frame = self._convert.reformat(frame, format="gbrp", threads=1)
-        else:
-            frame = self._scale.reformat(frame, width, height, "gbrp", threads=1)
+            frame, finish = self._scale.reformat(frame, width, height, "yuv422p", threads=1), self._convert
+        if frame.width == width and 0 < width % 16 <= 8:
+            # At these widths FFmpeg's converter to planar RGB leaves the last columns unwritten.
+            packed: Any = finish.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
+            return [packed[..., channel] for channel in range(3)]
+        frame = finish.reformat(frame, width, height, "gbrp", threads=1)
         green, blue, red = (_rows(plane, np.uint8)[:, :width] for plane in frame.planes)
         return [red, green, blue]
 

@@ -37,7 +37,7 @@ class VideoInfo:
 
 
 def probe(source: VideoSource, *, storage_options: Mapping[str, Any] | None = None) -> VideoInfo:
-    """Describe the video at a path or URL, or in bytes or a binary file. Raises `VideoError` for a bad one."""
+    """Describe the video at a path or URL, or in bytes or a binary file. A bad one raises `VideoError`."""
     return describe(open_video(source, storage_options).table)
 
 

@@ -30,6 +30,7 @@ from clippipes.video.table import FrameTable, Ints, StreamFormat
 _NO_PTS = -(1 << 63)
 _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
+_FINEST_TICKS = 90_000
 _NONE = np.zeros(0, np.int64)
 
 
@@ -80,9 +81,7 @@ def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
         packets, key_frames = np.array(tags), np.array(keys, np.int64)
         pts, time_base = np.array(log.pts)[packets], stream.time_base
         if time_base is None or pts.min() == _NO_PTS or (np.diff(pts) <= 0).any():
-            rate = _rate(stream)
-            start = round((stream.start_time or 0) * (time_base or 0) * rate)
-            pts, time_base = start + np.arange(len(pts)), 1 / rate
+            pts, time_base = _even_times(stream, len(pts))
         table = log.table(stream, format, first, pts, time_base, packets, packets[key_frames], key_frames)
         return replace(table, frame_checksum=np.array(checksums))
 
@@ -130,6 +129,13 @@ def _from_packets(reader: Reader, *, header_only: bool) -> FrameTable | None:
 
 def _rate(stream: av.VideoStream) -> Fraction:
     return Fraction(stream.average_rate or stream.guessed_rate or 25)
+
+
+def _even_times(stream: av.VideoStream, count: int) -> tuple[Ints, Fraction]:
+    """Timestamps at the stream's rate, and their unit. They begin when it does, so sound stays in step."""
+    period, start = 1 / _rate(stream), (stream.start_time or 0) * (stream.time_base or 0)
+    ticks = period.denominator * -(-_FINEST_TICKS // period.denominator)
+    return round(start * ticks) + int(period * ticks) * np.arange(count), Fraction(1, ticks)
 
 
 def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat) -> bool:

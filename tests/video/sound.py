@@ -10,12 +10,12 @@ RATE = 48000
 FLASH_FRAMES = (3, 30, 62)
 
 
-def with_sound(format, codec, *, video=True, start=0, sound_from=0, rate=RATE):
-    """Three seconds at 25 fps, from `start` seconds. The track begins `sound_from` seconds later.
+def with_sound(format, codec, *, video=True, start=0, sound_from=0, rate=RATE, seconds=3):
+    """A video at 25 fps, from `start` seconds. The track begins `sound_from` seconds later.
 
     The click is a short burst of 2 kHz, centred on the instant of the flash, on the left channel only.
     """
-    time = np.arange(3 * rate) / rate
+    time = np.arange(seconds * rate) / rate
     left = sum(
         np.exp(-(((time - n / 25) / 5e-4) ** 2)) * np.cos(4e3 * np.pi * (time - n / 25)) for n in FLASH_FRAMES
     )
@@ -26,7 +26,7 @@ def with_sound(format, codec, *, video=True, start=0, sound_from=0, rate=RATE):
             picture = container.add_stream("libx264", 25, {"preset": "veryfast", "g": "10"})
             picture.width = picture.height = 32
         sound = container.add_stream(codec, rate, layout="stereo")
-        for number in range(75):
+        for number in range(25 * seconds):
             if video:
                 frame = av.VideoFrame.from_ndarray(
                     np.full((32, 32, 3), 255 * (number in FLASH_FRAMES), np.uint8)

@@ -33,6 +33,7 @@ def sounds_from(data, frames, sample_rate=None, channels=None):
         ("matroska", "libopus", RATE),
         ("mpegts", "aac", RATE),
         ("mpegts", "mp2", RATE),
+        ("vob", "mp2", RATE),
     ],
 )
 def test_the_click_is_heard_within_a_millisecond_of_the_flash(format, codec, rate, start):
@@ -67,3 +68,13 @@ def test_a_video_with_no_track_has_no_sound():
 def test_bad_options_are_refused(options):
     with pytest.raises(cp.UsageError, match=next(iter(options))):
         Audio(**options)
+
+
+@pytest.mark.parametrize("format", ["matroska", "mov", "mpegts"])
+def test_sound_is_found_by_seeking(format):
+    data = with_sound(format, "mp2" if format == "mpegts" else "pcm_f32le", seconds=40)
+    reader = Reader.of(data)
+    fetch, lengths = reader._fetch, []
+    reader._fetch = lambda start, end: lengths.append(end - start) or fetch(start, end)
+    assert read_audio(reader, [(Fraction(35), 35 + SPAN)], 16000, 1)[0].shape == (1, 6400)
+    assert sum(lengths) < len(data) / 2

@@ -57,15 +57,23 @@ def test_cover_art_is_not_a_video(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["header_last.mp4", "header_first.mp4", "fragmented.mp4", "h264.matroska", "vp9.webm", "mpeg4.avi"],
+    [
+        "header_last.mp4",
+        "header_first.mp4",
+        "fragmented.mp4",
+        "h264.matroska",
+        "vp9.webm",
+        "mpeg4.avi",
+        "hevc_cra.ts",
+    ],
 )
 @pytest.mark.parametrize("kept", [0.02, 0.5, 0.97])
 def test_a_truncated_file(tmp_path, name, kept):
     data = ZOO[name]()
-    assert refused(tmp_path / name, data[: int(len(data) * kept)])
+    assert refused(tmp_path / name, data[: int(len(data) * kept) | 1])
 
 
-@pytest.mark.parametrize("name", ["h264.mpegts", "hevc_cra.ts", "mpeg2.vob", "vp9_live.webm", "h264.flv"])
+@pytest.mark.parametrize("name", ["h264.h264", "mpeg2.vob", "vp9_live.webm", "h264.flv"])
 def test_a_truncated_stream_with_no_declared_length_never_gives_half_a_frame(name):
     data = ZOO[name]()
     cut = data[: len(data) // 2]
@@ -159,7 +167,7 @@ def test_containers_are_closed_after_errors_and_abandoned_reads(monkeypatch):
     next(frames)
     frames.close()
     with pytest.raises(cp.VideoError):
-        cp.probe(data[:600])
+        cp.probe(data[: 4 * 188])
     assert len(opened) >= 3
     for container in opened:
         with pytest.raises((AssertionError, ValueError), match="not open"):

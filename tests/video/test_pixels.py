@@ -136,6 +136,11 @@ def test_the_fast_resize_fills_every_column_at_every_width():
         assert (ours - truth).abs().max() <= 3, width
 
 
+def test_the_fast_resize_scales_an_interlaced_frame_whole():
+    data = encode("mp4", frames=smooth((96, 128)), params="interlaced=1")
+    assert psnr(*next(paint(data, 1, Resize((30, 64))))) > 32
+
+
 def test_crops_keep_their_place_after_a_change_of_size():
     small = smooth()
     large = [picture.repeat(2, 0).repeat(2, 1) for picture in small]
