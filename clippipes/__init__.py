@@ -2,6 +2,9 @@
 
 from clippipes import recipes
 from clippipes.catalog.catalog import Video
+from clippipes.catalog.digits import Digit
+from clippipes.catalog.idx import read_idx
+from clippipes.catalog.tfrecords import Record
 from clippipes.errors import (
     CheckpointError,
     ClipPipesError,
@@ -12,9 +15,14 @@ from clippipes.errors import (
     UsageError,
     VideoError,
 )
+from clippipes.jobs.index import IndexReport, build_index
+from clippipes.jobs.prepare import PrepareReport, prepare
+from clippipes.loader.accuracy import Accuracy
 from clippipes.loader.device import Normalize
 from clippipes.loader.loader import Loader
 from clippipes.pipes.clip import Clip
+from clippipes.pipes.list_digits import list_digits
+from clippipes.pipes.list_tfrecords import list_tfrecords
 from clippipes.pipes.list_videos import list_videos
 from clippipes.pipes.pipe import Pipe
 from clippipes.sampling.clips import (
@@ -33,6 +41,7 @@ from clippipes.video.audio import Audio
 from clippipes.video.read import VideoInfo, probe, read_frames
 
 __all__ = [
+    "Accuracy",
     "Audio",
     "CenterCrop",
     "CheckpointError",
@@ -41,15 +50,19 @@ __all__ = [
     "ClipPipesWarning",
     "ClipSampler",
     "DatasetError",
+    "Digit",
     "DiskCache",
     "FrameNumbers",
+    "IndexReport",
     "Loader",
     "MissingFileError",
     "Normalize",
     "Pipe",
+    "PrepareReport",
     "RandomClips",
     "RandomCrop",
     "RandomResizedCrop",
+    "Record",
     "Resize",
     "SegmentFrames",
     "SpacedClips",
@@ -62,8 +75,13 @@ __all__ = [
     "VideoError",
     "VideoInfo",
     "WholeVideo",
+    "build_index",
+    "list_digits",
+    "list_tfrecords",
     "list_videos",
+    "prepare",
     "probe",
     "read_frames",
+    "read_idx",
     "recipes",
 ]

@@ -2,5 +2,7 @@
 
 from clippipes.recipes.balanced import balanced_batches
 from clippipes.recipes.kinetics import kinetics_eval, kinetics_train
+from clippipes.recipes.presets import PRESETS
+from clippipes.recipes.qmnist import qmnist_digits
 
-__all__ = ["balanced_batches", "kinetics_eval", "kinetics_train"]
+__all__ = ["PRESETS", "balanced_batches", "kinetics_eval", "kinetics_train", "qmnist_digits"]

@@ -30,7 +30,8 @@ class Normalize:
             )
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
-        if pixels.shape[self.channel_axis] != len(self.mean):
+        has_axis = -pixels.ndim <= self.channel_axis < pixels.ndim
+        if not has_axis or pixels.shape[self.channel_axis] != len(self.mean):
             raise UsageError(
                 f"axis {self.channel_axis} of shape {tuple(pixels.shape)} is not {len(self.mean)} channels: "
                 "pass the layout's channel_axis"
@@ -45,12 +46,17 @@ class Normalize:
 def check_device(device: torch.device | str) -> torch.device:
     try:
         device = torch.device(device)
-    except RuntimeError:
+    except (RuntimeError, TypeError):
         raise UsageError(f"device={device!r} is not valid: pass, say, 'cuda:0'") from None
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UsageError(
             f"device={str(device)!r} is not available: torch sees {torch.cuda.device_count()} CUDA devices"
         )
+    if device.type != "cuda":  # There, this would make a context, which workers cannot inherit.
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError, ImportError):
+            raise UsageError(f"device={str(device)!r} is not available to this build of torch") from None
     return device
 
 
@@ -63,7 +69,7 @@ def on_device(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
 
     def start(step: Step) -> tuple[Step, Any]:
         with torch.cuda.stream(side):
-            item = map_tensors(step.item, lambda t: t.pin_memory().to(device, non_blocking=True))
+            item = map_tensors(step.item, lambda t: pinned(t).to(device, non_blocking=True))
             return step._replace(item=item), side.record_event()
 
     for step, copied in look_ahead(map(start, steps), lambda waiting: len(waiting) > 1):
@@ -73,11 +79,17 @@ def on_device(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
         yield step
 
 
+def pinned(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.pin_memory() if tensor.is_cpu else tensor
+
+
 def map_tensors(item: Any, fn: Callable[[torch.Tensor], Any]) -> Any:
     if isinstance(item, torch.Tensor):
         return fn(item)
     if isinstance(item, dict):
         return {key: map_tensors(value, fn) for key, value in item.items()}
+    if isinstance(item, tuple) and hasattr(item, "_make"):
+        return item._make(map_tensors(value, fn) for value in item)
     if type(item) in (list, tuple):
         return type(item)(map_tensors(value, fn) for value in item)
     return item

@@ -4,15 +4,16 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from multiprocessing import get_all_start_methods
 from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils.data import Dataset
 
-from clippipes.errors import UsageError, check_int
+from clippipes.errors import UsageError, check_choice, check_int
 from clippipes.loader.checkpoint import read_state, write_state
-from clippipes.loader.device import check_device, map_tensors, on_device
+from clippipes.loader.device import check_device, map_tensors, on_device, pinned
 from clippipes.loader.workers import Step, Steps, Workers
 from clippipes.pipes.decode import DecodeClips
 from clippipes.pipes.failures import Failure
@@ -44,7 +45,12 @@ class Loader(Generic[T]):
     ) -> None:
         check_int("num_workers", num_workers, minimum=0)
         check_int("prefetch_factor", prefetch_factor)
-        self.pipe: Pipe[T] = pipe if isinstance(pipe, Pipe) else Pipe(pipe)
+        if not isinstance(multiprocessing_context, BaseContext | None):
+            check_choice("multiprocessing_context", multiprocessing_context, get_all_start_methods())
+        if normalize is not None and not callable(normalize):
+            raise UsageError(f"normalize={normalize!r} is not valid: pass, say, Normalize(mean, std)")
+        # A pipe of its own follows the given one's `set_epoch`, and never moves that one's epoch.
+        self.pipe: Pipe[T] = Pipe(pipe)
         self._device, self._normalize = None if device is None else check_device(device), normalize
         pins = pin_memory and torch.cuda.is_available()
         self._pins_here, self._persistent = pins and not num_workers, persistent_workers
@@ -69,9 +75,10 @@ class Loader(Generic[T]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Naming the epoch of a restored state keeps its position."""
-        if epoch != self.epoch:
-            self._reached, self._restored = (epoch, 0), False
+        before = self.epoch
         self.pipe.set_epoch(epoch)
+        if self.epoch != before:
+            self._reached, self._restored = (self.epoch, 0), False
 
     @property
     def sampler(self) -> Pipe[T]:
@@ -135,17 +142,17 @@ class Loader(Generic[T]):
         stage, epoch, position = self.pipe._stage, self.epoch, self._position()
         self.pipe._begin()
         self._restored = False
-        self._steps.cursor.set(epoch, position)
+        self._steps.begin(epoch, position)
         left, stride = stage.length(position), stage.step_samples
         try:
             with closing(self._workers.run()) as steps:
                 for step in steps if self._device is None else on_device(steps, self._device):
                     self._record(step)
+                    item = GAP if step.item is GAP else self._finished(step.item)
                     if step.counts:
                         position, left = position + stride, None if left is None else left - 1
                         self._reached = (epoch, position)
-                    if step.item is not GAP:
-                        item = self._finished(step.item)
+                    if item is not GAP:
                         self._stats["batches"] += 1
                         self._stats["wait_seconds"] += time.perf_counter() - asked
                         yield item
@@ -160,15 +167,15 @@ class Loader(Generic[T]):
 
     def _record(self, step: Step) -> None:
         self._stats.add(step.stats)
-        decode = self.pipe._stage.find(DecodeClips) if step.failures else None
-        for failure in step.failures if decode is not None else ():
-            decode.log.add(failure)  # type: ignore[union-attr]
+        if step.failures and (decode := self.pipe._stage.find(DecodeClips)):
+            for failure in step.failures:
+                decode.log.add(failure)
         if step.error is not None:
             raise step.error
 
     def _finished(self, item: Any) -> Any:
         if self._pins_here and self._device is None:
-            item = map_tensors(item, torch.Tensor.pin_memory)
+            item = map_tensors(item, pinned)
         if self._normalize is None:
             return item
         key = next((key for key in ("video", "image") if isinstance(item, dict) and key in item), None)

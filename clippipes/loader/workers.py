@@ -1,17 +1,25 @@
 """The dataset that torchdata runs, and the steps that come back from it."""
 
+import os
+import random
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from clippipes.errors import ClipPipesError
 from clippipes.pipes.cells import Cell
 from clippipes.pipes.failures import Failure
+from clippipes.pipes.ranks import Ranks
+from clippipes.pipes.shard import Shard
 from clippipes.pipes.stage import GAP, Run, Stage
+from clippipes.sampling.hashing import key_of
+
+_JOIN_SECONDS = 5.0
 
 
 class Step(NamedTuple):
@@ -30,12 +38,22 @@ class Steps(IterableDataset[Step]):
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self.cursor = Cell()
-        """The epoch and position at which the next pass begins."""
+        self._cursor, self._seed = Cell(), 0
+
+    def begin(self, epoch: int, start: int) -> None:
+        """Say where the next pass begins, also to workers that are running already."""
+        self._cursor.set(epoch, start)
+        shard = self._stage.find(Shard)
+        self._seed = key_of(torch.initial_seed(), (shard.rank if shard else Ranks()).resolve()[0])
 
     def __iter__(self) -> Iterator[Step]:
-        (epoch, start), info = self.cursor.get(), get_worker_info()
+        (epoch, start), info = self._cursor.get(), get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        if info:  # Or a random function given to `map` would draw the same in every epoch and rank.
+            seed = key_of(self._seed, epoch, start, worker)
+            torch.default_generator.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(divmod(seed, 1 << 32))
         failures: list[Failure] = []
         run = Run(epoch=epoch, start=start, worker=worker, workers=workers, report=failures.append)
         return self._steps(run, failures)
@@ -59,37 +77,57 @@ class Workers:
         self._steps, self._options = steps, options
         self._loader: Any = None
         self._iterator: Any = None
+        self._parent = 0
 
     def run(self) -> Generator[Step, None, None]:
         if not self._options["num_workers"]:
             yield from self._steps
             return
+        if self._iterator is not None and not all(worker.is_alive() for worker in self._iterator._workers):
+            self.stop()  # Ctrl-C between passes ends persistent workers.
         if self._loader is None:
-            from torchdata.stateful_dataloader import StatefulDataLoader
-
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "'set_vital' is deprecated")
-                self._loader = StatefulDataLoader(
-                    self._steps,
-                    batch_size=None,
-                    collate_fn=_unchanged,
-                    generator=torch.Generator().manual_seed(
-                        0
-                    ),  # Or it draws on the training loop's generator.
-                    snapshot_every_n_steps=None,
-                    **self._options,
-                )
+            self._loader, self._parent = self._new_loader(), os.getpid()
         self._iterator = iter(self._loader)
         while (step := next(self._iterator, None)) is not None:
             yield step
+
+    def _new_loader(self) -> Any:
+        from torchdata.stateful_dataloader import StatefulDataLoader
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "'set_vital' is deprecated")
+            return StatefulDataLoader(
+                self._steps,
+                batch_size=None,
+                collate_fn=_unchanged,
+                generator=torch.Generator(),  # Or it draws on the training loop's.
+                snapshot_every_n_steps=None,
+                **self._options,
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_loader": None, "_iterator": None}
 
     def stop(self) -> None:
+        """On return, the workers and their threads and descriptors are gone."""
         iterator, self._loader, self._iterator = self._iterator, None, None
-        if iterator is not None:
-            iterator._shutdown_workers()
+        if iterator is None or self._parent != os.getpid():
+            return
+        iterator._shutdown_workers()
+        if not iterator._shutdown:  # The interpreter is exiting, and ends them itself.
+            return
+        # torchdata leaves the rest to the collector, which a kept traceback holds off.
+        for worker in iterator._workers:
+            worker.join(_JOIN_SECONDS)
+            worker.kill()
+            worker.join()
+            worker.close()
+        for queue in (*iterator._index_queues, iterator._worker_result_queue):
+            queue.close()
+            if queue._thread is not None:
+                queue._thread.join(_JOIN_SECONDS)
+            queue._reader.close()
+            queue._writer.close()
 
 
 def _unchanged(step: Step) -> Step:

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import cycle, islice, zip_longest
 from typing import Any, Literal, get_args
 
 from clippipes.errors import ClipPipesWarning, DatasetError, UsageError, check_choice
@@ -68,14 +68,15 @@ class Shard(Stage):
     def stream(self, run: Run) -> Stream:
         rank, world_size = self.rank.resolve()
         if not isinstance(self.source, Plan):
-            with closing(self.source.remaining(run)) as items:
-                yield from run.own(self._from_stream(items, run))
+            with closing(self.source.remaining(run)) as remaining:
+                yield from run.own(self._from_stream(remaining, run))
             return
         plan = self.source.resumed(run.start, world_size)
         for steps in run.own_steps(self.length(run.start) or 0, plan.step_samples):
-            positions = steps * world_size + rank
-            padding = (positions >= len(plan)).tolist()
-            for item, pads in zip(plan.take(positions % len(plan), run.epoch), padding, strict=True):
+            # Padding copies the first item of its own step, so it is the same wherever the pass began.
+            padding = steps * world_size + rank >= len(plan)
+            items = plan.take(steps * world_size + rank * ~padding, run.epoch)
+            for item, pads in zip(items, padding.tolist(), strict=True):
                 yield self._filled(as_padding(item) if pads else item, world_size)
 
     def _from_stream(self, items: Iterator[Any], run: Run) -> Iterator[Any]:
@@ -106,17 +107,16 @@ class Shard(Stage):
         """Once, in the rank's main process: raise on every rank if they planned different epochs."""
         if self._agreed or self.world_size == 1:
             return
-        # A rank may be looking at another pipe first, so it is enough that it has built this one.
-        mine = {
-            "plan": self._plan(),
-            "built": sorted({digest(shard._plan()) for shard in _alive} | {digest(self._plan())}),
-        }
+        # A rank may be looking at another pipe first, so it is enough that either has built the other's.
+        plan, built = self._plan(), sorted({digest(shard._plan()) for shard in (self, *_alive)})
+        mine = {"plan": plan, "digest": digest(plan), "built": built}
         posts = self.rank.exchange("plan", mine, AGREEMENT_TIMEOUT_SECONDS)
         for other, post in (posts or {}).items():
-            if digest(self._plan()) not in post["built"]:
+            if mine["digest"] not in post["built"] and post["digest"] not in built:
+                here, there = next(pair for pair in zip_longest(plan, post["plan"]) if pair[0] != pair[1])
                 raise DatasetError(
-                    f"ranks see different listings or settings. Rank {self.rank.resolve()[0]} has {mine['plan']}, "
-                    f"and rank {other} has {post['plan']}. Give every rank the same files, seed and batch size"
+                    f"ranks see different listings or settings: rank {self.rank.resolve()[0]} has {here}, "
+                    f"and rank {other} has {there}. Give every rank the same files, seed and batch size"
                 )
         if posts is not None and len(posts) < self.world_size:
             message = (
@@ -128,7 +128,7 @@ class Shard(Stage):
         self._agreed = True
 
     def _plan(self) -> list[dict[str, Any]]:
-        return [*self.sequence(), {"batch_size": self.source.step_samples, "tail": self.tail}]
+        return [*self.sequence(), {"batch_size": int(self.source.step_samples), "tail": self.tail}]
 
 
 def require_one_rank(stage: Stage, what: str, fix: str) -> None:

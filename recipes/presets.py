@@ -1,0 +1,51 @@
+"""The published evaluation settings of well-known Kinetics-400 models."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from clippipes.loader.device import Normalize
+from clippipes.sampling.clips import ClipSampler, SpacedClips
+from clippipes.sampling.spatial import CenterCrop, Spatial, ThreeCrop
+from clippipes.sampling.timeline import Timeline
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """`sampler` and `spatial` go to `kinetics_eval`, and `normalize` to `Loader`."""
+
+    sampler: ClipSampler
+    spatial: Spatial
+    normalize: Normalize
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SpacedOnStride(SpacedClips):
+    """Keeps every `stride`-th frame of the video first, and spaces the clips among those."""
+
+    def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
+        return self.stride * super()._start(timeline, latest // self.stride, clip_index, fraction)
+
+
+PRESETS: Mapping[str, Preset] = MappingProxyType(
+    {
+        # torchvision's R2Plus1D_18_Weights.KINETICS400_V1.
+        "r2plus1d_18": Preset(
+            sampler=SpacedClips(16, fps=15, clips_per_video=5),
+            spatial=CenterCrop(112, resize=(128, 171), interpolation="bilinear", antialias=False),
+            normalize=Normalize((0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)),
+        ),
+        # PyTorchVideo's slow_r50.
+        "slow_8x8": Preset(
+            sampler=SpacedClips(8, stride=8, fps=30, clips_per_video=10),
+            spatial=ThreeCrop(256, resize=256, interpolation="bilinear", antialias=False),
+            normalize=Normalize((0.45, 0.45, 0.45), (0.225, 0.225, 0.225)),
+        ),
+        # MCG-NJU's VideoMAE, fine-tuned on Kinetics-400.
+        "videomae_16x4": Preset(
+            sampler=_SpacedOnStride(16, stride=4, clips_per_video=5),
+            spatial=ThreeCrop(224, resize=224, interpolation="bilinear", antialias=False),
+            normalize=Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        ),
+    }
+)
