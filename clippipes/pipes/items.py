@@ -43,7 +43,8 @@ def as_padding(item: Any) -> Any:
         return [as_padding(sample) for sample in item]
     if isinstance(item, dict):
         valid = item.get("valid")
-        return {**item, "valid": torch.zeros_like(valid) if isinstance(valid, torch.Tensor) else False}
+        false = torch.zeros_like(valid) if isinstance(valid, torch.Tensor) else False
+        return {**item, "valid": false} | ({"failed": false} if "failed" in item else {})
     return with_fields(item, valid=False)
 
 

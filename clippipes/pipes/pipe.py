@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from multiprocessing import current_process
 from typing import Any, TypeVar
 
 from torch.utils.data import Dataset, IterableDataset, IterDataPipe, get_worker_info
@@ -131,7 +132,7 @@ class Pipe(IterDataPipe[T]):
 
     def set_seed(self, seed: int) -> None:
         """Called by `DataLoader` before each pass. The seed is ignored: stages take their own."""
-        if get_worker_info() is None:
+        if not current_process().daemon:  # Workers call it too, before they have a worker info.
             self._begin()
 
     def __repr__(self) -> str:

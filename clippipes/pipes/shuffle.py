@@ -32,4 +32,6 @@ class Shuffle(Plan):
         return self.source.column(key)
 
     def identity(self) -> dict[str, Any]:
-        return {"seed": int(self.seed)}
+        # A shuffle of batches is another sequence for each batch size.
+        batched = {"batch_size": int(self.step_samples)} if self.step_samples > 1 else {}
+        return {"seed": int(self.seed), **batched}

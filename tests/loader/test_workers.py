@@ -1,0 +1,244 @@
+import gc
+import os
+import pickle
+import random
+import signal
+import time
+from itertools import islice
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import clippipes as cp
+from tests.distributed.launch import run_ranks
+from tests.loader.tools import indices, noisy, numbers, resources, shown, summary, train
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def epochs(loader, count=2):
+    return [summary(loader) for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def random_pipe(dataset):
+    return train(dataset, spatial=cp.RandomResizedCrop(16, flip=True), transform=noisy)
+
+
+@pytest.fixture(scope="module")
+def truth(random_pipe):
+    return epochs(cp.Loader(random_pipe))
+
+
+@pytest.mark.parametrize(
+    ("workers", "context", "persistent"),
+    [(1, "fork", False), (3, "fork", True), (13, "fork", True), (2, "forkserver", False), (2, "spawn", True)],
+)
+def test_batches_are_the_same_for_any_workers(random_pipe, truth, workers, context, persistent):
+    options = {"num_workers": workers, "multiprocessing_context": context, "persistent_workers": persistent}
+    loader = cp.Loader(random_pipe, prefetch_factor=1 + workers % 3, pin_memory=True, **options)
+    assert epochs(loader) == truth
+    assert len(loader) == len(truth[0]) == 6
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_batches_are_the_same_for_any_threads(dataset, truth, threads):
+    pipe = train(dataset, spatial=cp.RandomResizedCrop(16, flip=True), transform=noisy, threads=threads)
+    assert epochs(cp.Loader(pipe)) == truth
+
+
+@pytest.mark.parametrize(("workers", "context"), [(0, None), (2, "fork"), (2, "forkserver")])
+def test_set_epoch_reaches_a_plain_dataloaders_persistent_workers(random_pipe, truth, workers, context):
+    pipe = cp.Pipe(random_pipe)
+    options = {"num_workers": workers, "multiprocessing_context": context, "persistent_workers": workers > 0}
+    loader = DataLoader(pipe, batch_size=None, **options)
+    for epoch in (1, 0, 1):
+        pipe.set_epoch(epoch)
+        assert summary(loader) == truth[epoch]
+
+
+def test_each_epoch_and_seed_has_its_own_order_and_clips(dataset):
+    loader = cp.Loader(train(dataset, batch_size=12))
+    [first], [second], [other] = list(loader), list(loader), list(train(dataset, batch_size=12, seed=1))
+    for batch in (first, second, other):
+        assert shown(batch) == batch["video_index"].tolist()
+        assert sorted(shown(batch)) == list(range(12))
+    assert len({tuple(shown(batch)) for batch in (first, second, other)}) == 3
+    clips = [
+        batch["frame_indices"][batch["video_index"].argsort()].tolist() for batch in (first, second, other)
+    ]
+    assert clips[0] != clips[1] != clips[2] != clips[0]
+
+
+def test_the_epoch_advances_only_when_exhausted():
+    pipe = numbers()
+    loader, first = cp.Loader(pipe), list(pipe)
+    assert list(islice(loader, 3)) == first[:3]
+    assert (list(loader), loader.epoch) == (first, 1)
+    assert (pipe.epoch, list(cp.Loader(pipe))) == (0, first)
+    pipe.set_epoch(5)
+    assert (loader.epoch, list(loader), loader.epoch) == (5, list(pipe), 6)
+    loader.set_epoch(0)
+    assert list(loader) == first
+
+
+def test_a_new_pass_ends_the_one_before():
+    loader = cp.Loader(numbers(), num_workers=2, persistent_workers=True)
+    stale = iter(loader)
+    next(stale)
+    assert list(loader) == list(numbers())
+    assert (list(stale), loader.epoch) == ([], 1)
+
+
+def test_a_loader_pickles_during_a_pass():
+    loader = cp.Loader(numbers(), num_workers=1)
+    batches = iter(loader)
+    next(batches)
+    assert list(pickle.loads(pickle.dumps(loader))) == list(numbers())
+
+
+def _pid(_):
+    return os.getpid()
+
+
+def test_persistent_workers_live_until_closed_and_are_replaced_if_interrupted():
+    loader = cp.Loader(cp.Pipe(range(4)).map(_pid), num_workers=2, persistent_workers=True)
+    pids = set(islice(loader, 4))  # As frameworks do, which stop at len().
+    assert set(loader) == set(loader) == pids and len(pids) == 2
+    worker = psutil.Process(min(pids))
+    worker.send_signal(signal.SIGINT)
+    while worker.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.01)
+    later = set(loader)
+    loader.close()
+    assert len(later - pids) == 2 and not any(map(psutil.pid_exists, pids | later))
+
+
+def _draws(_=None):
+    return torch.rand(()).item(), random.random(), np.random.random()
+
+
+def _seed_everything():
+    torch.manual_seed(1), random.seed(1), np.random.seed(1)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_transform_is_seeded_per_sample_and_leaves_the_loops_generators_alone(dataset, workers):
+    _seed_everything()
+    expected = [_draws() for _ in range(6)]
+    _seed_everything()
+    pipe = train(dataset, transform=lambda view: torch.tensor(_draws(), dtype=torch.float64).view(1, 3, 1, 1))
+    loader = cp.Loader(pipe, num_workers=workers)
+    steps = [(batch["video"].flatten().tolist(), _draws()) for batch in loader]
+    assert [draws for _, draws in steps] == expected
+    values = [value for values, _ in steps for value in values]
+    values += [value for batch in loader for value in batch["video"].flatten().tolist()]
+    assert len(set(values)) == 2 * 12 * 3
+
+
+def test_a_random_map_in_workers_differs_by_worker_epoch_and_rank():
+    def run(rank):
+        torch.manual_seed(0)
+        loader = cp.Loader(cp.Pipe(range(4)).shard(rank=rank, world_size=2).map(_draws), num_workers=2)
+        return [value for _ in range(2) for draws in loader for value in draws]
+
+    assert run(0) == run(0)
+    assert len({*run(0), *run(1)}) == 2 * 2 * 2 * 3
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_leaving_early_leaves_nothing_behind(dataset, workers, persistent):
+    list(cp.Loader(train(dataset), num_workers=workers))  # What a process opens once, for good.
+    gc.collect()
+    before = resources()
+    loader = cp.Loader(train(dataset, threads=2), num_workers=workers, persistent_workers=persistent)
+    for _ in loader:
+        assert resources() != before
+        break
+    _ = None
+    assert resources() == before
+    with pytest.raises(KeyError) as kept:
+        for _ in loader:
+            _ = None
+            raise KeyError
+    assert resources() == before and kept
+
+
+def _interrupted(_, dataset):
+    """Ctrl-C as a terminal sends it, to the whole process group, while the loop waits for a batch."""
+    os.setpgrp()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    list(cp.Loader(train(dataset), num_workers=1))
+    before, outcomes = resources(), []
+    for workers, persistent in ((0, False), (2, False), (2, True)):
+        last = indices(summary(train(dataset)))[-1]
+        armed = [True]
+
+        def interrupt(batch, last=last, armed=armed):
+            if armed and last in batch["video_index"]:
+                os.killpg(0, signal.SIGINT)
+                time.sleep(30)
+            return batch["video_index"].tolist()
+
+        loader = cp.Loader(train(dataset).map(interrupt), num_workers=workers, persistent_workers=persistent)
+        seen = []
+        with pytest.raises(KeyboardInterrupt) as kept:
+            for batch in loader:
+                seen += batch
+        after = resources()
+        armed.clear()
+        loader.load_state_dict(loader.state_dict())
+        outcomes.append((after, seen, [index for batch in loader for index in batch]))
+        loader.close()
+        del kept
+    return before, outcomes
+
+
+def test_ctrl_c_leaves_nothing_behind_and_the_loader_usable(dataset):
+    [(before, outcomes)] = run_ranks(1, _interrupted, dataset)
+    whole = indices(summary(train(dataset)))
+    for after, seen, rest in outcomes:
+        assert after == before
+        # The signal may land between a batch's delivery and the loop's note of it.
+        assert seen == whole[: len(seen)] and rest in (whole[len(seen) :], whole[len(seen) + 2 :])
+
+
+def test_a_killed_worker_is_an_error_and_not_a_hang():
+    loader = cp.Loader(cp.Pipe(range(4)).map(lambda _: os.kill(os.getpid(), signal.SIGKILL)), num_workers=1)
+    with pytest.raises(RuntimeError, match="DataLoader worker"):
+        list(loader)
+
+
+@pytest.mark.parametrize(("workers", "persistent", "count"), [(0, False, 200), (1, True, 200), (1, False, 8)])
+def test_many_short_epochs_stay_flat(dataset, workers, persistent, count):
+    pipe = train(sorted(dataset.rglob("*.mp4"))[:2], num_frames=1)
+    loader = cp.Loader(pipe, num_workers=workers, persistent_workers=persistent)
+    assert sum(1 for _ in range(3) for _ in loader) == 3
+    gc.collect()
+    before, memory = resources(), psutil.Process().memory_info().rss
+    assert sum(1 for _ in range(count) for _ in loader) == count
+    assert resources() == before
+    assert psutil.Process().memory_info().rss - memory < 16 << 20
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_stats_are_summed_over_workers(dataset, workers):
+    loader = cp.Loader(train(dataset, transform=noisy), num_workers=workers)
+    assert loader.stats() == {}
+    epochs(loader)
+    stats = loader.stats()
+    assert (stats["batches"], stats["samples"], stats["frames_delivered"]) == (12, 24, 48)
+    assert stats["frames_decoded"] >= 48 and stats["requests"] >= 24 and stats["bytes_read"] > 0
+    assert all(stats[f"{stage}_seconds"] > 0 for stage in ("wait", "read", "decode", "transform", "collate"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"num_workers": -1}, {"prefetch_factor": 0}, {"multiprocessing_context": "thread"}, {"normalize": True}],
+)
+def test_bad_options_are_refused_by_name(options):
+    with pytest.raises(cp.UsageError, match=next(iter(options))):
+        cp.Loader(numbers(), **options)
