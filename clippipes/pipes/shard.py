@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 
 from clippipes.errors import ClipPipesWarning, DatasetError, UsageError, check_choice
 from clippipes.pipes.items import as_padding, chunks
+from clippipes.pipes.map import MapPlan
 from clippipes.pipes.ranks import Ranks
 from clippipes.pipes.stage import Plan, Run, Stage, Stream
 from clippipes.storage.local import digest
@@ -34,6 +35,9 @@ class Shard(Stage):
             raise UsageError(
                 "this pipe is sharded already, and a second shard() would lose samples: remove one"
             )
+        for stage in self.source.chain():
+            if not isinstance(stage, MapPlan) and stage.source is not None and _binds_ranks(stage.source):
+                raise UsageError(f"{stage.name}() would undo distinct_across_ranks: call shard() before it")
         self.length()
         _alive.add(self)
 
@@ -50,8 +54,7 @@ class Shard(Stage):
         return False
 
     def identity(self) -> dict[str, Any]:
-        bound = any(stage.identity().get("distinct_across_ranks") for stage in self.source.chain())
-        return {"world_size": self.world_size} if bound else {}
+        return {"world_size": self.world_size} if _binds_ranks(self.source) else {}
 
     def length(self, start: int = 0) -> int | None:
         if isinstance(self.source, Plan):
@@ -129,6 +132,10 @@ class Shard(Stage):
 
     def _plan(self) -> list[dict[str, Any]]:
         return [*self.sequence(), {"batch_size": int(self.source.step_samples), "tail": self.tail}]
+
+
+def _binds_ranks(stage: Stage) -> bool:
+    return any(getattr(step, "distinct_across_ranks", False) for step in stage.chain())
 
 
 def require_one_rank(stage: Stage, what: str, fix: str) -> None:
