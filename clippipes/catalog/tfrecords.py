@@ -15,6 +15,7 @@ from clippipes.catalog.files import common_root, is_pattern, list_pattern, relat
 from clippipes.catalog.tfrecord_scan import scan, verify
 from clippipes.errors import DatasetError, MissingFileError, UsageError
 from clippipes.progress import track
+from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.reader import Location
@@ -123,7 +124,7 @@ def _expand(storage: Storage, url: str) -> list[Location]:
             raise
         root, listing = list_pattern(storage, url)
     else:
-        if not info.is_folder:
+        if not info.is_folder and not _is_web_page(storage, url):
             return [Location(url, info)]
         root, listing = url, {n: i for n, i in list_files(storage, url).items() if _SUFFIX.search(n)}
     if not listing:
@@ -131,6 +132,12 @@ def _expand(storage: Storage, url: str) -> list[Location]:
             f"{urls.redact(url)}: no TFRecord files there; check the path, or name them with a pattern"
         )
     return [Location(urls.join(root, name), info) for name, info in listing.items()]
+
+
+def _is_web_page(storage: Storage, url: str) -> bool:
+    """A web server answers for a folder with a page. A record's length always has a zero byte."""
+    head = storage.read(url, 0, 64, Stats()) if urls.is_http(url) else b""
+    return head.lstrip().startswith(b"<") and b"\0" not in head
 
 
 def _numbered(
