@@ -110,8 +110,9 @@ class Accuracy:
         if len(posts) < shard.world_size:
             raise DatasetError(
                 f"only {len(posts)} of {shard.world_size} ranks called compute() within "
-                f"timeout_seconds={self._timeout:g}, and this one saw {len(self._seen)} of "
-                f"{self._stage.samples} videos. Evaluate on every rank, or build the pipe with world_size=1"
+                f"timeout_seconds={self._timeout:g} and before rank 0 exited, and this one saw "
+                f"{len(self._seen)} of {self._stage.samples} videos. Evaluate on every rank, or "
+                "build the pipe with world_size=1"
             )
         seen = np.concatenate([_unpack(post["seen"]) for post in posts.values()])
         if twice := len(seen) - len(np.unique(seen)):

@@ -31,6 +31,9 @@ class Loader(Generic[T]):
     `device` moves batches there ahead of use, and `normalize` is then applied to `video` or `image`.
     """
 
+    batch_sampler = None
+    """Lightning reads it of whatever has a `sampler`."""
+
     def __init__(
         self,
         pipe: Pipe[T] | Iterable[T] | Dataset[T],
