@@ -25,6 +25,7 @@ from clippipes.pipes.list_digits import list_digits
 from clippipes.pipes.list_tfrecords import list_tfrecords
 from clippipes.pipes.list_videos import list_videos
 from clippipes.pipes.pipe import Pipe
+from clippipes.preview import preview
 from clippipes.sampling.clips import (
     ClipSampler,
     FrameNumbers,
@@ -80,6 +81,7 @@ __all__ = [
     "list_tfrecords",
     "list_videos",
     "prepare",
+    "preview",
     "probe",
     "read_frames",
     "read_idx",

@@ -7,8 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from clippipes.cli.bench import bench
+from clippipes.cli.check import check
+from clippipes.cli.demo import demo
+from clippipes.cli.index import index
 from clippipes.cli.options import with_option_groups
 from clippipes.cli.output import UNUSABLE, complain
+from clippipes.cli.preview import preview
+from clippipes.cli.prepare import prepare
 from clippipes.errors import ClipPipesError
 
 app = typer.Typer(
@@ -19,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-COMMANDS: list[Any] = []
+COMMANDS: list[Any] = [demo, check, preview, bench, index, prepare]
 
 for _command in COMMANDS:
     app.command()(with_option_groups(_command))

@@ -1,0 +1,87 @@
+"""`clippipes preview`."""
+
+import io
+from typing import Annotated, Any
+
+import typer
+from PIL import Image
+
+from clippipes.cli.options import ClipOptions, Json, Seed, Size, Source, SourceOptions
+from clippipes.cli.output import BAD_FILES, say, say_json
+from clippipes.errors import UsageError
+from clippipes.jobs.index import output_url
+from clippipes.pipes.pipe import Pipe
+from clippipes.preview import animate
+from clippipes.preview import preview as contact_sheet
+from clippipes.recipes import kinetics_eval, kinetics_train
+from clippipes.recipes.options import VideoOptions
+from clippipes.storage.store import Storage
+
+
+def preview(
+    source: Source,
+    *,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="PATH", help="A .png or .jpg sheet, or a .gif.")
+    ] = "clippipes-preview.png",
+    clips: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Clips to show.")] = 8,
+    columns: Annotated[int, typer.Option(min=1, metavar="N", help="Frames of each clip on a sheet.")] = 8,
+    evaluation: Annotated[
+        bool, typer.Option("--eval", help="Show the first video's evaluation views, not training clips.")
+    ] = False,
+    clip: ClipOptions,
+    size: Size = 224,
+    flip: Annotated[bool, typer.Option("--flip", help="Mirror half of the training clips.")] = False,
+    seed: Seed = 0,
+    listing: SourceOptions,
+    as_json: Json = False,
+) -> None:
+    """Draw the clips that a model will get, with class names and frame numbers.
+
+    Exits with 1 if it meets an unreadable video, which is drawn black.
+    """
+    url = picture_url(output)
+    if evaluation and flip:
+        raise UsageError("--flip cannot apply to evaluation views: leave out --flip or --eval")
+    options: VideoOptions = {**listing.keywords(), "fps": clip.fps, "on_error": "mark"}
+    shape: dict[str, Any] = {"num_frames": clip.num_frames, "stride": clip.stride, "size": size, "seed": seed}
+    if evaluation:
+        pipe = kinetics_eval(source, batch_size=1, **shape, **options)
+    else:
+        pipe = kinetics_train(source, batch_size=clips, flip=flip, tail="keep", **shape, **options)
+    batch = next(iter(pipe))
+    write_picture(url, batch, pipe.classes, clips, columns, Storage(listing.storage_options))
+    if as_json:
+        shown = {key: batch[key].tolist() for key in ("label", "frame_indices", "valid")}
+        say_json({"output": output, "shape": list(batch["video"].shape), "path": batch["path"], **shown})
+    else:
+        say(f"Wrote {output}")
+    exit_on_failures(pipe)
+
+
+def picture_url(output: str) -> str:
+    if not output.lower().endswith((".png", ".jpg", ".jpeg", ".gif")):
+        raise UsageError(f"--output {output} is not valid: end it with .png, .jpg or .gif")
+    return output_url("--output", output)
+
+
+def write_picture(
+    url: str, batch: dict[str, Any], classes: list[str] | None, clips: int, columns: int, storage: Storage
+) -> None:
+    """A contact sheet or, for a .gif, an animation at about the clips' own speed."""
+    encoded, kind = io.BytesIO(), Image.registered_extensions()["." + url.rpartition(".")[2].lower()]
+    if kind == "GIF":
+        first, *rest = animate(batch, classes=classes, max_clips=clips)
+        gaps = batch["pts_seconds"].diff()
+        gaps = gaps[gaps > 0]
+        milliseconds = min(max(round(1000 * float(gaps.median())), 20), 1000) if len(gaps) else 100
+        first.save(encoded, kind, save_all=True, append_images=rest, duration=milliseconds, loop=0)
+    else:
+        contact_sheet(batch, classes=classes, max_clips=clips, max_frames=columns).save(encoded, kind)
+    storage.write(url, encoded.getvalue())
+
+
+def exit_on_failures(pipe: Pipe[Any]) -> None:
+    """Each bad file has been warned of already."""
+    if pipe.failures:
+        raise typer.Exit(BAD_FILES)

@@ -1,0 +1,1 @@
+"""Stand-ins for other libraries, on the clippipes engine."""

@@ -1,0 +1,121 @@
+"""One video, cut by seconds."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import Any
+
+import torch
+
+from clippipes.compat.pytorchvideo.data.clip_sampling import Seconds
+from clippipes.errors import ClipPipesWarning, VideoError, check_choice
+from clippipes.sampling.spatial import View
+from clippipes.sampling.timeline import exact
+from clippipes.storage import urls
+from clippipes.video.audio import read_audio
+from clippipes.video.pixels import Painter, check_clip_size
+from clippipes.video.read import VideoSource, open_video, timeline_of
+from clippipes.video.table import FrameTable
+
+DECODERS = ("pyav", "torchvision", "decord")
+"""All three names select the clippipes engine."""
+
+# Callers pass times such as 0.4 or 1 - 1e-6, which must not gain or lose a frame by their last digits.
+_SAME_TIME = Fraction(1, 10_000)
+
+
+class LoadError(VideoError, RuntimeError):
+    """Code that was written for pytorchvideo catches a bad video as a `RuntimeError`."""
+
+
+class EncodedVideo:
+    """A video in a file object or bytes, or at a path or URL. It holds nothing open."""
+
+    def __init__(
+        self,
+        file: VideoSource,
+        video_name: str | None = None,
+        decode_audio: bool = True,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._name, self._decode_audio = video_name, decode_audio
+        self._last: tuple[range, torch.Tensor] | None = None
+        with _as_load_error():
+            self._video = open_video(file, storage_options)
+            self._video.table  # noqa: B018 - a bad file is refused now.
+
+    @classmethod
+    def from_path(
+        cls,
+        file_path: urls.StrPath,
+        decode_audio: bool = True,
+        decoder: str = "pyav",
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> "EncodedVideo":
+        check_choice("decoder", decoder, DECODERS)
+        url = urls.normalize(file_path)
+        name = (url.partition("?")[0] if urls.is_http(url) else url).rpartition("/")[2]
+        return cls(url, name, decode_audio, storage_options=storage_options)
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    @property
+    def duration(self) -> Fraction:
+        """In seconds, from the first frame to the end of the last."""
+        table = self._video.table
+        return table.num_frames / timeline_of(table).fps
+
+    def get_clip(self, start_sec: Seconds, end_sec: Seconds) -> dict[str, torch.Tensor | None]:
+        """The frames that begin in [start_sec, end_sec), and that span's sound. Either may be None.
+
+        `video` is float32 (C, T, H, W) from 0 to 255, and `audio` float32 (samples,) at the track's own rate.
+        """
+        # Clamped before conversion, since an infinite end is a common way to ask for everything.
+        start, end = (exact(max(0, min(time, self.duration + 1))) for time in (start_sec, end_sec))
+        with _as_load_error():
+            pixels = self._video.read(lambda table: self._pixels(table, start, end))
+        return {"video": None if pixels is None else pixels.float(), "audio": self._sound(start, end)}
+
+    def close(self) -> None:
+        """Let go of any fetched bytes and decoded frames."""
+        self._video.reader.keep_only([])
+        self._last = None
+
+    def _pixels(self, table: FrameTable, start: Fraction, end: Fraction) -> torch.Tensor | None:
+        frames = range(*(timeline_of(table).frames_before(time - _SAME_TIME) for time in (start, end)))
+        if not frames:
+            return None
+        if self._last is None or self._last[0] != frames:  # Each crop of a clip asks for it again.
+            shape = (3, len(frames), table.height, table.width)
+            check_clip_size(shape, self._video.reader.name)
+            out = torch.empty(shape, dtype=torch.uint8)
+            painter, view, pixels = Painter(table), View.whole(table.height, table.width), out.numpy()
+            for number, frame in self._video.decode(frames):
+                painter.paint(frame, view, pixels[:, number - frames.start])
+            self._last = frames, out
+        return self._last[1]
+
+    def _sound(self, start: Fraction, end: Fraction) -> torch.Tensor | None:
+        table, end = self._video.table, min(end, self.duration)
+        if not (self._decode_audio and table.has_audio and start < end):
+            return None
+        first = int(table.frame_pts[0]) * table.time_base
+        try:
+            sounds = read_audio(self._video.reader, [(first + start, first + end)], None, None)
+        except VideoError as error:
+            warnings.warn(f"no sound from {error}", ClipPipesWarning, stacklevel=1)
+            return None
+        return torch.from_numpy(sounds[0]).mean(0) if sounds else None
+
+
+@contextmanager
+def _as_load_error() -> Iterator[None]:
+    try:
+        yield
+    except VideoError as error:
+        raise LoadError(str(error)) from None

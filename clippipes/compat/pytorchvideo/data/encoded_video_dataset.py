@@ -1,0 +1,5 @@
+"""The older name of `LabeledVideoDataset`."""
+
+from clippipes.compat.pytorchvideo.data.labeled_video_dataset import LabeledVideoDataset
+
+EncodedVideoDataset = LabeledVideoDataset

@@ -1,0 +1,5 @@
+"""UCF101 is class folders or a path list, like any labelled dataset."""
+
+from clippipes.compat.pytorchvideo.data.labeled_video_dataset import labeled_video_dataset
+
+Ucf101 = labeled_video_dataset

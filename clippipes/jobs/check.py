@@ -1,0 +1,124 @@
+"""Open every video of a dataset, and sum up what is found."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clippipes.catalog.catalog import Catalog
+from clippipes.errors import BAD_FILE, VideoError
+from clippipes.jobs.pool import Pool
+from clippipes.pipes.clip import open_video, segment_of
+from clippipes.pipes.failures import Failure
+from clippipes.sampling.clips import Strided
+from clippipes.video.engine import VideoFile
+from clippipes.video.read import VideoInfo, describe
+from clippipes.video.scan import decoded_table
+from clippipes.video.table import FrameTable
+
+
+@dataclass
+class _Finding:
+    """Of one file, and of the examples that come from it, by their rows."""
+
+    path: str
+    info: VideoInfo | None = None
+    keyframes: int = 0
+    bad: dict[int, str] = field(default_factory=dict)
+    short: dict[int, int] = field(default_factory=dict)
+
+
+def check_dataset(
+    catalog: Catalog, sampler: Strided, *, deep: bool, workers: int | None
+) -> tuple[dict[str, Any], NDArray[np.bool_]]:
+    """A JSON-safe report, and which of the catalog's rows can be read. `deep` decodes every frame.
+
+    A file that several rows name is opened once. A storage failure is raised, not blamed on the file.
+    """
+    files = catalog.table["name"].combine_chunks().dictionary_encode().indices.to_numpy()
+    order = np.argsort(files, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(files[order])) + 1)
+    work = partial(_inspect, catalog, sampler, deep)
+    findings = list(Pool(workers, 0, 1).map(work, groups, len(groups), "Decoding" if deep else "Opening"))
+
+    readable = np.ones(len(catalog), bool)
+    readable[[row for finding in findings for row in finding.bad]] = False
+    infos = [finding.info for finding in findings if finding.info is not None]
+    report = {
+        "deep": deep,
+        "examples": len(catalog),
+        "videos": len(findings),
+        "readable_videos": len(infos),
+        "hours": sum(info.duration for info in infos) / 3600,
+        "with_audio": sum(info.has_audio for info in infos),
+        "duration_seconds": _spread(info.duration for info in infos),
+        "frames_per_keyframe": _spread(f.info.num_frames / f.keyframes for f in findings if f.info),
+        "codecs": _tally(info.codec for info in infos),
+        "sizes": _tally(f"{info.width}x{info.height}" for info in infos),
+        "rates": _tally(f"{round(info.fps, 2):g}" for info in infos),
+        **_classes(catalog, readable),
+        "clip_span": sampler.span,
+        "too_short": [{"path": f.path, "frames": length} for f in findings for length in f.short.values()],
+        "unreadable": [
+            {"path": f.path, "cause": cause} for f in findings for cause in dict.fromkeys(f.bad.values())
+        ],
+        "listing_notes": catalog.notes,
+    }
+    return report, readable
+
+
+def _inspect(catalog: Catalog, sampler: Strided, deep: bool, rows: NDArray[np.int64]) -> _Finding:
+    videos = catalog.videos(rows)
+    finding = _Finding(videos[0].path)
+    try:
+        table = _table(open_video(videos[0], catalog.storage), deep)
+    except BAD_FILE as error:
+        finding.bad = dict.fromkeys(rows.tolist(), Failure.of(finding.path, error).cause)
+        return finding
+    finding.info, finding.keyframes = describe(table), len(table.key_frame)
+    for video in videos:
+        try:
+            length = segment_of(video, table)[1].length_at(sampler.rate)
+        except VideoError as error:
+            finding.bad[video.index] = Failure.of(finding.path, error).cause
+            continue
+        if length < sampler.span:
+            finding.short[video.index] = length
+    return finding
+
+
+def _table(file: VideoFile, deep: bool) -> FrameTable:
+    table = file.table  # Also when deep: this finds the truncation that a decoder takes for the end.
+    return decoded_table(file.reader, strict=True) if deep else table
+
+
+def _classes(catalog: Catalog, readable: NDArray[np.bool_]) -> dict[str, Any]:
+    """Readable examples by class. One with several labels counts for each."""
+    table, names = catalog.table.filter(readable), catalog.classes or []
+    if "labels" in table.column_names:
+        lists = table["labels"].combine_chunks()
+        labels, unlabelled = lists.flatten().to_numpy(), sum(not labels for labels in lists.to_pylist())
+    else:
+        labels = table["label"].to_numpy()
+        unlabelled = int((labels < 0).sum())
+    counts = np.bincount(labels[labels >= 0], minlength=len(names))
+    return {
+        "classes": dict(zip(names, counts.tolist(), strict=True)),
+        "imbalance": float(counts.max() / counts[counts > 0].min()) if counts.any() else None,
+        "unlabelled": unlabelled,
+    }
+
+
+def _tally(values: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(values).most_common())
+
+
+def _spread(values: Iterable[float]) -> dict[str, float] | None:
+    found = np.fromiter(values, float)
+    if not len(found):
+        return None
+    return {"min": float(found.min()), "median": float(np.median(found)), "max": float(found.max())}

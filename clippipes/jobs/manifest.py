@@ -1,0 +1,59 @@
+"""Write some of a catalog's rows as a CSV file that lists them with the same labels."""
+
+import csv
+import io
+import json
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clippipes.catalog.catalog import Catalog
+from clippipes.catalog.labels import encode_labels
+from clippipes.catalog.rows import Notes, Rows, strings
+from clippipes.errors import DatasetError
+from clippipes.storage import urls
+
+
+def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str | None:
+    """Write the paths, labels and segments of the kept rows to `url`, which ends in `.csv`.
+
+    Labels are class names where those alone give the same numbers. Otherwise, as when a class has
+    lost all its videos, they are numbers, and the names go to a file whose URL is returned.
+    """
+    table, classes = catalog.table.filter(keep), catalog.classes
+    folder = urls.parent(url).removesuffix("/") + "/"
+    paths = [urls.join(catalog.root, name).removeprefix(folder) for name in table["name"].to_pylist()]
+    columns, names_url = {"path": paths}, None
+    if classes:
+        key = "labels" if "labels" in table.column_names else "label"
+        columns[key] = _cells(table[key], classes)
+        if not _reads_back(columns[key], table, key, classes):
+            columns[key] = _cells(table[key], range(len(classes)))
+            if classes != [str(label) for label in range(len(classes))]:
+                names_url = url[: -len(".csv")] + ".classes.json"
+                catalog.storage.write(names_url, json.dumps(classes, indent=0).encode() + b"\n")
+    for name in ("start_seconds", "end_seconds"):
+        if name in table.column_names:
+            columns[name] = table[name].to_pylist()
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+    catalog.storage.write(url, text.getvalue().encode())
+    return names_url
+
+
+def _cells(labels: pa.ChunkedArray, names: list[str] | range) -> list[str]:
+    if pa.types.is_list(labels.type):
+        return [json.dumps([names[n] for n in row or ()], ensure_ascii=False) for row in labels.to_pylist()]
+    return ["" if label < 0 else str(names[label]) for label in labels.to_pylist()]
+
+
+def _reads_back(cells: list[str], table: pa.Table, key: str, classes: list[str]) -> bool:
+    rows = Rows("", table["name"], strings(cell or None for cell in cells), str, plural=key == "labels")
+    with suppress(DatasetError):
+        found, names = encode_labels(rows, None, Notes())
+        if names == classes and ("labels" in found) == (key == "labels"):
+            labels = found[key] if key == "labels" else found[key].fill_null(-1)
+            return bool(labels.to_pylist() == table[key].to_pylist())
+    return False

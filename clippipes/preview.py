@@ -1,0 +1,195 @@
+"""Pictures of a batch, as the model gets it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from clippipes.errors import UsageError, check_int
+from clippipes.loader.device import Normalize
+
+_PAPER, _INK, _FAINT, _ALERT = "#16181d", "#f2f4f8", "#98a1b0", "#ff8a80"
+_MARGIN, _GAP, _CAPTION = 12, 3, 26
+_SMALLEST_TILE, _LARGEST_TILE, _GRID_COLUMNS = 112, 224, 4
+
+
+@dataclass(frozen=True)
+class _Row:
+    """One clip. Its pixels are uint8 (T, H, W, 3)."""
+
+    pixels: torch.Tensor
+    numbers: list[int]
+    title: str
+    detail: str
+    alert: str
+
+
+def preview(
+    batch: Mapping[str, Any],
+    *,
+    classes: Sequence[str] | None = None,
+    max_clips: int = 8,
+    max_frames: int = 8,
+    normalize: Normalize | None = None,
+    layout: str | None = None,
+) -> Image.Image:
+    """A contact sheet of a batch: a row for each clip, with its class, file and frame numbers.
+
+    It shows in a notebook, and has `.save(path)`. Frames and views are thinned evenly to fit.
+    `normalize` is undone to give the true colours; without it, normalised values are stretched to fit.
+    `layout`, such as "THWC", is needed only where the shape does not tell.
+    """
+    check_int("max_frames", max_frames)
+    rows = _rows(batch, classes, max_clips, normalize, layout)
+    steps = _evenly(len(rows[0].numbers), max_frames)
+    width, height = _tile_size(rows[0], 160 if len(steps) > 4 else _LARGEST_TILE)
+    span, pitch = max(360, len(steps) * (width + _GAP) - _GAP), _CAPTION + height + 6
+    sheet = Image.new("RGB", (span + 2 * _MARGIN, len(rows) * pitch + _MARGIN), _PAPER)
+    for line, row in enumerate(rows):
+        top = 6 + line * pitch
+        sheet.paste(_caption(row, span), (_MARGIN, top))
+        for column, step in enumerate(steps):
+            sheet.paste(_tile(row, step, width, height), (_MARGIN + column * (width + _GAP), top + _CAPTION))
+    return sheet
+
+
+def animate(batch: Mapping[str, Any], *, classes: Sequence[str] | None, max_clips: int) -> list[Image.Image]:
+    """A picture for each of the clips' frames, with the clips side by side."""
+    rows = _rows(batch, classes, max_clips, None, None)
+    width, height = _tile_size(rows[0], _LARGEST_TILE)
+    columns, across, down = min(len(rows), _GRID_COLUMNS), width + _MARGIN, _CAPTION + height + 6
+    pictures = []
+    for step in range(len(rows[0].numbers)):
+        picture = Image.new(
+            "RGB", (columns * across + _MARGIN, -(-len(rows) // columns) * down + _MARGIN), _PAPER
+        )
+        for place, row in enumerate(rows):
+            left, top = _MARGIN + place % columns * across, 6 + place // columns * down
+            picture.paste(_caption(row, width), (left, top))
+            picture.paste(_tile(row, step, width, height), (left, top + _CAPTION))
+        pictures.append(picture)
+    return pictures
+
+
+def _rows(
+    batch: Mapping[str, Any],
+    classes: Sequence[str] | None,
+    max_clips: int,
+    normalize: Normalize | None,
+    layout: str | None,
+) -> list[_Row]:
+    check_int("max_clips", max_clips)
+    video = batch.get("video") if isinstance(batch, Mapping) else None
+    if not isinstance(video, torch.Tensor) or video.ndim not in (5, 6) or not video.numel():
+        raise UsageError(
+            "preview takes one batch, whose 'video' is (B, C, T, H, W) or (B, V, C, T, H, W): "
+            "pass next(iter(loader))"
+        )
+    numbers = batch.get("frame_indices")
+    video = _channels_last(video.detach(), layout, None if numbers is None else numbers.shape[-1])
+    video = video if video.ndim == 6 else video[:, None]
+    samples, views, length = video.shape[:3]
+    numbers = torch.arange(length).expand(samples, views, -1) if numbers is None else numbers
+    numbers = numbers.reshape(samples, views, -1)
+    if numbers.shape[-1] != length:  # A transform changed the length, so the frames' origins are unknown.
+        numbers = torch.full((samples, views, length), -1)
+    samples = min(samples, max_clips)
+    places = [(sample, view) for sample in range(samples) for view in _evenly(views, max_clips // samples)]
+    pixels = _as_bytes(torch.stack([video[place].cpu() for place in places]), normalize)
+    rows = []
+    for (sample, view), clip in zip(places, pixels.expand(-1, -1, -1, -1, 3), strict=True):
+        path = str(batch["path"][sample]).rpartition("/")[2] if "path" in batch else ""
+        detail = f"view {view}   {path}" if views > 1 else path
+        title = _title(batch["label"][sample], classes) if "label" in batch else ""
+        rows.append(_Row(clip, numbers[sample, view].tolist(), title, detail, _alert(batch, sample)))
+    return rows
+
+
+def _channels_last(video: torch.Tensor, layout: str | None, length: int | None) -> torch.Tensor:
+    if layout is not None and sorted(layout) != sorted("TCHW"):
+        raise UsageError(f"layout={layout!r} is not valid: pass an order of T, C, H and W, such as 'CTHW'")
+    orders = [layout] if layout else ["CTHW", "TCHW", "THWC"]
+    turned = [video.movedim([order.index(axis) - 4 for axis in "THWC"], [-4, -3, -2, -1]) for order in orders]
+    if not (fitting := [candidate for candidate in turned if candidate.shape[-1] in (1, 3)]):
+        raise UsageError(f"'video' has shape {tuple(video.shape)}, with no axis of 3 channels: pass layout=")
+    return min(fitting, key=lambda candidate: (candidate.shape[-4] != length, candidate.shape[-1] != 3))
+
+
+def _as_bytes(pixels: torch.Tensor, normalize: Normalize | None) -> torch.Tensor:
+    if pixels.dtype == torch.uint8:
+        return pixels
+    pixels = pixels.float().nan_to_num_(0, 0, 0)
+    low, high = pixels.amin((0, 1, 2, 3)), pixels.amax((0, 1, 2, 3))
+    if normalize is not None:
+        pixels = (pixels * torch.tensor(normalize.std) + torch.tensor(normalize.mean)) * 255
+    elif low.min() >= 0 and high.max() <= 1:
+        pixels = pixels * 255
+    elif low.min() < 0 or high.max() < 16:  # No normalisation leaves values as large as that.
+        pixels = (pixels - low) / (high - low).clamp(min=1e-6) * 255
+    return pixels.round_().clamp_(0, 255).to(torch.uint8)
+
+
+def _title(label: Any, classes: Sequence[str] | None) -> str:
+    if isinstance(label, str):
+        return label
+    label = torch.as_tensor(label)
+    numbers = [n for n in (label.nonzero().flatten().tolist() if label.ndim else [int(label)]) if n >= 0]
+    if classes is not None and numbers and max(numbers) >= len(classes):
+        raise UsageError(f"the batch has label {max(numbers)}, and classes= has {len(classes)} names")
+    return ", ".join(f"label {n}" if classes is None else str(classes[n]) for n in numbers) or "no label"
+
+
+def _alert(batch: Mapping[str, Any], sample: int) -> str:
+    failed = "failed" in batch and bool(batch["failed"][sample])
+    if "valid" in batch and not batch["valid"][sample]:
+        return "unreadable" if failed else "padding"
+    return "stand-in" if failed else ""
+
+
+def _evenly(count: int, most: int) -> list[int]:
+    return [round(place) for place in np.linspace(0, count - 1, min(count, most)).tolist()]
+
+
+def _tile_size(row: _Row, largest: int) -> tuple[int, int]:
+    height, width = row.pixels.shape[1:3]
+    scale = min(max(height, width, _SMALLEST_TILE), largest) / max(height, width)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def _tile(row: _Row, step: int, width: int, height: int) -> Image.Image:
+    frame = Image.fromarray(row.pixels[step].contiguous().numpy())
+    grows = width > frame.width  # Smoothing would hide how coarse the model's input is.
+    tile = frame.resize((width, height), Image.Resampling.NEAREST if grows else Image.Resampling.LANCZOS)
+    if row.numbers[step] >= 0:
+        draw, text, font = ImageDraw.Draw(tile, "RGBA"), str(row.numbers[step]), _font(12)
+        draw.rectangle((0, height - 18, font.getlength(text) + 9, height), (0, 0, 0, 170))
+        draw.text((5, height - 5), text, _INK, font, anchor="ls")
+    return tile
+
+
+def _caption(row: _Row, width: int) -> Image.Image:
+    strip, left = Image.new("RGB", (width, _CAPTION), _PAPER), 0.0
+    for text, colour, size in ((row.alert, _ALERT, 15), (row.title, _INK, 15), (row.detail, _FAINT, 12)):
+        font, whole = _font(size), "".join(c if c.isprintable() else "?" for c in text[:300])
+        text = whole
+        while whole and left + font.getlength(text) > width:
+            whole = whole[:-1]
+            text = whole + "..."
+        if whole:
+            ImageDraw.Draw(strip).text((left, _CAPTION - 7), text, colour, font, anchor="ls")
+            left += font.getlength(text) + 12
+    return strip
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    for name in ("DejaVuSans.ttf", "Arial.ttf"):  # Pillow's own font lacks most accented letters.
+        try:
+            return ImageFont.truetype(name, size)
+        except OSError:
+            continue
+    return ImageFont.load_default(size)
