@@ -43,7 +43,7 @@ def train(videos: Path, checkpoint: Path, epochs: int, device: torch.device) -> 
     )
     torch.manual_seed(0)
     network = tiny_network(len(loader.classes)).to(device)
-    optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
+    optimizer = torch.optim.Adam(network.parameters())
     parts = {"network": network, "optimizer": optimizer, "loader": loader}
     if checkpoint.exists():
         for name, state in torch.load(checkpoint, map_location="cpu").items():
@@ -53,6 +53,7 @@ def train(videos: Path, checkpoint: Path, epochs: int, device: torch.device) -> 
 
     for epoch in range(loader.epoch, epochs):
         loader.set_epoch(epoch)
+        optimizer.param_groups[0]["lr"] = 0.01 * (1 - epoch / epochs)
         for batch in loader:
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(batch["video"]), batch["label"]).backward()

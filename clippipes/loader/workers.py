@@ -1,10 +1,12 @@
 """The dataset that torchdata runs, and the steps that come back from it."""
 
 import os
+import pickle
 import random
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,7 +101,7 @@ class Workers:
             return StatefulDataLoader(
                 self._steps,
                 batch_size=None,
-                collate_fn=_unchanged,
+                collate_fn=_Pickled,
                 generator=torch.Generator(),  # Or it draws on the training loop's.
                 snapshot_every_n_steps=None,
                 **self._options,
@@ -130,5 +132,14 @@ class Workers:
             queue._writer.close()
 
 
-def _unchanged(step: Step) -> Step:
-    return step
+class _Pickled:
+    """A step, pickled at once, that arrives as itself.
+
+    On the queue's thread, an unpicklable item or a full /dev/shm is only printed, and hangs the loop.
+    """
+
+    def __init__(self, step: Step) -> None:
+        self._bytes = bytes(ForkingPickler.dumps(step))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._bytes,)

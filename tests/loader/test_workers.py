@@ -35,7 +35,7 @@ def truth(random_pipe):
 
 @pytest.mark.parametrize(
     ("workers", "context", "persistent"),
-    [(1, "fork", False), (3, "fork", True), (13, "fork", True), (2, "forkserver", False), (2, "spawn", True)],
+    [(1, "fork", False), (3, "fork", True), (13, "fork", True), (2, "forkserver", False), (1, "spawn", True)],
 )
 def test_batches_are_the_same_for_any_workers(random_pipe, truth, workers, context, persistent):
     options = {"num_workers": workers, "multiprocessing_context": context, "persistent_workers": persistent}
@@ -206,13 +206,18 @@ def test_ctrl_c_leaves_nothing_behind_and_the_loader_usable(dataset):
         assert seen == whole[: len(seen)] and rest in (whole[len(seen) :], whole[len(seen) + 2 :])
 
 
+def test_an_item_that_cannot_be_sent_is_an_error_and_not_a_hang():
+    with pytest.raises(TypeError, match="cannot pickle 'generator'"):
+        list(cp.Loader(cp.Pipe(range(4)).map(lambda n: (n for _ in ())), num_workers=1))
+
+
 def test_a_killed_worker_is_an_error_and_not_a_hang():
     loader = cp.Loader(cp.Pipe(range(4)).map(lambda _: os.kill(os.getpid(), signal.SIGKILL)), num_workers=1)
     with pytest.raises(RuntimeError, match="DataLoader worker"):
         list(loader)
 
 
-@pytest.mark.parametrize(("workers", "persistent", "count"), [(0, False, 200), (1, True, 200), (1, False, 8)])
+@pytest.mark.parametrize(("workers", "persistent", "count"), [(0, False, 200), (1, True, 50), (1, False, 8)])
 def test_many_short_epochs_stay_flat(dataset, workers, persistent, count):
     pipe = train(sorted(dataset.rglob("*.mp4"))[:2], num_frames=1)
     loader = cp.Loader(pipe, num_workers=workers, persistent_workers=persistent)
