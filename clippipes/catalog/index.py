@@ -55,10 +55,10 @@ def open_index(storage: Storage, url: str) -> Index:
         return unpacked()
 
 
-def known_members(index: Index, *, remote: bool) -> KnownMembers:
+def known_members(index: Index) -> KnownMembers:
     """Answers for the archives that are as they were indexed.
 
-    An upload gives a file a new version, so one that was indexed on a disk, and is now `remote`, is known by
+    An upload gives a file a new version, so one that was indexed on a disk, and is now elsewhere, is known by
     its size alone. Its videos are still checked as they are read.
     """
 
@@ -76,8 +76,9 @@ def known_members(index: Index, *, remote: bool) -> KnownMembers:
         found = rows.slice(start, end - start).to_pylist()
         if not found or found[0]["file_size"] != info.size:
             return None
-        version = found[0]["file_version"] or ""
-        if version != info.version and not (remote and version.isdecimal()):
+        then, now = found[0]["file_version"] or "", info.version or ""
+        uploaded = then.isdecimal() and not now.isdecimal()  # A disk's version is a count of nanoseconds.
+        if then != now and not uploaded:
             return None
         try:
             return [_member(row) for row in found]

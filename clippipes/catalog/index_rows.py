@@ -58,10 +58,15 @@ def index_name(name: str) -> str:
 
 
 def index_names(files: pa.Table) -> pa.Array:
-    """What an index calls each row of a catalog or file table. Rows of an HDF5 dataset may share a name."""
+    """What an index calls each row of a catalog or file table."""
     names = files["name"].combine_chunks()
     if pc.any(pc.or_(pc.starts_with(names, "/"), pc.match_substring(names, "://"))).as_py():
         names = strings(list(map(index_name, names.to_pylist())))
+    return with_entries(files, names)
+
+
+def with_entries(files: pa.Table, names: pa.Array) -> pa.Array:
+    """`names` made distinct for distinct videos: rows of an HDF5 dataset may share one."""
     if "entry" in files.column_names and files["entry"].null_count < len(names):
         names = pc.binary_join_element_wise(names, files["entry"].combine_chunks(), "#", null_handling="skip")
     return names

@@ -96,14 +96,13 @@ def open_catalog(
         return load_catalog(source, storage, **listing)
     if prepared is None:
         opened = open_index(storage, source_url(index))
-        remote = isinstance(source, str) and not urls.is_local(source)
-        known = known_members(opened, remote=remote)
-        return attach_index(load_catalog(source, storage, known_members=known, **listing), opened)
+        return attach_index(
+            load_catalog(source, storage, known_members=known_members(opened), **listing), opened
+        )
     root, marker, split = prepared
     table = _read_labels(storage, root, marker)
     opened = open_index(storage, urls.join(root, INDEX) if index is None else source_url(index))
-    files = _files(storage, root, table, known_members(opened, remote=not urls.is_local(root)))
-    listing["split"] = split
+    files = _files(storage, root, table, known_members(opened))
     if any(listing.get(name) is not None for name in ("annotations", "annotation_format")):
         distinct = files.take(pc.index_in(files["name"].unique(), files["name"].combine_chunks()))
         return attach_index(label_files(root, distinct, storage, **listing), opened)

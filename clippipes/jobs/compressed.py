@@ -2,14 +2,12 @@
 
 import bz2
 import gzip
-import json
 import lzma
 import os
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,9 +19,8 @@ from clippipes.errors import ClipPipesError, DatasetError
 from clippipes.process import usable_cores
 from clippipes.progress import track
 from clippipes.storage import urls
-from clippipes.storage.archives import SCAN_VERSION
+from clippipes.storage.archives import scanned_once
 from clippipes.storage.listing import list_files
-from clippipes.storage.local import derived_file
 from clippipes.storage.members import Member, is_archive, is_compressed_tar, is_video
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import FileInfo, Storage
@@ -95,17 +92,7 @@ def _members(storage: Storage, url: str, info: FileInfo) -> list[Member]:
                 pass
         return members
 
-    def build(path: Path) -> None:
-        path.write_text(json.dumps([asdict(member) for member in scan()]))
-
-    if info.version is None:
-        return scan()
-    path = derived_file(("compressed members", SCAN_VERSION, urls.redact(url), info), build)
-    try:
-        return [Member(**fields) for fields in json.loads(path.read_bytes())]
-    except (ValueError, TypeError):  # Cut short by a power failure.
-        path.unlink(missing_ok=True)
-        return scan()
+    return scanned_once(url, info, scan)
 
 
 class _Window:

@@ -2,12 +2,10 @@
 
 import hashlib
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +19,7 @@ from clippipes.catalog.rows import strings
 from clippipes.catalog.sources import Source, find_files, load_catalog, source_url
 from clippipes.errors import BAD_FILE, ClipPipesWarning, DatasetError, MissingFileError, UsageError
 from clippipes.jobs.journal import Journal, find_rows, unreadable
-from clippipes.jobs.pool import Pool
+from clippipes.jobs.pool import Pool, scratch_folder
 from clippipes.storage import urls
 from clippipes.storage.archives import list_archives
 from clippipes.storage.local import digest
@@ -73,8 +71,8 @@ def build_index(
     names, sizes = index_names(files), video_sizes(files)
     keys, origins = names.to_pylist(), origins_of(files)
     scanned = 0
-    with tempfile.TemporaryDirectory(prefix="clippipes-") as scratch:
-        with Journal(storage, url, Path(scratch)) as journal:
+    with scratch_folder() as scratch:
+        with Journal(storage, url, scratch) as journal:
             done = journal.read()
             todo = [
                 at

@@ -7,7 +7,8 @@ from collections import Counter
 import pyarrow as pa
 
 from clippipes.catalog.folders import folders_of
-from clippipes.catalog.index_rows import index_names
+from clippipes.catalog.index_rows import with_entries
+from clippipes.storage import urls
 from clippipes.storage.local import digest
 from clippipes.storage.members import is_archive, is_video, plain_name
 
@@ -23,26 +24,22 @@ def target_names(files: pa.Table, *, keep_suffix: bool) -> list[str]:
     """
     stems, suffixes = [], []
     for name, folders in zip(files["name"].to_pylist(), folders_of(files), strict=True):
-        base = plain_name(name).rpartition("/")[2]
+        base = plain_name(urls.redact(name)).rpartition("/")[2]
         stem, _, suffix = base.rpartition(".") if is_video(base) else (base, "", "mp4")
-        stems.append("/".join([*map(_folder, folders[:_DEEPEST]), _safe(stem)]))
+        stems.append("/".join(map(_safe, [*folders[:_DEEPEST], stem])))
         suffixes.append(suffix if keep_suffix else "mp4")
-    keys = index_names(files).to_pylist()
+    keys = with_entries(files, files["name"].combine_chunks()).to_pylist()
     while len(uses := Counter(map(_folded, stems))) < len(stems):
         stems = [
-            f"{stem}-{digest(key)[:8]}" if uses[_folded(stem)] > 1 else stem
+            f"{stem}-{digest(stem, key)[:8]}" if uses[_folded(stem)] > 1 else stem
             for stem, key in zip(stems, keys, strict=True)
         ]
     return [f"{stem}.{suffix}" for stem, suffix in zip(stems, suffixes, strict=True)]
 
 
 def _safe(part: str) -> str:
-    return _UNSAFE.sub("_", part).encode()[:_LONGEST_BYTES].decode(errors="ignore") or "_"
-
-
-def _folder(part: str) -> str:
-    """No folder may take the name of a file."""
-    part = _safe(part)
+    """A folder's name or a file's stem, which is never the whole name of any file."""
+    part = _UNSAFE.sub("_", part).encode()[:_LONGEST_BYTES].decode(errors="ignore") or "_"
     return f"{part}_" if is_video(part) or is_archive(part) or _OURS.search(part) else part
 
 

@@ -1,7 +1,10 @@
 """Share tasks among ranks, and run a rank's share on its cores."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -39,13 +42,20 @@ class Pool:
             sampler=tasks,
             num_workers=workers,
             collate_fn=_as_it_is,
-            prefetch_factor=8 if workers else None,
+            prefetch_factor=4 if workers else None,
             generator=torch.Generator(),  # Otherwise it draws from the caller's.
         )
         for result in track(loader, description, count):
             if isinstance(result, ClipPipesError):
                 raise result
             yield result
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A local folder for one job. After an error, its workers may still be writing there."""
+    with tempfile.TemporaryDirectory(prefix="clippipes-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 @dataclass(frozen=True)

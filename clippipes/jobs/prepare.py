@@ -1,7 +1,6 @@
 """`prepare`: re-encode or repack a dataset once, into a folder that is itself a source."""
 
 import re
-import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,7 +19,7 @@ from clippipes.catalog.catalog import Catalog
 from clippipes.catalog.classes import Classes
 from clippipes.catalog.index import with_file_info
 from clippipes.catalog.index_file import Index
-from clippipes.catalog.index_rows import Row, index_names
+from clippipes.catalog.index_rows import Row, with_entries
 from clippipes.catalog.labelling import label_files
 from clippipes.catalog.prepared import INDEX, LABELS, Marker, encoded_labels, open_catalog
 from clippipes.catalog.rows import strings
@@ -39,7 +38,7 @@ from clippipes.jobs.destination import check_apart, claim, listing_of, write_if_
 from clippipes.jobs.index import cause_of, chunks_of, describe_video, location_of, origins_of, output_url
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.names import target_names
-from clippipes.jobs.pool import Pool
+from clippipes.jobs.pool import Pool, scratch_folder
 from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
 from clippipes.sampling.hashing import Ints
 from clippipes.sampling.timeline import exact
@@ -97,6 +96,7 @@ def prepare(
     fold: int | None = None,
     classes: Classes | None = None,
     strict: bool = False,
+    index: urls.StrPath | None = None,
     storage_options: Mapping[str, Any] | None = None,
     workers: int | None = None,
     rank: int | None = None,
@@ -124,7 +124,7 @@ def prepare(
         "split": split,
         "fold": fold,
     }
-    catalog = _list(source, storage, listing | {"classes": classes, "strict": strict})
+    catalog = _list(source, storage, index, listing | {"classes": classes, "strict": strict})
     check_apart(source, catalog, root)
     settings: dict[str, Any] = {"format": format, "copy": bool(copy), "split": split, "fold": fold}
     settings |= {} if copy else asdict(encoding) | {"fps": fps and str(exact(fps))}
@@ -132,8 +132,7 @@ def prepare(
 
     videos, of_row = _distinct(catalog, format, copy)
     origins, written = videos["origin"].combine_chunks(), 0
-    with tempfile.TemporaryDirectory(prefix="clippipes-") as folder:
-        scratch = Path(folder)
+    with scratch_folder() as scratch:
         with Journal(storage, urls.join(root, INDEX), scratch) as journal:
             done, places, stored = _progress(journal, origins, storage, root)
             shares = videos["share"].to_pylist()
@@ -161,10 +160,10 @@ def prepare(
     return PrepareReport(videos=len(places), written=written, bytes=size, unreadable=bad, complete=complete)
 
 
-def _list(source: Source, storage: Storage, listing: dict[str, Any]) -> Catalog:
+def _list(source: Source, storage: Storage, index: urls.StrPath | None, listing: dict[str, Any]) -> Catalog:
     source = list(source) if isinstance(source, Iterator) else source
     try:
-        return open_catalog(source, storage, **listing)
+        return open_catalog(source, storage, index=index, **listing)
     except DatasetError:
         if (found := compressed_files(source, storage)) is None:
             raise
@@ -173,7 +172,7 @@ def _list(source: Source, storage: Storage, listing: dict[str, Any]) -> Catalog:
 
 def _distinct(catalog: Catalog, format: Format, copy: bool) -> tuple[pa.Table, Ints]:
     """Each video once, with its target, origin and share, and the video of each of the catalog's rows."""
-    keys = index_names(catalog.table)
+    keys = with_entries(catalog.table, catalog.table["name"].combine_chunks())
     of_row = np.asarray(keys.dictionary_encode().indices, np.int64)
     _, firsts, uses = np.unique(of_row, return_index=True, return_counts=True)
     videos = with_file_info(catalog.storage, catalog.root, catalog.table.take(firsts), remote=True)

@@ -3,7 +3,7 @@
 import json
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -62,6 +62,12 @@ def _members(storage: Storage, url: str, info: FileInfo, warned: threading.Lock)
             not name.endswith(".tar") and reader.read(0, 8) == HDF5_MAGIC
         )
         return scan_hdf5(reader) if hdf5 else scan_tar(reader)
+
+    return scanned_once(url, info, scan)
+
+
+def scanned_once(url: str, info: FileInfo, scan: Callable[[], list[Member]]) -> list[Member]:
+    """What `scan` gives, or gave earlier on this machine for the same file."""
 
     def build(path: Path) -> None:
         path.write_text(json.dumps([asdict(member) for member in scan()]))

@@ -21,10 +21,10 @@ from clippipes.video.engine import VideoFile
 from clippipes.video.read import timeline_of
 from clippipes.video.table import FrameTable
 
-GOP, CRF = 16, 22
+GOP, CRF = 24, 23
 
-_B_FRAMES = 7
-_PRESET = "veryfast"
+# Runs of seven B-frames that nothing refers to. No bits go to tricks that only please an eye.
+_X264 = "scenecut=0:open-gop=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1:psy=0:aq-mode=0"
 _SOUND_SECONDS = 30  # Sound is read this much at a time, which bounds the memory for a long video.
 _BT601, _LIMITED_RANGE = 5, 1
 _KEPT_MATRICES = (1, 4, 5, 6, 7, 9)  # FFmpeg's numbers for those that its scaler knows.
@@ -128,12 +128,11 @@ def _add_video(output: Any, encoding: Encoding, size: tuple[int, int], fps: Frac
     stream.height, stream.width = size
     stream.pix_fmt, stream.time_base = "yuv420p", clock
     stream.codec_context.time_base, stream.codec_context.thread_count = clock, 1
-    structure = f"keyint={encoding.gop}:scenecut=0:open-gop=0:bframes={_B_FRAMES}:b-adapt=0:b-pyramid=none"
     stream.codec_context.options = {
-        "preset": _PRESET,
+        "preset": "medium",
         "tune": "fastdecode",
         "crf": str(encoding.crf),
-        "x264-params": structure,
+        "x264-params": f"keyint={encoding.gop}:{_X264}",
     }
     return stream
 

@@ -1,0 +1,65 @@
+"""`clippipes prepare`."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from clippipes.cli.index import Rank, Workers, WorldSize, finish
+from clippipes.cli.options import Json, Source, SourceOptions
+from clippipes.cli.output import count_of, size_of
+from clippipes.jobs import prepare as job
+from clippipes.video.audio import Audio
+from clippipes.video.encode import CRF, GOP
+
+
+def prepare(
+    source: Source,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="DEST", help="A new or empty folder: a path or a URL.")
+    ],
+    listing: SourceOptions,
+    short_side: Annotated[
+        int, Option(min=0, metavar="PIXELS", help="Scale larger videos down to this. 0 keeps their size.")
+    ] = 256,
+    gop: Annotated[int, Option(min=1, metavar="N", help="Frames from one keyframe to the next.")] = GOP,
+    crf: Annotated[int, Option(min=1, max=51, metavar="N", help="Lower is better and larger.")] = CRF,
+    fps: Annotated[
+        float | None, Option(metavar="RATE", help="Resample to this rate. By default, every frame is kept.")
+    ] = None,
+    audio: Annotated[bool, Option("--audio", help="Keep the sound.")] = False,
+    sample_rate: Annotated[int, Option(metavar="HZ", help="With --audio.")] = Audio.sample_rate,
+    channels: Annotated[int, Option(min=1, max=2, metavar="N", help="With --audio.")] = Audio.channels,
+    format: Annotated[job.Format, Option(help="Loose files, or shards.")] = "files",
+    shard_mib: Annotated[int, Option(min=1, metavar="N", help="A shard's size.")] = job.SHARD_BYTES >> 20,
+    copy: Annotated[bool, Option("--copy", help="Keep each video's bytes, and only repack.")] = False,
+    workers: Workers = None,
+    rank: Rank = None,
+    world_size: WorldSize = None,
+    as_json: Json = False,
+) -> None:
+    """Re-encode a dataset once so that it decodes fast, with its labels and an index.
+
+    DEST is then a source like any other. SOURCE may also be .tar.gz files, and is never changed. Run it again
+    to carry on after a kill. It exits 1 if a file is unreadable; DEST is complete without that file.
+    """
+    keywords: dict[str, Any] = dict(listing.keywords())
+    report = job.prepare(
+        source,
+        output,
+        short_side=short_side or None,
+        gop=gop,
+        crf=crf,
+        fps=fps,
+        audio=Audio(sample_rate=sample_rate, channels=channels) if audio else None,
+        format=format,
+        copy=copy,
+        shard_bytes=shard_mib << 20,
+        workers=workers,
+        rank=rank,
+        world_size=world_size,
+        **keywords,
+    )
+    summary = (
+        f"Wrote {report.written:,} of {count_of(report.videos, 'video')}; {size_of(report.bytes)} in all"
+    )
+    finish(report, summary, output, as_json)
