@@ -185,7 +185,9 @@ def _start_ranges(
     for url, found in by_url.items():
         wanted = [(at.offset, at.offset + (at.size or 0)) for at in found]
         # Gaps count against the allowance too, so together they may take no more than one share.
-        merged = merge_ranges(wanted, gap=min(256 << 10, share // len(locations)))
+        merged = merge_ranges(
+            wanted, gap=min(4 << 10 if urls.is_local(url) else 256 << 10, share // len(locations))
+        )
         requests[url] = [(start, end, pool.submit(request, found[0], start, end)) for start, end in merged]
         fetch.requests += len(merged)
         fetch.held += [end - start for start, end in merged]

@@ -45,7 +45,7 @@ def read_audio(
 
     Silence stands where the track has no samples. A rate or channel count of None keeps the track's own.
     """
-    with open_container(reader) as (container, _):
+    with open_container(reader) as container:
         stream: Any = container.streams.best("audio")
         if stream is None or stream.codec_context is None or not stream.codec_context.sample_rate:
             return None

@@ -43,8 +43,10 @@ class PacketCheck:
     def __init__(self, format: StreamFormat) -> None:
         self._format, self._order = format, picture_order(format)
         self._known = self._parameter_sets(_header_units(format)) if self._order else set()
-        self.unlisted: set[bytes] = set()
-        """Parameter sets that the first packet has and the header lacks. Every keyframe must repeat them."""
+        # Parameter sets that the first packet has and the header lacks. Every keyframe must repeat them.
+        self._unlisted: set[bytes] = set()
+        self.begins_plainly = True
+        """False if the first packet has such sets, or shows a cut at an open GOP: more cuts may follow."""
         self.counts = array("q")
         """For H.264 and HEVC, a number for each packet that sorts them into display order."""
 
@@ -66,10 +68,11 @@ class PacketCheck:
             pictures = sum(unit[0] >> 1 < 32 and unit[2] >= 0x80 for unit in units)
         own, count = self._parameter_sets(units), self._order.count(units)
         if not self.counts:
-            self.unlisted = own - self._known
+            self._unlisted = own - self._known
+            self.begins_plainly = self._order.is_idr and not self._unlisted
             self._known |= own
         self.counts.append(count or 0)
-        steady = own <= self._known and (self.unlisted <= own or not is_keyframe)
+        steady = own <= self._known and (self._unlisted <= own or not is_keyframe)
         return steady and pictures == 1 and count is not None
 
     def _parameter_sets(self, units: Iterable[Data]) -> set[bytes]:

@@ -23,20 +23,15 @@ _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "max_pix
 _HEADER_ONLY = {"probesize": "32", "codec_whitelist": "none", "fflags": "+noparse+nofillin"}
 
 
-class Feed:
+class _Feed:
     """The file that FFmpeg reads. FFmpeg takes a failed read for damage, so the true failure is kept here."""
 
     def __init__(self, reader: Reader) -> None:
         self._file = reader.open()
         self.seek, self.tell = self._file.seek, self._file.tell
         self.failure: BaseException | None = None
-        self.blank = False
-        """While set, reads give zeros and cost nothing."""
 
     def read(self, size: int) -> bytes:
-        if self.blank:
-            self._file.seek(size, 1)
-            return bytes(size)
         try:
             return b"" if self.failure else self._file.read_some(size)
         except BaseException as error:
@@ -45,17 +40,17 @@ class Feed:
 
 
 @contextmanager
-def open_container(reader: Reader, *, header_only: bool = False) -> Iterator[tuple[InputContainer, Feed]]:
+def open_container(reader: Reader, *, header_only: bool = False) -> Iterator[InputContainer]:
     """Open `reader`, and close it whatever happens. `header_only` skips FFmpeg's trial decoding."""
     if reader.size == 0:
         raise VideoError(f"{reader.name}: the file is empty")
-    feed = Feed(reader)
+    feed = _Feed(reader)
     options = _OPTIONS | _HEADER_ONLY if header_only else _OPTIONS
     problem = "not a video that can be opened"
     try:
         with av.open(feed, "r", options=options, metadata_errors="ignore") as container:
             problem = "damaged"
-            yield container, feed
+            yield container
     except av.FFmpegError as error:
         raise VideoError(f"{reader.name}: {problem} ({error.strerror})") from None
     finally:

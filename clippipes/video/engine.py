@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import av
@@ -24,6 +24,7 @@ Frames = Iterator[tuple[int, av.VideoFrame]]
 
 TABLE_CACHE_BYTES = 32 << 20
 _HELD_BYTES = 32 << 20
+_BUNCH = 32
 
 _tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
 
@@ -143,6 +144,8 @@ class VideoFile:
                     break
                 if number in wanted:
                     if pixel_checksum(frame) != self.table.frame_checksum[number]:
+                        if self._indexed:  # Older codecs round differently on other processors and builds.
+                            raise _Surprise
                         break
                     yield number, frame
                 if number == run.frames[-1]:
@@ -163,7 +166,9 @@ class VideoFile:
         """Decode `packets`. Given `keep`, the decoder skips other packets that nothing refers to."""
         decoder, stats, started = new_decoder(self.table.format, hwaccel), self.reader.stats, not lenient
         with closing(packets):
-            for packet in chain(packets, [None]):
+            # Made in bunches: between decoder calls, the same Python would run on cold caches.
+            bunches = iter(lambda: list(islice(packets, _BUNCH)), [])
+            for packet in chain(chain.from_iterable(bunches), [None]):
                 if keep is not None and packet is not None:
                     decoder.skip_frame = "DEFAULT" if packet.pts in keep else "NONREF"
                 try:
@@ -185,7 +190,7 @@ class VideoFile:
                 raise DatasetError(message)
             warnings.warn(f"{message}. Reading it without the index", ClipPipesWarning, stacklevel=1)
             self._table, self._indexed = None, False
-        elif len(self.table.frame_checksum):
+        elif len(self.table.frame_checksum) and not self._indexed:
             raise VideoError(f"{name}: the file changed while it was being read")
         else:
             # Either the container misled us or the stream is damaged. Look closer, a step at a time.

@@ -16,10 +16,10 @@ _TS_PACKET_BYTES = 188
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide", b"skip", b"pnot")
 
 
-def inspect_layout(reader: Reader) -> bool:
+def inspect_layout(reader: Reader) -> memoryview | None:
     """Fetch the start and any MP4 header in as few requests as can be, and refuse a truncated file.
 
-    Returns whether this is an MP4 or MOV whose header lists all its packets.
+    Returns the content of the `moov` box, for an MP4 or MOV that lists all its packets there.
     """
     size = reader.size
     reader.hold(0, size if reader.remote and size <= WHOLE_FILE_BYTES else min(size, _FIRST_READ_BYTES))
@@ -35,10 +35,10 @@ def inspect_layout(reader: Reader) -> bool:
             _require(reader, at + width + length)
     elif head[:1] == head[_TS_PACKET_BYTES:][:1] == b"G" and head[:3] != b"GIF":
         _require(reader, size + -size % _TS_PACKET_BYTES)
-    return False
+    return None
 
 
-def _inspect_boxes(reader: Reader) -> bool:
+def _inspect_boxes(reader: Reader) -> memoryview | None:
     at, size = 0, reader.size
     for _ in range(64):
         if at + 8 > size:
@@ -56,9 +56,10 @@ def _inspect_boxes(reader: Reader) -> bool:
         if kind == b"moov" and length <= _LONGEST_HEADER_BYTES:
             if len(reader.held_from(at)) < length:  # With what follows, which may be the first frame.
                 reader.hold(at, min(size, at + length + _FIRST_READ_BYTES))
-            return b"mvex" not in bytes(reader.read(at, at + length))
+            moov = reader.read(at + 8, at + length)
+            return None if b"mvex" in bytes(moov) else moov
         at += length
-    return False
+    return None
 
 
 def _require(reader: Reader, length: int) -> None:

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 Data = bytes | memoryview
 
-_PERIOD = (
-    1 << 36
-)  # Counts begin again at each IDR picture, so each one lifts them by more than they can span.
+# Counts begin again at each IDR picture, so each one lifts them by more than they can span.
+_PERIOD = 1 << 36
 _HIGH_PROFILES = (44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244)
 
 

@@ -77,7 +77,7 @@ def _demuxed(reader: Reader, table: FrameTable, run: Run) -> Iterator[av.Packet[
     """Packets are known by their checksums, so a seek that lands badly costs only a read from the start."""
     number = run.first
     for seek in (True, False) if run.first else (False,):
-        with open_container(reader) as (container, _):
+        with open_container(reader) as container:
             if table.format.stream_index >= len(container.streams):
                 break
             stream = container.streams[table.format.stream_index]

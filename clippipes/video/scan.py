@@ -7,11 +7,11 @@
 
 from __future__ import annotations
 
-import zlib
 from array import array
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
+from statistics import median_low
 from typing import Any
 
 import av
@@ -24,19 +24,20 @@ from clippipes.video.bitstream import PacketCheck, is_clean_start
 from clippipes.video.container import demux, open_container, video_stream
 from clippipes.video.decoder import bare_packet, describe_stream, new_decoder
 from clippipes.video.layout import inspect_layout, truncated
+from clippipes.video.mp4 import listed_packets
+from clippipes.video.packet_log import NO_PTS, PacketList, PacketLog, changes_format
 from clippipes.video.pixels import orientation_of, pixel_checksum
 from clippipes.video.table import FrameTable, Ints, StreamFormat
 
-_NO_PTS = -(1 << 63)
 _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
 _FINEST_TICKS = 90_000
-_NONE = np.zeros(0, np.int64)
 
 
 def quick_table(reader: Reader) -> FrameTable:
     """The table for training, which reads as little as it can."""
-    table = _from_packets(reader, header_only=True) if inspect_layout(reader) else None
+    moov = inspect_layout(reader)
+    table = None if moov is None else _from_header(reader, moov)
     return table or full_table(reader)
 
 
@@ -46,19 +47,19 @@ def full_table(reader: Reader) -> FrameTable:
     if reader.remote and reader.size <= 16 << 20:  # It may be read more than once.
         reader.hold(0, reader.size)
     reader.stats["scans"] += 1
-    return _from_packets(reader, header_only=False) or decoded_table(reader)
+    return _from_packets(reader) or decoded_table(reader)
 
 
 def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
     """The table from a start-to-end decode. `strict` also refuses damage that the decoder conceals."""
-    with open_container(reader) as (container, _):
+    with open_container(reader) as container:
         stream = video_stream(container, reader.name)
         format = describe_stream(stream)
-        log, first = _PacketLog(reader, checked=MAX_VIDEO_PACKETS), None
+        log, first = PacketLog(reader, checked=MAX_VIDEO_PACKETS), None
         decoder, tags, checksums, keys = new_decoder(format), array("q"), array("q"), array("q")
         for packet in chain(demux(container, stream), [None]):
             if packet is not None:
-                log.add(packet, memoryview(packet))
+                log.add(packet)
                 packet.pts, packet.dts = len(log.pts) - 1, None
             try:
                 first = first or next(iter(stream.codec_context.decode(packet)), None)
@@ -80,51 +81,78 @@ def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
         reader.stats["frames_decoded"] += len(tags)
         packets, key_frames = np.array(tags), np.array(keys, np.int64)
         pts, time_base = np.array(log.pts)[packets], stream.time_base
-        if time_base is None or pts.min() == _NO_PTS or (np.diff(pts) <= 0).any():
+        if time_base is None or pts.min() == NO_PTS or (np.diff(pts) <= 0).any():
             pts, time_base = _even_times(stream, len(pts))
-        table = log.table(stream, format, first, pts, time_base, packets, packets[key_frames], key_frames)
+        table = _table(
+            stream, format, first, log.packets(), pts, time_base, packets, packets[key_frames], key_frames
+        )
         return replace(table, frame_checksum=np.array(checksums))
 
 
-def _from_packets(reader: Reader, *, header_only: bool) -> FrameTable | None:
-    """The table that the packets' timestamps imply, or None at any sign that a decode would differ."""
-    with open_container(reader, header_only=header_only) as (container, feed):
+def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
+    with open_container(reader, header_only=True) as container:
         best = None
-        if header_only and len(container.streams.video) > 1:
-            with open_container(reader) as (probed, _):  # FFmpeg's choice depends on its trial decoding.
+        if len(container.streams.video) > 1:
+            with open_container(reader) as probed:  # FFmpeg's choice depends on its trial decoding.
                 best = video_stream(probed, reader.name).index
         stream = video_stream(container, reader.name, best)
         format = describe_stream(stream)
+        listed = listed_packets(stream, moov) if _may_be_trusted("mov", stream, format) else None
+        if listed is None or listed.shape[1] > MAX_VIDEO_PACKETS:
+            return None
+        offset, size, pts, key, discard = listed
+        if (end := int((offset + size).max())) > reader.size:
+            raise truncated(reader, end)
+        packet, check = next(demux(container, stream), None), PacketCheck(format)
+        if packet is None or packet.pts is None or packet.pos != offset[0] or changes_format(packet):
+            return None
+        if not check.passes(memoryview(packet), packet.is_keyframe) or not check.begins_plainly:
+            return None
+        packets = PacketList(offset.copy(), size.copy(), pts + (packet.pts - pts[0]), key > 0, discard > 0)
+        return _by_timestamp(stream, format, _first_frame(stream, packet), packets, None)
+
+
+def _from_packets(reader: Reader) -> FrameTable | None:
+    with open_container(reader) as container:
+        stream = video_stream(container, reader.name)
+        format = describe_stream(stream)
         if not _may_be_trusted(container.format.name, stream, format):
             return None
-        log, check, first = _PacketLog(reader, checked=32), PacketCheck(format), None
+        log, check, first = PacketLog(reader, checked=32), PacketCheck(format), None
         for packet in demux(container, stream):
             data = memoryview(packet)
-            if packet.is_corrupt or not (feed.blank or check.passes(data, packet.is_keyframe)):
+            if packet.is_corrupt or changes_format(packet) or not check.passes(data, packet.is_keyframe):
                 return None
-            if first is None:
-                first = _first_frame(stream, packet)
-                if first is None or (header_only and check.unlisted):
-                    return None
-                feed.blank = header_only  # The rest of the timestamps come from the header.
-            if packet.is_keyframe and not header_only:
+            if (first := first or _first_frame(stream, packet)) is None:
+                return None
+            if packet.is_keyframe:
                 packet.is_keyframe = is_clean_start(format, data)
-            log.add(packet, None if header_only else data)
-        if first is None or stream.time_base is None or log.changes_format:
-            return None
-        if header_only and (end := max(map(int.__add__, log.offset, log.size))) > reader.size:
-            raise truncated(reader, end)
-        if format.codec in ("h264", "hevc", "mpeg4") and min(log.size) <= 8:  # Too small to hold a picture.
-            return None
-        format = replace(format, reorder_depth=stream.codec_context.reorder_depth)
-        pts, shown = np.array(log.pts), ~np.array(log.discard, bool)
-        order = np.argsort(pts, kind="stable")
-        counts = np.array(check.counts) if len(check.counts) == len(pts) else None
-        if not _timestamps_are_sound(pts, order, shown, counts, format.reorder_depth):
-            return None
-        packets, keys = order[shown[order]], np.flatnonzero(log.key)
-        key_frames = np.searchsorted(pts[packets], pts[keys])
-        return log.table(stream, format, first, pts[packets], stream.time_base, packets, keys, key_frames)
+            log.add(packet)
+        return _by_timestamp(
+            stream, format, first, log.packets(), np.array(check.counts) if check.counts else None
+        )
+
+
+def _by_timestamp(
+    stream: av.VideoStream,
+    format: StreamFormat,
+    first: av.VideoFrame | None,
+    packets: PacketList,
+    counts: Ints | None,
+) -> FrameTable | None:
+    """The table that the packets' timestamps imply, or None at any sign that a decode would differ."""
+    if first is None or stream.time_base is None:
+        return None
+    if packets.size.min() <= (8 if format.codec in ("h264", "hevc", "mpeg4") else 0):  # It holds no picture.
+        return None
+    format = replace(format, reorder_depth=stream.codec_context.reorder_depth)
+    pts, shown = packets.pts, ~packets.discard
+    order = np.argsort(pts, kind="stable")
+    if not _timestamps_are_sound(pts, order, shown, counts, format.reorder_depth):
+        return None
+    frames, keys = order[shown[order]], np.flatnonzero(packets.key)
+    key_frames = np.searchsorted(pts[frames], pts[keys])
+    return _table(stream, format, first, packets, pts[frames], stream.time_base, frames, keys, key_frames)
 
 
 def _rate(stream: av.VideoStream) -> Fraction:
@@ -171,7 +199,7 @@ def _timestamps_are_sound(
     `counts`, where every packet was read, is that order in the stream's own words.
     """
     visible = np.flatnonzero(shown[order])
-    if pts.min() == _NO_PTS or (np.diff(pts[order]) == 0).any() or not len(visible):
+    if pts.min() == NO_PTS or (np.diff(pts[order]) == 0).any() or not len(visible):
         return False
     if visible[-1] - visible[0] + 1 != len(visible):  # An edit list that cuts out the middle.
         return False
@@ -184,75 +212,37 @@ def _timestamps_are_sound(
     return depth <= reorder_depth and (depth > 0 or reorder_depth == 0)
 
 
-@dataclass
-class _PacketLog:
-    """The packets seen so far, and whether the first `checked` of them lie in the file as they are."""
-
-    reader: Reader
-    checked: int
-    offset: array[int] = field(default_factory=lambda: array("q"))
-    size: array[int] = field(default_factory=lambda: array("q"))
-    checksum: array[int] = field(default_factory=lambda: array("q"))
-    pts: array[int] = field(default_factory=lambda: array("q"))
-    key: bytearray = field(default_factory=bytearray)
-    discard: bytearray = field(default_factory=bytearray)
-    direct: bool = True
-    changes_format: bool = False
-
-    def __post_init__(self) -> None:
-        self._file, self._skip = self.reader.open(), 0
-
-    def add(self, packet: av.Packet[Any], data: memoryview | None) -> None:
-        if len(self.pts) == MAX_VIDEO_PACKETS:
-            raise VideoError(f"{self.reader.name}: past the limit of {MAX_VIDEO_PACKETS:,} frames")
-        position, pts = packet.pos, packet.pts
-        if packet.is_keyframe and (packet.has_sidedata("new_extradata") or packet.has_sidedata("palette")):
-            self.changes_format, self.direct = True, False
-        if position is None:
-            self.direct = False
-        if data is not None:
-            self.checksum.append(zlib.crc32(data))
-            if self.direct and position is not None and len(self.pts) < self.checked:
-                self._file.seek(position)  # Matroska's position is that of a short block header.
-                found = self._file.read(len(data) + 16).find(data)
-                self.direct = found >= 0 and (found == self._skip or not self.pts)
-                self._skip = max(found, 0)
-        self.offset.append(-1 if position is None else position)
-        self.size.append(packet.size)
-        self.pts.append(_NO_PTS if pts is None else pts)
-        self.key.append(packet.is_keyframe)
-        self.discard.append(packet.is_discard)
-
-    def table(
-        self,
-        stream: av.VideoStream,
-        format: StreamFormat,
-        first: av.VideoFrame,
-        pts: Ints,
-        time_base: Fraction,
-        packets: Ints,
-        key_packets: Ints,
-        key_frames: Ints,
-    ) -> FrameTable:
-        orientation = orientation_of(first)
-        width, height = (first.height, first.width) if orientation & 1 else (first.width, first.height)
-        usable = (key_packets > 0) & (key_frames == np.maximum.accumulate(key_frames))
-        last = int(np.median(np.diff(pts[-16:]))) if len(pts) > 1 else round(1 / (_rate(stream) * time_base))
-        return FrameTable(
-            format=format,
-            width=width,
-            height=height,
-            orientation=orientation,
-            time_base=Fraction(time_base.numerator, time_base.denominator),
-            end_pts=int(pts[-1]) + max(1, last),
-            has_audio=bool(stream.container.streams.audio),
-            direct=self.direct,
-            packet_offset=np.array(self.offset) + (self._skip if self.direct else 0),
-            packet_size=np.array(self.size),
-            packet_checksum=np.array(self.checksum, np.int64),
-            frame_pts=pts,
-            frame_packet=packets,
-            frame_checksum=_NONE,
-            key_packet=np.append(0, key_packets[usable]),
-            key_frame=np.append(0, key_frames[usable]),
-        )
+def _table(
+    stream: av.VideoStream,
+    format: StreamFormat,
+    first: av.VideoFrame,
+    packets: PacketList,
+    pts: Ints,
+    time_base: Fraction,
+    frame_packets: Ints,
+    key_packets: Ints,
+    key_frames: Ints,
+) -> FrameTable:
+    orientation = orientation_of(first)
+    width, height = (first.height, first.width) if orientation & 1 else (first.width, first.height)
+    usable = (key_packets > 0) & (key_frames == np.maximum.accumulate(key_frames))
+    gaps = np.diff(pts[-16:]).tolist()
+    last = median_low(gaps) if gaps else round(1 / (_rate(stream) * time_base))
+    return FrameTable(
+        format=format,
+        width=width,
+        height=height,
+        orientation=orientation,
+        time_base=Fraction(time_base.numerator, time_base.denominator),
+        end_pts=int(pts[-1]) + max(1, last),
+        has_audio=bool(stream.container.streams.audio),
+        direct=packets.direct,
+        packet_offset=packets.offset,
+        packet_size=packets.size,
+        packet_checksum=packets.checksum,
+        frame_pts=pts,
+        frame_packet=frame_packets,
+        frame_checksum=np.zeros(0, np.int64),
+        key_packet=np.append(0, key_packets[usable]),
+        key_frame=np.append(0, key_frames[usable]),
+    )

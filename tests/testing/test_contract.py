@@ -103,8 +103,9 @@ class OffByOne(IterDataPipe):
     start = position = 0
 
     def __iter__(self):
-        for self.position in range(self.start, 6):
-            yield self.position
+        for position in range(self.start, 6):
+            self.position = position
+            yield position
 
     def state_dict(self):
         return {"position": self.position}

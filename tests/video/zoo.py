@@ -97,6 +97,18 @@ def from_second_keyframe(packets):
     return packets[[n for n, packet in enumerate(packets) if packet.is_keyframe][1] :]
 
 
+def looped_cut(packets):
+    """An open-GOP cut that an edit list hides, joined to itself. The decoder drops frames at the join."""
+    cut = from_second_keyframe(packets)
+    start, span = cut[0].pts, max(p.pts for p in cut) - min(p.dts for p in cut) + cut[0].duration
+    for shift in (-start, span - start):
+        for old in cut:
+            packet = av.Packet(bytes(old))
+            packet.pts, packet.dts, packet.duration = old.pts + shift, old.dts + shift, old.duration
+            packet.time_base, packet.is_keyframe = old.time_base, old.is_keyframe
+            yield packet
+
+
 def retimed(pts_of):
     """An edit that puts the packets one frame apart, and shows the nth at `pts_of(n, its frame)`."""
 
@@ -208,6 +220,7 @@ ZOO = {
         }.items()
         for format in ("mp4", "matroska", "mpegts")
     },
+    "looped_cut_hevc.mp4": lambda: remux(hevc(), "mp4", looped_cut),
     "cut_between_keyframes.ts": lambda: encode("mpegts")[188 * 12 :],
     "cut_between_keyframes_mpeg2.ts": lambda: encode("mpegts", "mpeg2video")[188 * 25 :],
     "false_keyframes.mp4": lambda: remux(h264(), "mp4", all_keyframes),
