@@ -1,0 +1,28 @@
+# Each target sets up its own virtual environment. constraints.txt pins the versions that are tested.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.base
+	$(BIN)/clippipes demo $(SOURCE)
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+$(VENV)/.base: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(INSTALL) '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Measurements of clippipes and its peers. Start them with benchmarks/run."""

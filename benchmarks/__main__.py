@@ -1,0 +1,56 @@
+"""Run the named suites, or all of them, and print and save their results."""
+
+import argparse
+import importlib
+import json
+
+from benchmarks import chart, footage
+
+SUITES = {
+    "peers": "decode:peers",
+    "settings": "decode:settings",
+    "prepared": "prepared:run",
+    "exactness": "exactness:run",
+    "storage": "storage:run",
+    "scale": "scale:run",
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument(
+        "--case", action="append", default=[], help="only this case of peers, such as '16x4 256p'"
+    )
+    parser.add_argument(
+        "--chart", action="store_true", help="redraw docs/images/speed.png from the saved results"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - SUITES.keys():
+        parser.error(f"no suite is called {unknown.pop()}")
+    saved = footage.WORK / "results.json"
+    results = json.loads(saved.read_text()) if saved.exists() else {}
+    for suite in arguments.suites or ([] if arguments.chart else SUITES):
+        module, function = SUITES[suite].split(":")
+        run = getattr(importlib.import_module(f"benchmarks.{module}"), function)
+        found = run(*arguments.case) if suite == "peers" else run()
+        results[suite] = results.get(suite, {}) | found
+        saved.write_text(json.dumps(results, indent=1))
+        show({suite: found})
+    if arguments.chart:
+        chart.draw(results["peers"])
+
+
+def show(results, indent=""):
+    for name, value in results.items():
+        if isinstance(value, dict) and any(isinstance(inner, dict) for inner in value.values()):
+            print(f"{indent}{name}")
+            show(value, indent + "  ")
+        else:
+            print(
+                f"{indent}{name}: {json.loads(json.dumps(value), parse_float=lambda n: round(float(n), 3))}"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""The files that the benchmarks read, made once from the real footage."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+WORK = Path(os.environ.get("CLIPPIPES_BENCH_DIR", Path(__file__).parent / ".work"))
+TOOLS = WORK / "tools"
+
+
+def real_data():
+    if not Path(os.environ.get("CLIPPIPES_TEST_DATA", "-"), "videos/kinetics").is_dir():
+        raise SystemExit("set CLIPPIPES_TEST_DATA to a folder with Kinetics clips in videos/kinetics/")
+    return Path(os.environ["CLIPPIPES_TEST_DATA"])
+
+
+def made(name, make):
+    """WORK/footage/name, which `make(path)` writes the first time."""
+    path = WORK / "footage" / name
+    if not path.exists():
+        draft = path.with_name(f"draft-{path.name}")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(draft, ignore_errors=True)
+        make(draft)
+        draft.rename(path)
+    return path
+
+
+def ffmpeg(*arguments):
+    subprocess.run([TOOLS / "bin/ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)
+
+
+def kinetics(kind="256p"):
+    """The footage as it is, or scaled to 1280×720 with x264's default settings."""
+    originals = sorted((real_data() / "videos/kinetics").glob("*.mp4"))
+    if kind == "256p":
+        return originals
+    scale = ("-vf", "scale=1280:720", "-c:v", "libx264", "-an")
+    return [made(f"720p-{v.name}", lambda out, v=v: ffmpeg("-i", v, *scale, out)) for v in originals]
+
+
+def dataset(kind, count):
+    """A class folder of `count` copies of the footage, so that an epoch opens each file once."""
+
+    def copy(root):
+        videos = kinetics(kind)
+        (root / "class").mkdir(parents=True)
+        for number in range(count):
+            shutil.copyfile(videos[number % len(videos)], root / f"class/{number:04d}.mp4")
+
+    return made(f"{kind}-{count}", copy)
+
+
+def prepared(kind, count):
+    import clippipes as cp
+
+    return made(f"{kind}-{count}-prepared", lambda dest: cp.prepare(dataset(kind, count), dest))
+
+
+def long_video(minutes):
+    """One clip, looped without re-encoding."""
+    loop = ("-stream_loop", -1, "-i", kinetics()[0], "-t", 60 * minutes, "-c", "copy")
+    return made(f"{minutes}-minutes.mp4", lambda out: ffmpeg(*loop, out))

@@ -1,0 +1,87 @@
+"""Run contenders in processes of their own, and measure time and memory from outside."""
+
+import importlib
+import multiprocessing
+import os
+import threading
+import time
+import traceback
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from benchmarks.footage import TOOLS
+
+
+class Remote:
+    """A fresh process in which the functions of a module can be called."""
+
+    def __init__(self, module, *, ffmpeg_libraries=False):
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        environment = dict(os.environ)
+        if ffmpeg_libraries:
+            os.environ["LD_LIBRARY_PATH"] = str(TOOLS / "lib")
+        self._process = context.Process(target=_serve, args=(module, theirs))
+        self._process.start()
+        theirs.close()
+        os.environ.clear()
+        os.environ.update(environment)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.tree():
+            with suppress(psutil.Error):
+                process.kill()
+        self._process.join()
+
+    def call(self, function, *arguments):
+        self._pipe.send((function, arguments))
+        failure, result = self._pipe.recv()
+        if failure:
+            raise RuntimeError(f"{function}{arguments!r:.200} failed:\n{failure}")
+        return result
+
+    def tree(self):
+        root = psutil.Process(self._process.pid)
+        return [root, *root.children(recursive=True)]
+
+    def timed(self, function, *arguments):
+        """Wall seconds, and CPU seconds of the whole process tree."""
+        cpu, wall = self._cpu(), time.perf_counter()
+        self.call(function, *arguments)
+        return time.perf_counter() - wall, self._cpu() - cpu
+
+    def _cpu(self):
+        return sum(sum(process.cpu_times()[:4]) for process in self.tree())
+
+    @contextmanager
+    def peak_memory(self):
+        """Yields a list whose one item becomes the tree's highest proportional set size, in MB."""
+        peak, done = [0.0], threading.Event()
+
+        def watch():
+            while not done.wait(0.02):
+                with suppress(psutil.Error):
+                    peak[0] = max(peak[0], sum(p.memory_full_info().pss for p in self.tree()) / 1e6)
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield peak
+        finally:
+            done.set()
+            watcher.join()
+
+
+def _serve(module, pipe):
+    multiprocessing.set_start_method("fork", force=True)
+    functions = importlib.import_module(module)
+    while True:
+        function, arguments = pipe.recv()
+        try:
+            pipe.send((None, getattr(functions, function)(*arguments)))
+        except Exception:
+            pipe.send((traceback.format_exc(), None))
