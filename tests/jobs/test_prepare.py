@@ -104,9 +104,9 @@ def test_urls_that_differ_only_in_what_looks_like_a_secret_stay_apart(dataset, t
     for label, name in enumerate([FIRST, SECOND]):
         source.append((f"memory://{tmp_path.name}/get?key={label}", label))
         fsspec.filesystem("memory").pipe_file(source[-1][0], (dataset / name).read_bytes())
-    cp.prepare([*source, (dataset / FIRST, 2)], tmp_path / "out", copy=True, workers=0)
+    cp.prepare([(dataset / FIRST, 2), *source], tmp_path / "out", copy=True, workers=0)
     fsspec.filesystem("memory").rm(f"memory://{tmp_path.name}", recursive=True)
-    assert seen(evaluation(tmp_path / "out")) == [(0, 0), (4, 1), (0, 2)]
+    assert seen(evaluation(tmp_path / "out")) == [(0, 2), (0, 0), (4, 1)]
     assert "key=0" not in repr(contents(tmp_path / "out"))
 
 
