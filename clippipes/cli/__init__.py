@@ -1,7 +1,7 @@
 """The `clippipes` command."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -13,8 +13,8 @@ from clippipes.cli.demo import demo
 from clippipes.cli.index import index
 from clippipes.cli.options import with_option_groups
 from clippipes.cli.output import UNUSABLE, complain
-from clippipes.cli.preview import preview
 from clippipes.cli.prepare import prepare
+from clippipes.cli.preview import preview
 from clippipes.errors import ClipPipesError
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-COMMANDS: list[Any] = [demo, check, preview, bench, index, prepare]
+COMMANDS: list[Callable[..., None]] = [demo, check, preview, bench, index, prepare]
 
 for _command in COMMANDS:
     app.command()(with_option_groups(_command))

@@ -18,11 +18,10 @@ from clippipes.loader.loader import Loader
 from clippipes.process import usable_cores
 from clippipes.progress import track
 from clippipes.recipes import kinetics_eval, kinetics_train
-from clippipes.recipes.options import VideoOptions
 from clippipes.stats import Stats
 from clippipes.storage import urls
 
-_PREPARE = "`clippipes prepare SOURCE DEST`"
+_PREPARE = "`clippipes prepare SOURCE -o DEST`"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,13 +62,9 @@ def bench(
     """
     if not math.isfinite(seconds):
         raise UsageError(f"--seconds {seconds} is not valid: pass a number such as 10")
-    options: VideoOptions = {**listing.keywords(), "fps": clip.fps, "cache": cache, "threads": threads}
-    options["on_error"] = "mark"
-    shape: dict[str, Any] = {"num_frames": clip.num_frames, "stride": clip.stride, "size": size, "seed": seed}
-    if evaluation:
-        pipe = kinetics_eval(source, batch_size=batch_size, **shape, **options)
-    else:
-        pipe = kinetics_train(source, batch_size=batch_size, tail="keep", **shape, **options)
+    options: dict[str, Any] = {**listing.keywords(), **asdict(clip), "size": size, "seed": seed}
+    options |= {"batch_size": batch_size, "cache": cache, "threads": threads, "on_error": "mark"}
+    pipe = kinetics_eval(source, **options) if evaluation else kinetics_train(source, tail="keep", **options)
     found = measure(Loader(pipe, num_workers=workers, persistent_workers=workers > 0), seconds)
     bottleneck, advice = diagnose(found, indexed=listing.index is not None, cached=cache is not None)
     if as_json:
@@ -117,7 +112,7 @@ def diagnose(found: Measurement, *, indexed: bool, cached: bool) -> tuple[str, l
     stats, advice = Stats(), []
     stats.add(found.stats)
     samples, idle = max(1, stats["samples"]), found.busy_cores < 0.7 * found.cores
-    index = "`clippipes index SOURCE INDEX`, then --index INDEX"
+    index = "`clippipes index SOURCE -o INDEX`, then --index INDEX"
     if stats["read_wait_seconds"] > stats["decode_wait_seconds"]:
         # Waiting for reads while every core is busy is the work of opening files, not their storage.
         bottleneck = "storage" if idle or found.remote else "opening files"
@@ -157,15 +152,14 @@ def diagnose(found: Measurement, *, indexed: bool, cached: bool) -> tuple[str, l
 
 
 def _print(found: Measurement, unit: str, bottleneck: str, advice: list[str]) -> None:
-    say(
-        f"{found.clips / found.seconds:,.1f} {unit}s/s: {count_of(found.clips, unit)} in {found.seconds:.1f} s"
-    )
+    rate = found.clips / found.seconds
+    say(f"{rate:,.1f} {unit}s/s: {count_of(found.clips, unit)} in {found.seconds:.1f} s")
     say(
         f"The first batch took {found.first_batch_seconds:.2f} s, and {found.busy_cores:.1f} of "
         f"{count_of(found.cores, 'core')} were busy."
     )
     if found.passes > 1:
-        say(f"That was {found.passes:,} passes over the source, so caches were unusually warm.")
+        say(f"It took {found.passes:,} passes over the source, so caches were unusually warm.")
     say()
     say("loader.stats(), summed over workers and threads:")
     rows = []

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from clippipes.catalog.prepared import open_catalog
+from clippipes.cli.index import Workers
 from clippipes.cli.options import ClipOptions, Json, Source, SourceOptions
 from clippipes.cli.output import BAD_FILES, complain, count_of, say, say_json, say_rows
 from clippipes.errors import UsageError
@@ -28,9 +29,7 @@ def check(
         str | None, typer.Option(metavar="PATH", help="Write the readable examples to this .csv file.")
     ] = None,
     clip: ClipOptions,
-    workers: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Processes. By default, one for each core.")
-    ] = None,
+    workers: Workers = None,
     listing: SourceOptions,
     as_json: Json = False,
 ) -> None:

@@ -1,6 +1,7 @@
 """`clippipes preview`."""
 
 import io
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +15,6 @@ from clippipes.pipes.pipe import Pipe
 from clippipes.preview import animate
 from clippipes.preview import preview as contact_sheet
 from clippipes.recipes import kinetics_eval, kinetics_train
-from clippipes.recipes.options import VideoOptions
 from clippipes.storage.store import Storage
 
 
@@ -43,12 +43,11 @@ def preview(
     url = picture_url(output)
     if evaluation and flip:
         raise UsageError("--flip cannot apply to evaluation views: leave out --flip or --eval")
-    options: VideoOptions = {**listing.keywords(), "fps": clip.fps, "on_error": "mark"}
-    shape: dict[str, Any] = {"num_frames": clip.num_frames, "stride": clip.stride, "size": size, "seed": seed}
+    options: dict[str, Any] = {**listing.keywords(), **asdict(clip), "size": size, "seed": seed}
     if evaluation:
-        pipe = kinetics_eval(source, batch_size=1, **shape, **options)
+        pipe = kinetics_eval(source, batch_size=1, on_error="mark", **options)
     else:
-        pipe = kinetics_train(source, batch_size=clips, flip=flip, tail="keep", **shape, **options)
+        pipe = kinetics_train(source, batch_size=clips, flip=flip, tail="keep", on_error="mark", **options)
     batch = next(iter(pipe))
     write_picture(url, batch, pipe.classes, clips, columns, Storage(listing.storage_options))
     if as_json:

@@ -11,6 +11,8 @@ from clippipes.errors import UsageError, check_choice, check_int
 
 Seconds = float | Fraction
 
+_FLOAT_ERROR = Fraction(1, 10**10)  # The float 0.4 is a little over 2/5, yet five such clips fit in 2 s.
+
 
 class ClipInfo(NamedTuple):
     clip_start_sec: Seconds
@@ -80,7 +82,7 @@ class UniformClipSampler(ClipSampler):
         if self._backpad_last:
             clip = self._clip(min(start, latest), latest - start < self._eps)
         else:
-            clip = self._clip(start, start + self._stride > latest)
+            clip = self._clip(start, start + self._stride > latest + _FLOAT_ERROR)
         self._current_clip_index = 0 if clip.is_last_clip else clip.clip_index + 1
         return clip
 

@@ -132,7 +132,7 @@ class LabeledVideoDataset(IterableDataset[Any]):
                 "clip_index": clip_index,
                 "aug_index": aug_index,
                 **info,
-                **({} if all(clip["audio"] is None for clip in clips) else {"audio": sound}),
+                **({} if sound is None else {"audio": sound}),
             }
             if is_last[-1] if several else is_last:
                 return
