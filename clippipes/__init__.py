@@ -20,12 +20,12 @@ from clippipes.jobs.prepare import PrepareReport, prepare
 from clippipes.loader.accuracy import Accuracy
 from clippipes.loader.device import Normalize
 from clippipes.loader.loader import Loader
+from clippipes.pictures import preview
 from clippipes.pipes.clip import Clip
 from clippipes.pipes.list_digits import list_digits
 from clippipes.pipes.list_tfrecords import list_tfrecords
 from clippipes.pipes.list_videos import list_videos
 from clippipes.pipes.pipe import Pipe
-from clippipes.preview import preview
 from clippipes.sampling.clips import (
     ClipSampler,
     FrameNumbers,

@@ -49,7 +49,7 @@ def balanced_batches(
 
     Videos give batches like those of `kinetics_train`, with its defaults, and digits like those of
     `qmnist_digits`. TFRecords give lists of records with their `data`, and any other labelled pipe, list
-    or dataset gives lists of its items. An option that would have no effect is refused.
+    or dataset gives lists of its items. An option that the source has no use for is refused.
     """
     check_options(options, VideoOptions)
     own = {"num_frames": num_frames, "stride": stride, "size": size, "flip": flip}
@@ -58,10 +58,8 @@ def balanced_batches(
     pipe = _pipe_of(source, given)
     first = next(iter(pipe), None)
     if isinstance(first, Video) and not isinstance(first, Clip):
-        sampler = _chosen(given, "sampler", _SAMPLING) or RandomClips(
-            **{"num_frames": 16, "stride": 4, **_take(given, _SAMPLING)}
-        )
-        pipe = pipe.sample_clips(sampler, seed=seed)
+        sampler = RandomClips(**{"num_frames": 16, "stride": 4, **_take(given, _SAMPLING)})
+        pipe = pipe.sample_clips(given.pop("sampler", sampler), seed=seed)
     pipe = pipe.batch_by_class(
         classes_per_batch,
         examples_per_class,
@@ -74,9 +72,7 @@ def balanced_batches(
     if isinstance(first, Video | Record):
         pipe = pipe.read_ranges(**_take(given, _READING))
     if isinstance(first, Video):
-        spatial = _chosen(given, "spatial", _CROPPING) or RandomResizedCrop(
-            **{"size": 224, **_take(given, _CROPPING)}
-        )
+        spatial = given.pop("spatial", RandomResizedCrop(**{"size": 224, **_take(given, _CROPPING)}))
         decoding = {"on_error": "replace", **_take(given, DecodeOptions.__annotations__)}
         pipe = pipe.decode_clips(spatial, **decoding).collate_clips(**_take(given, ["layout"]))
     if given:
@@ -99,14 +95,3 @@ def _pipe_of(source: Any, given: dict[str, Any]) -> Pipe[Any]:
 def _take(given: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     """Move options out of `given`, so that those that no stage took are left there."""
     return {name: given.pop(name) for name in names if name in given}
-
-
-def _chosen(given: dict[str, Any], name: str, replaced: Collection[str]) -> Any:
-    """The caller's own sampler or crop, if any, which the options that it replaces must not contradict."""
-    chosen = given.pop(name, None)
-    for option, value in _take(given, replaced).items() if chosen is not None else ():
-        if getattr(chosen, option, None) not in (value, (value, value)):
-            raise UsageError(
-                f"{option}={value!r} would have no effect beside {name}={chosen!r}: leave it out"
-            )
-    return chosen

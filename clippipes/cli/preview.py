@@ -11,9 +11,9 @@ from clippipes.cli.options import ClipOptions, Json, Seed, Size, Source, SourceO
 from clippipes.cli.output import BAD_FILES, say, say_json
 from clippipes.errors import UsageError
 from clippipes.jobs.index import output_url
+from clippipes.pictures import animate
+from clippipes.pictures import preview as contact_sheet
 from clippipes.pipes.pipe import Pipe
-from clippipes.preview import animate
-from clippipes.preview import preview as contact_sheet
 from clippipes.recipes import kinetics_eval, kinetics_train
 from clippipes.storage.store import Storage
 

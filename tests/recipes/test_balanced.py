@@ -126,13 +126,14 @@ def test_options_that_would_be_ignored_are_refused(dataset):
         (items, {"storage_options": {"anon": True}}),
         (videos, {"split": "train"}),
         (videos.sample_clips(cp.RandomClips(2)), {"stride": 2}),
-        (dataset, {"num_frames": 8, "sampler": cp.RandomClips(4)}),
-        (dataset, {"flip": True, "spatial": cp.CenterCrop(32)}),
     ]:
         with pytest.raises(cp.UsageError, match=f"^{next(iter(options))}.* would have no effect"):
             balanced_batches(source, **SHAPE, **options)
-    agreeing = {"num_frames": 4, "sampler": cp.RandomClips(4), "size": 32, "spatial": cp.CenterCrop(32)}
-    assert len(balanced_batches(dataset, **SHAPE, **agreeing)) == 3
+
+
+def test_a_sampler_and_a_crop_replace_the_recipes_own(dataset):
+    options = {"num_frames": 8, "sampler": cp.RandomClips(4), "size": 64, "spatial": cp.CenterCrop(32)}
+    assert next(iter(balanced_batches(dataset, **SHAPE, **options)))["video"].shape == (4, 3, 4, 32, 32)
 
 
 def test_refusals(dataset):
