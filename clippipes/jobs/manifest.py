@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -30,8 +31,11 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
         key = "labels" if "labels" in table.column_names else "label"
         columns[key] = _cells(table[key], classes)
         if not _reads_back(columns[key], table, key, classes):
-            columns[key] = _cells(table[key], range(len(classes)))
-            if classes != [str(label) for label in range(len(classes))]:
+            named = classes != [str(label) for label in range(len(classes))]
+            # Beside a class called "1", label 1 is written 1.0, so that neither is taken for the other.
+            kind = float if named and any(map(str.isdecimal, classes)) else int
+            columns[key] = _cells(table[key], [kind(label) for label in range(len(classes))])
+            if named:
                 names_url = url[: -len(".csv")] + ".classes.json"
                 catalog.storage.write(names_url, json.dumps(classes, indent=0).encode() + b"\n")
     for name in ("start_seconds", "end_seconds"):
@@ -43,7 +47,7 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
     return names_url
 
 
-def _cells(labels: pa.ChunkedArray, names: list[str] | range) -> list[str]:
+def _cells(labels: pa.ChunkedArray, names: Sequence[object]) -> list[str]:
     if pa.types.is_list(labels.type):
         return [json.dumps([names[n] for n in row or ()], ensure_ascii=False) for row in labels.to_pylist()]
     return ["" if label < 0 else str(names[label]) for label in labels.to_pylist()]

@@ -97,6 +97,7 @@ def test_only_deep_finds_damage_inside(check, root):
         (["ant", "ant", "cat"], ["cat", "ant"]),
         (["a, b", "c", "c"], ["a, b", "c"]),
         ([7, 9, 3], None),
+        (["2", "1", "3"], ["1", "2", "3"]),
         ([["a", "c"], ["b"], []], None),
         ([["a"], ["b"], ["b"]], None),
         ([None] * 3, None),
