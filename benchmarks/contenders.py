@@ -14,7 +14,9 @@ from torch.utils.data import DataLoader
 
 CORES = len(os.sched_getaffinity(0))
 
-_batches = None
+_torch_threads = {}
+_epochs = {}
+"""For each set-up, a function that gives an epoch's batches."""
 
 
 def resized(frames, size):
@@ -121,18 +123,17 @@ def _on_threads(load, videos, batch_size):
         yield _collate([sample.result() for sample in waiting.popleft()])
 
 
-def use_peer(library, settings, parallel, case, videos):
-    global _batches
+def use_peer(name, library, settings, parallel, case, videos):
     load = partial(
         _sample, partial(globals()[library], **settings), case, CORES if parallel == "codec threads" else 1
     )
-    torch.set_num_threads(CORES if parallel == "codec threads" else 1)
+    _torch_threads[name] = CORES if parallel == "codec threads" else 1
     if parallel == "threads":
-        _batches = partial(_on_threads, load, videos, case["batch_size"])
+        _epochs[name] = partial(_on_threads, load, videos, case["batch_size"])
     else:
         workers = CORES if parallel == "workers" else 0
         options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": _collate}
-        _batches = DataLoader(_Samples(load, videos), case["batch_size"], **options).__iter__
+        _epochs[name] = DataLoader(_Samples(load, videos), case["batch_size"], **options).__iter__
 
 
 def build_pipe(case, **options):
@@ -150,32 +151,30 @@ def build_pipe(case, **options):
     return cp.recipes.kinetics_train(case["root"], **shape, **options)
 
 
-def use_clippipes(case, options, loader_options):
+def use_clippipes(name, case, options, loader_options):
     import clippipes as cp
 
-    global _batches
     loader = cp.Loader(build_pipe(case, **options), persistent_workers=True, **loader_options)
 
     def batches():
         loader.set_epoch(0)
         return (batch["video"] for batch in loader)
 
-    _batches = batches
+    _epochs[name] = batches
 
 
-def use_floor(case, videos):
+def use_floor(name, case, videos):
     """Only the decoder calls that the frames need, on packets that are already in memory."""
     from clippipes.video.decoder import new_decoder
-    from clippipes.video.packets import read_packets
+    from clippipes.video.packets import numbered, read_packets
     from clippipes.video.read import open_video
 
-    global _batches
     plans = []
     for video in videos:
         file = open_video(video["path"], None)
         for run in file.table.runs(sorted({frame for frames in video["clips"] for frame in frames})):
             wanted = set(file.table.frame_packet[run.frames].tolist())
-            packets = read_packets(file.reader, file.table, run)
+            packets = numbered(read_packets(file.reader, file.table, run), file.table, run, wanted)
             plans.append(
                 (file.table.format, [(p, "DEFAULT" if p.pts in wanted else "NONREF") for p in packets])
             )
@@ -191,14 +190,15 @@ def use_floor(case, videos):
         with ThreadPoolExecutor(CORES) as pool:
             return list(pool.map(decode, plans))
 
-    _batches = batches
+    _epochs[name] = batches
 
 
-def first_batch():
+def first_batch(name):
     """As (clips, C, T, H, W)."""
-    return next(iter(_batches())).flatten(0, -5).contiguous().numpy()
+    return next(iter(_epochs[name]())).flatten(0, -5).contiguous().numpy()
 
 
-def epoch():
-    for _ in _batches():
+def epoch(name):
+    torch.set_num_threads(_torch_threads.get(name, CORES))
+    for _ in _epochs[name]():
         pass

@@ -1,7 +1,7 @@
 """Speed and memory against the peers: find each library's best set-up, then race those in turns."""
 
 import os
-import statistics
+import random
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,11 +14,16 @@ ROUNDS = 5
 LEAST_PSNR = 30
 """Resize filters differ. The next frame of this footage scores about 25 dB."""
 
+OTHER_WAYS = {"evaluation": "clip by clip", "prepared": "on the originals"}
+
 PEERS = {
-    "TorchCodec exact": ("torchcodec", [{"seek_mode": "exact", "own_resize": own} for own in (False, True)]),
-    "TorchCodec approximate": (
+    "TorchCodec": (
         "torchcodec",
-        [{"seek_mode": "approximate", "own_resize": own} for own in (False, True)],
+        [
+            {"seek_mode": mode, "own_resize": own}
+            for mode in ("exact", "approximate")
+            for own in (False, True)
+        ],
     ),
     "decord": ("decord", [{"own_resize": own} for own in (False, True)]),
     "SPDL": ("spdl", [{"by_index": by_index} for by_index in (False, True)]),
@@ -70,89 +75,105 @@ def remote(name):
     return Remote("benchmarks.contenders", ffmpeg_libraries=name.startswith(("TorchCodec", "SPDL")))
 
 
-def epoch(process, case):
-    for path in Path(case["root"]).glob("class/*"):
+def epoch(process, name, case):
+    for path in Path(case["root"]).glob("class/*") if "prepared" not in case["root"] else ():
         os.utime(path)  # As in a large dataset, no header is remembered from the last epoch.
-    return process.timed("epoch")
+    return process.timed("epoch", name)
 
 
-def race(processes, case, clips):
-    """Median clips a second and CPU milliseconds a clip, over rounds in which each takes a turn."""
-    times = {name: [] for name in processes}
+def race(entries, case):
+    """`entries` maps names to (process, clips). All take a turn in each round, in a new order.
+
+    The machine's speed drifts, so ratios to the first entry are medians of the ratios within each round.
+    """
+    times, order = {name: [] for name in entries}, random.Random(0)
     for _ in range(ROUNDS):
-        for name, process in processes.items():
-            times[name].append(epoch(process, case))
+        for name in order.sample(list(entries), len(entries)):
+            process, clips = entries[name]
+            times[name].append(np.array(epoch(process, name, case)) / clips)
+    first = np.array(next(iter(times.values())))
     return {
         name: {
-            "clips_per_second": clips[name] / statistics.median(wall for wall, _ in rounds),
-            "cpu_ms": 1000 * statistics.median(cpu for _, cpu in rounds) / clips[name],
+            "clips_per_second": 1 / np.median(rounds, axis=0)[0],
+            "cpu_ms": 1000 * np.median(rounds, axis=0)[1],
+            "wall_ratio": np.median(rounds / first, axis=0)[0],
+            "cpu_ratio": np.median(rounds / first, axis=0)[1],
         }
         for name, rounds in times.items()
     }
 
 
-def best_setup(name, process, case, videos, expected):
-    """The peer's fastest settings on threads, and then its fastest way to run those in parallel."""
-    library, variants = PEERS[name]
-    tried = []
+def peer_setups(peer, process, case, videos, expected):
+    """Those of the peer's set-ups that give the right frames and, in a trial, come near its fastest."""
+    library, variants = PEERS[peer]
+    tried = {}
 
     def attempt(settings, parallel):
-        setup = ("use_peer", library, settings, parallel, case, videos)
-        process.call(*setup)
-        agreement = psnr(process.call("first_batch"), expected)
+        name = f"{peer}, {', '.join(f'{k}={v}' for k, v in settings.items())}, {parallel}"
+        process.call("use_peer", name, library, settings, parallel, case, videos)
+        agreement = psnr(process.call("first_batch", name), expected)
         if agreement < LEAST_PSNR:
-            print(
-                f"  {name} {settings} gives other frames ({agreement:.1f} dB), and is not timed", flush=True
-            )
+            print(f"{name} gives other frames ({agreement:.1f} dB), and is not timed", flush=True)
         else:
-            tried.append((epoch(process, case)[0], setup, agreement))
+            setup = ("use_peer", name, library, settings, parallel, case, videos)
+            tried[name] = epoch(process, name, case)[0], setup, agreement
 
     for settings in variants:
         attempt(settings, "threads")
     for parallel in ("workers", "codec threads") if tried else ():
-        attempt(min(tried, key=lambda t: t[0])[1][2], parallel)
-    return min(tried, key=lambda t: t[0])[1:] if tried else None
+        attempt(min(tried.values(), key=lambda t: t[0])[1][3], parallel)
+    fastest = min((seconds for seconds, _, _ in tried.values()), default=0)
+    return {name: found[1:] for name, found in tried.items() if found[0] < 1.2 * fastest}
 
 
-def compare(name):
-    case = CASES[name]()
+def compare(title):
+    case = CASES[title]()
     videos = plan(case)
-    setups = {"clippipes": ("use_clippipes", case, {}, {}), "floor": ("use_floor", case, videos)}
-    notes = {}
+    ours = [("use_clippipes", "clippipes", case, {}, {}), ("use_floor", "floor", case, videos)]
+    if title != "prepared":
+        ours.append(("use_clippipes", "clippipes, indexed", case, {"index": footage.index(case["root"])}, {}))
+    if title == "evaluation":
+        ours.append(("use_clippipes", "clippipes, clip by clip", case | {"clip_by_clip": True}, {}, {}))
+    setups, agreements = {}, {}
     with ExitStack() as stack:
-        processes = {who: stack.enter_context(remote(who)) for who in [*setups, *PEERS]}
-        processes["clippipes"].call(*setups["clippipes"])
-        expected = processes["clippipes"].call("first_batch")
+        processes = {who: stack.enter_context(remote(who)) for who in ["clippipes", *PEERS]}
+        for setup in ours:
+            processes["clippipes"].call(*setup)
+            processes["clippipes"].call("epoch", setup[1])
+            setups[setup[1]] = "clippipes", setup
+        expected = processes["clippipes"].call("first_batch", "clippipes")
         for peer in PEERS:
-            if best := best_setup(peer, processes[peer], case, videos, expected):
-                setups[peer] = best[0]
-                notes[peer] = {"setup": f"{best[0][2]}, {best[0][3]}", "psnr": best[1]}
-        if name == "evaluation":
-            apart = evaluation(clip_by_clip=True)
-            setups["clippipes clip by clip"] = ("use_clippipes", apart, {}, {})
-            setups["TorchCodec clip by clip"] = (*setups["TorchCodec approximate"][:4], apart, videos)
-        for who, setup in setups.items():
-            if who not in processes:
-                processes[who] = stack.enter_context(remote(who))
-            processes[who].call(*setup)
-            if who != "floor":
-                processes[who].call("first_batch")
-        clips = dict.fromkeys(setups, sum(len(video["clips"]) for video in videos))
-        results = race({who: processes[who] for who in setups}, case, clips)
-    return {who: result | notes.get(who, {}) for who, result in results.items()}, setups, case
-
-
-def peers(*names):
-    results = {}
-    for name in names or CASES:
-        results[name], setups, case = compare(name)
-        for who, setup in setups.items() if name.startswith("16x4") else ():
-            if who != "floor":  # Alone, so that no other process shares its pages.
-                with remote(who) as process, process.peak_memory() as peak:
-                    process.call(*setup)
-                    epoch(process, case)
-                results[name][who]["peak_mb"] = peak[0]
+            for name, (setup, agreement) in peer_setups(
+                peer, processes[peer], case, videos, expected
+            ).items():
+                setups[name], agreements[name] = (peer, setup), {"psnr": agreement}
+        for peer, setup in list(setups.values()) if title in ("evaluation", "prepared") else ():
+            if peer in ("TorchCodec", "SPDL") and setup[4] == "threads":
+                name, other = f"{setup[1]}, {OTHER_WAYS[title]}", other_way(title, case, videos)
+                setups[name] = peer, (setup[0], name, *setup[2:5], *other)
+                processes[peer].call(*setups[name][1])
+        clips = sum(len(video["clips"]) for video in videos)
+        results = race({name: (processes[peer], clips) for name, (peer, _) in setups.items()}, case)
+    for name, (peer, setup) in setups.items():
+        results[name] |= agreements.get(name, {})
+        if title == "16x4 256p" and name != "floor":
+            with remote(peer) as process, process.peak_memory() as peak:  # Alone, sharing no pages.
+                process.call(*setup)
+                epoch(process, name, case)
+            results[name]["peak_mb"] = peak[0]
     return results
+
+
+def other_way(title, case, videos):
+    """The same clips, decoded one by one or read from the files that were prepared from."""
+    if title == "evaluation":
+        return case | {"clip_by_clip": True}, videos
+    originals = footage.dataset("256p", 48) / "class"
+    return case, [video | {"path": str(originals / Path(video["path"]).name)} for video in videos]
+
+
+def peers(*titles):
+    return {title: compare(title) for title in titles or CASES}
 
 
 def settings():
@@ -181,9 +202,10 @@ def settings():
         ),
     }
     clips = {name: 48 * (4 if "4 clips" in name else 8 if "8 clips" in name else 1) for name in contenders}
-    with ExitStack() as stack:
-        processes = {name: stack.enter_context(remote(name)) for name in contenders}
-        for name, process in processes.items():
-            process.call("use_clippipes", *contenders[name])
-            process.call("epoch")
-        return race(processes, case, clips)
+    with remote("clippipes") as process, remote("SPDL") as peer:
+        for name, setup in contenders.items():
+            process.call("use_clippipes", name, *setup)
+            process.call("epoch", name)
+        peer.call("use_peer", "SPDL", "spdl", {"by_index": False}, "threads", case, plan(case))
+        peer.call("epoch", "SPDL")
+        return race({"SPDL": (peer, 48)} | {name: (process, clips[name]) for name in contenders}, case)

@@ -58,6 +58,12 @@ def prepared(kind, count):
     return made(f"{kind}-{count}-prepared", lambda dest: cp.prepare(dataset(kind, count), dest))
 
 
+def index(root):
+    import clippipes as cp
+
+    return str(made(f"{Path(root).name}.parquet", lambda path: cp.build_index(root, path)))
+
+
 def long_video(minutes):
     """One clip, looped without re-encoding."""
     loop = ("-stream_loop", -1, "-i", kinetics()[0], "-t", 60 * minutes, "-c", "copy")

@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from clippipes.testing import local_s3, write_dataset
 def _sealed_environment(tmp_path_factory):
     """Keep the suite away from the user's cache, AWS account and instance metadata."""
     folder = tmp_path_factory.mktemp("environment")
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as nowhere:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
         patch.setenv("CLIPPIPES_CACHE_DIR", str(folder / "cache"))
@@ -19,6 +20,8 @@ def _sealed_environment(tmp_path_factory):
         patch.setenv("AWS_ACCESS_KEY_ID", "testing")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        nowhere.bind(("127.0.0.1", 0))  # It refuses any S3 client that was given no endpoint of its own.
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{nowhere.getsockname()[1]}")
         patch.setenv("no_proxy", "127.0.0.1")
         yield
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from clippipes.catalog.index_rows import SCHEMA, Row, unpack_table
+from clippipes.catalog.parquet import parquet
 from clippipes.errors import ClipPipesError, DatasetError, VideoError
 from clippipes.storage import urls
 from clippipes.storage.reader import Location, Reader
@@ -37,7 +37,7 @@ def write_parquet(path: Path, batches: Iterable[pa.RecordBatch]) -> None:
     """The footer gets a random id, so the end of the file tells it from any other."""
     schema = SCHEMA.with_metadata({_VERSION_KEY: str(INDEX_VERSION), b"clippipes.id": uuid.uuid4().hex})
     options = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
-    with pq.ParquetWriter(path, schema, use_dictionary=["file", "codec"], **options) as writer:
+    with parquet().ParquetWriter(path, schema, use_dictionary=["file", "codec"], **options) as writer:
         for group in _grouped(batches):
             writer.write_table(group)
 
@@ -49,7 +49,7 @@ def read_parquet(storage: Storage, url: str, info: FileInfo) -> Iterator[pa.Reco
         reader.hold(0, reader.size)
     try:
         options = {"page_checksum_verification": True, "pre_buffer": False}
-        with closing(pq.ParquetFile(reader.open(1 << 20), **options)) as file:
+        with closing(parquet().ParquetFile(reader.open(1 << 20), **options)) as file:
             version = int((file.metadata.metadata or {}).get(_VERSION_KEY, 0))
             if version > INDEX_VERSION:
                 raise DatasetError(

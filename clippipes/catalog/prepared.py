@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from clippipes.catalog.annotations import LABEL_FILE
 from clippipes.catalog.catalog import COLUMNS, Catalog
@@ -18,6 +17,7 @@ from clippipes.catalog.files import KnownMembers, file_table
 from clippipes.catalog.folders import folders_of, in_split
 from clippipes.catalog.index import attach_index, known_members, open_index
 from clippipes.catalog.labelling import label_files
+from clippipes.catalog.parquet import parquet
 from clippipes.catalog.rows import Query, at_lines, split_name, strings
 from clippipes.catalog.sheets import Sheet
 from clippipes.catalog.sources import Source, load_catalog, source_url
@@ -83,7 +83,7 @@ def _storable(values: pa.Array) -> pa.Array:
 
 def _parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    parquet().write_table(table, sink, compression="zstd", write_page_checksum=True)
     return bytes(sink.getvalue())
 
 
@@ -140,7 +140,7 @@ def _read_labels(storage: Storage, root: str, marker: Marker) -> pa.Table:
     except MissingFileError:
         raise unfinished from None
     try:
-        table = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+        table = parquet().ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
         table.validate(full=True)
         classes = json.loads((table.schema.metadata or {})[_CLASSES_KEY])
         columns = {name: table[name].cast(COLUMNS[name] or table[name].type) for name in table.column_names}

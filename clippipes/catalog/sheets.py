@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from clippipes.catalog.classes import spelling
 from clippipes.catalog.extras import record_columns, typed
 from clippipes.catalog.labels import label_cell
+from clippipes.catalog.parquet import parquet
 from clippipes.catalog.rows import Notes, at_lines, examples, strings
 from clippipes.catalog.text import PARQUET_MAGIC, first_lines, numbered_lines, parse_json
 from clippipes.errors import DatasetError
@@ -110,7 +110,7 @@ def _named(url: str, names: Iterable[str], values: Iterable[pa.Array]) -> dict[s
 
 def _parquet(url: str, content: bytes) -> Sheet:
     try:
-        table = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
+        table = parquet().ParquetFile(pa.BufferReader(content)).read()
         table.validate(full=True)
         columns = [_plain(column.combine_chunks()) for column in table.columns]
         names = table.column_names

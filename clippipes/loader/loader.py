@@ -162,7 +162,7 @@ class Loader(Generic[T]):
                         asked = time.perf_counter()
             left = 0
         finally:
-            # Workers that were left early may be busy, or dead from Ctrl-C, so even persistent ones go.
+            # Workers that were left early are still busy with this pass, so even persistent ones go.
             if not self._persistent or left != 0:
                 self._workers.stop()
         if self.epoch == epoch:

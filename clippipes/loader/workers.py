@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import signal
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -86,7 +87,7 @@ class Workers:
             yield from self._steps
             return
         if self._iterator is not None and not all(worker.is_alive() for worker in self._iterator._workers):
-            self.stop()  # Ctrl-C between passes ends persistent workers.
+            self.stop()  # A persistent worker has ended since the last pass.
         if self._loader is None:
             self._loader, self._parent = self._new_loader(), os.getpid()
         self._iterator = iter(self._loader)
@@ -102,6 +103,7 @@ class Workers:
                 self._steps,
                 batch_size=None,
                 collate_fn=_Pickled,
+                worker_init_fn=_ignore_ctrl_c,
                 generator=torch.Generator(),  # Or it draws on the training loop's.
                 snapshot_every_n_steps=None,
                 **self._options,
@@ -130,6 +132,11 @@ class Workers:
                 queue._thread.join(_JOIN_SECONDS)
             queue._reader.close()
             queue._writer.close()
+
+
+def _ignore_ctrl_c(_: int) -> None:
+    """The main process stops its workers. One interrupted as it exits would turn Ctrl-C into another error."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 class _Pickled:

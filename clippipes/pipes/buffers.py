@@ -1,18 +1,40 @@
 """Batch tensors that decoders write into, so that collating copies nothing."""
 
 import math
+import weakref
+from collections import deque
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 
-def new_batch(shape: tuple[int, ...]) -> torch.Tensor:
-    """Uninitialised uint8. In a worker it is shared memory, which reaches the main process with no copy."""
-    if get_worker_info() is None:
-        return torch.from_numpy(np.empty(shape, np.uint8))  # numpy asks for huge pages, which fault less.
-    storage = torch.UntypedStorage._new_shared(math.prod(shape))  # type: ignore[no-untyped-call]
-    return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
+class BatchBuffers:
+    """Hands out uninitialised uint8 tensors, and reuses the memory of one that nothing refers to any more.
+
+    Fresh memory costs a fault for each page, which matters for the large batches of evaluation.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
+
+    def new(self, shape: tuple[int, ...]) -> torch.Tensor:
+        size = math.prod(shape)
+        if get_worker_info() is not None:  # Shared memory reaches the main process with no copy.
+            storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+            return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
+        memory = self._spare.pop() if self._spare else None
+        if memory is None or memory.size != size:
+            memory = np.empty(size, np.uint8)
+        lent = memory.reshape(shape)  # The tensor's storage, and so every view of it, keeps this alive.
+        weakref.finalize(lent, _give_back, weakref.ref(self), memory).atexit = False
+        return torch.from_numpy(lent)
+
+
+def _give_back(owner: "weakref.ref[BatchBuffers]", memory: NDArray[np.uint8]) -> None:
+    if (buffers := owner()) is not None:
+        buffers._spare.append(memory)
 
 
 def stack(tensors: list[torch.Tensor]) -> torch.Tensor:

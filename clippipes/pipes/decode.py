@@ -13,7 +13,7 @@ from clippipes.errors import BAD_FILE, DatasetError, UsageError, check_choice, c
 from clippipes.pipes.ahead import look_ahead, thread_pool
 from clippipes.pipes.balance import BatchByClass
 from clippipes.pipes.bucket import BucketByClass
-from clippipes.pipes.buffers import new_batch
+from clippipes.pipes.buffers import BatchBuffers
 from clippipes.pipes.clip import Clip, open_video
 from clippipes.pipes.failures import Failure, FailureLog
 from clippipes.pipes.render import Rendered, Renderer
@@ -101,12 +101,13 @@ class DecodeClips(Work):
         def is_enough(waiting: deque[_Job]) -> bool:
             return sum(max(1, len(job.passes)) for job in waiting) - max(1, len(waiting[0].passes)) >= threads
 
+        buffers = BatchBuffers()
         with thread_pool(threads, "decode") as pool:
-            for job in look_ahead((self._start(item, pool) for item in items), is_enough):
+            for job in look_ahead((self._start(item, pool, buffers) for item in items), is_enough):
                 samples = self._finish(job, run)
                 yield GAP if not samples else samples if isinstance(job.item, list) else samples[0]
 
-    def _start(self, item: Any, pool: ThreadPoolExecutor) -> _Job:
+    def _start(self, item: Any, pool: ThreadPoolExecutor, buffers: BatchBuffers) -> _Job:
         if item is GAP:
             return _Job(item)
         clips = item if isinstance(item, list) else [item]
@@ -114,7 +115,7 @@ class DecodeClips(Work):
             raise UsageError(f"decode_clips got a {type(clips[0]).__name__}: call sample_clips before it")
         job, size = _Job(item, clips, [None] * len(clips)), self.spatial and self.spatial.output_size
         if size and clips and self.transform is None:
-            job.outs = list(new_batch((len(clips), *self._renderer.shape(clips[0], size))))
+            job.outs = list(buffers.new((len(clips), *self._renderer.shape(clips[0], size))))
         slots_of: dict[Any, list[int]] = {}
         for slot, clip in enumerate(clips):
             slots_of.setdefault(clip.location, []).append(slot)

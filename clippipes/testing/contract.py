@@ -142,4 +142,4 @@ def _plain(item: Any) -> Any:
         return [_plain(value) for value in item]
     if dataclasses.is_dataclass(item):
         return [_plain(getattr(item, field.name)) for field in dataclasses.fields(item) if field.compare]
-    return _plain(getattr(item, "__dict__", None)) if type(item).__repr__ is object.__repr__ else item
+    return _plain(getattr(item, "__dict__", None)) if repr(item) == object.__repr__(item) else item

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator
 from clippipes.video.order import Data, PictureOrder
 from clippipes.video.table import StreamFormat
 
+H264_DISPOSABLE = b"\1"
+"""The header of an H.264 slice that no other picture refers to."""
+
 _PARAMETER_SETS = {"h264": (7, 8), "hevc": (33, 34)}
 
 
@@ -18,6 +21,11 @@ def can_skip_frames(format: StreamFormat) -> bool:
     if format.codec == "hevc":
         return _length_size(format) > 0 and format.extradata[21] >> 3 & 7 == 1
     return format.codec == "h264"
+
+
+def disposable_mark(format: StreamFormat) -> int | None:
+    """Where in a packet to look for `H264_DISPOSABLE`, if there is one place."""
+    return (_length_size(format) or None) if format.codec == "h264" else None
 
 
 def is_clean_start(format: StreamFormat, packet: Data) -> bool:
@@ -59,7 +67,7 @@ class PacketCheck:
             return packet[-1] & 0xE0 == 0xC0 or bool(flags & 0x0A)
         if self._order is None:
             return True
-        units = list(nal_units(self._format, packet))
+        units = nal_units(self._format, packet)
         if codec == "h264":
             pictures = sum(unit[0] & 31 in (1, 5) and unit[1] >= 0x80 for unit in units)
         elif any(unit[0] >> 1 in (16, 17, 18, 36, 37) for unit in units):
@@ -103,16 +111,17 @@ def _length_size(format: StreamFormat) -> int:
     return (format.extradata[at] & 3) + 1 if len(format.extradata) > at and format.extradata[0] == 1 else 0
 
 
-def nal_units(format: StreamFormat, packet: Data) -> Iterator[Data]:
+def nal_units(format: StreamFormat, packet: Data) -> list[Data]:
     """The packet's NAL units, padded to at least three bytes."""
-    prefix, at = _length_size(format), 0
+    prefix, at, size = _length_size(format), 0, len(packet)
     if not prefix:
-        yield from (unit.ljust(3, b"\0") for unit in bytes(packet).split(b"\0\0\1")[1:])
-    while prefix and at + prefix < len(packet):
-        end = at + prefix + int.from_bytes(packet[at : at + prefix])
-        unit = packet[at + prefix : end]
-        yield unit if len(unit) >= 3 else bytes(unit).ljust(3, b"\0")
-        at = end
+        return [unit.ljust(3, b"\0") for unit in bytes(packet).split(b"\0\0\1")[1:]]
+    units = []
+    while (start := at + prefix) < size:
+        at = start + int.from_bytes(packet[at:start])
+        unit = packet[start:at]
+        units.append(unit if len(unit) >= 3 else bytes(unit).ljust(3, b"\0"))
+    return units
 
 
 def _recovers_at_once(sei: bytes) -> bool:

@@ -14,7 +14,7 @@ from clippipes.process import Memo, PerProcess
 from clippipes.storage.reader import Range, Reader
 from clippipes.video.bitstream import can_skip_frames, is_clean_start, nal_units, picture_order
 from clippipes.video.decoder import new_decoder
-from clippipes.video.packets import FileChanged, Packets, byte_ranges, read_packets
+from clippipes.video.packets import Contents, FileChanged, byte_ranges, numbered, read_packets
 from clippipes.video.pixels import pixel_checksum
 from clippipes.video.scan import decoded_table, full_table, quick_table
 from clippipes.video.table import FrameTable, Run
@@ -95,13 +95,13 @@ class VideoFile:
         inside = np.flatnonzero((table.frame_packet >= run.first) & (table.frame_packet <= run.last))
         numbers = dict(zip(table.frame_packet[inside].tolist(), inside.tolist(), strict=True))
         wanted = set(table.frame_packet[run.frames].tolist())
-        skip = table.format.reorder_depth > 0 and can_skip_frames(table.format)
-        packets = read_packets(self.reader, table, run)
+        keep = set(wanted) if table.format.reorder_depth > 0 and can_skip_frames(table.format) else None
+        contents = read_packets(self.reader, table, run)
         if not len(table.packet_checksum):
-            packets = _held_to_header(packets, table, run, numbers)
+            contents = _held_to_header(contents, table, run, numbers)
         previous = -1
         try:
-            for frame in self._feed(packets, set(wanted) if skip else None, hwaccel):
+            for frame in self._feed(contents, run, keep, hwaccel):
                 number = numbers.get(frame.pts, -1)
                 if number < run.first_frame:
                     continue
@@ -124,7 +124,7 @@ class VideoFile:
             wanted.setdefault(int(table.frame_packet[number]), []).append(number)
         leading = set(table.frame_packet[max(0, run.first_frame - 32) : run.first_frame].tolist())
         try:
-            for frame in self._feed(read_packets(self.reader, table, run)):
+            for frame in self._feed(read_packets(self.reader, table, run), run):
                 if frame.is_corrupt and frame.pts not in leading:
                     raise self._damaged(run)
                 if frame.pts in wanted:
@@ -137,7 +137,7 @@ class VideoFile:
         """The definition itself: decode from the first packet, and count. Slow, and never wrong."""
         shown, wanted, number = set(self.table.frame_packet.tolist()), set(run.frames), 0
         try:
-            for frame in self._feed(read_packets(self.reader, self.table, run), lenient=True):
+            for frame in self._feed(read_packets(self.reader, self.table, run), run, lenient=True):
                 if frame.pts is not None and frame.pts not in shown:
                     continue
                 if frame.is_corrupt and number >= run.first_frame:
@@ -157,15 +157,16 @@ class VideoFile:
 
     def _feed(
         self,
-        packets: Packets,
+        contents: Contents,
+        run: Run,
         keep: set[int] | None = None,
         hwaccel: str | None = None,
         *,
         lenient: bool = False,
     ) -> Iterator[av.VideoFrame]:
-        """Decode `packets`. Given `keep`, the decoder skips other packets that nothing refers to."""
+        """Decode a run. Given `keep`, the decoder skips other packets that nothing refers to."""
         decoder, stats, started = new_decoder(self.table.format, hwaccel), self.reader.stats, not lenient
-        with closing(packets):
+        with closing(numbered(contents, self.table, run, keep)) as packets:
             # Made in bunches: between decoder calls, the same Python would run on cold caches.
             bunches = iter(lambda: list(islice(packets, _BUNCH)), [])
             for packet in chain(chain.from_iterable(bunches), [None]):
@@ -215,7 +216,7 @@ class VideoFile:
         )
 
 
-def _held_to_header(packets: Packets, table: FrameTable, run: Run, numbers: dict[int, int]) -> Packets:
+def _held_to_header(packets: Contents, table: FrameTable, run: Run, numbers: dict[int, int]) -> Contents:
     """Pass on packets that no scan has seen, while their own bytes agree with what the header said of them.
 
     Only part of the stream is in view, so being in order is not enough: each picture's count must put it
@@ -235,9 +236,10 @@ def _held_to_header(packets: Packets, table: FrameTable, run: Run, numbers: dict
             origin = None if order.is_idr else origin
             if number is not None:
                 origin = origin or (count, number)
-                ticks = table.frame_pts.item(number) - table.frame_pts.item(origin[1])
-                distances = (number - origin[1], round(ticks / period))
-                steps = {step for step in steps if (count - origin[0]) / step in distances}
+                if steps != {2} or count - origin[0] != 2 * (number - origin[1]):  # Else, the usual case.
+                    ticks = table.frame_pts.item(number) - table.frame_pts.item(origin[1])
+                    distances = (number - origin[1], round(ticks / period))
+                    steps = {step for step in steps if (count - origin[0]) / step in distances}
                 if not steps:
                     raise _Surprise
         yield packet

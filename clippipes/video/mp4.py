@@ -5,6 +5,7 @@ only the offsets to presentation time, which are read from the header here.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from operator import attrgetter
 
 import av
@@ -20,7 +21,7 @@ def listed_packets(stream: av.VideoStream, moov: memoryview) -> Ints | None:
 
     Returns None unless the packets are one run of the track's samples, all in one format.
     """
-    entries = np.array(list(map(_ENTRY, stream.index_entries)), np.int64).reshape(-1, 5).T
+    entries = np.fromiter(chain.from_iterable(map(_ENTRY, stream.index_entries)), np.int64).reshape(-1, 5).T
     boxes = _sample_boxes(moov, stream.id)
     if not entries.size or len(boxes.get(b"stsz", b"")) < 12 or boxes.get(b"stsd", b"")[4:8] != b"\0\0\0\1":
         return None

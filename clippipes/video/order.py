@@ -32,27 +32,29 @@ class PictureOrder:
         follows a lost reference or has a header that is not understood.
         """
         try:
-            return next((count for unit in units if (count := self._read(unit)) is not None), None)
+            for unit in units:
+                if (count := self._read(unit)) is not None:
+                    return count
         except ValueError:
-            return None
+            pass
+        return None
 
     def _read_h264(self, unit: Data) -> int | None:
         kind, is_reference = unit[0] & 31, bool(unit[0] & 0x60)
         if kind == 7:
-            self._read_h264_sequence(_Bits(unit[1:]))
+            self._read_h264_sequence(_Bits(unit[1:1024]))
         if kind not in (1, 5):
             return None
         bits = _Bits(unit[1:20])
         bits.skip_numbers(3)
         number = bits.take(self._plane_bits + self._number_bits) % (1 << self._number_bits)
-        lost = (
-            kind == 1 and self._number is not None and (number - self._number) % (1 << self._number_bits) > 1
-        )
+        step = 0 if kind == 5 or self._number is None else (number - self._number) % (1 << self._number_bits)
         if is_reference:
             self._number = number
-        if lost or bits.take(self._field_bits):
+        if step > 1 or (self._field_bits and bits.take(1)):  # A lost reference, or a field.
             raise ValueError
-        bits.skip_numbers(kind == 5)
+        if kind == 5:
+            bits.number()
         return self._unwrap(bits, is_idr=kind == 5, is_anchor=is_reference)
 
     def _read_h264_sequence(self, bits: "_Bits") -> None:
@@ -77,7 +79,7 @@ class PictureOrder:
     def _read_hevc(self, unit: Data) -> int | None:
         kind, layer = unit[0] >> 1, (unit[1] & 7) - 1
         if kind == 33:
-            self._read_hevc_sequence(_Bits(unit[2:]))
+            self._read_hevc_sequence(_Bits(unit[2:1024]))
         elif kind == 34:
             bits = _Bits(unit[2:20])
             bits.skip_numbers(2)
@@ -128,8 +130,10 @@ class PictureOrder:
 class _Bits:
     """Reads a NAL unit's fields. Running out raises ValueError."""
 
+    __slots__ = ("_left", "_value")
+
     def __init__(self, data: Data) -> None:
-        content = bytes(data[:1024]).replace(b"\0\0\3", b"\0\0")
+        content = bytes(data).replace(b"\0\0\3", b"\0\0")
         self._value, self._left = int.from_bytes(content), 8 * len(content)
 
     def take(self, count: int) -> int:
@@ -143,8 +147,11 @@ class _Bits:
         return self.take(2 * (self._left - self._value.bit_length()) + 1) - 1
 
     def skip_numbers(self, count: int) -> None:
+        value, left = self._value, self._left
         for _ in range(count):
-            self.number()
+            left = 2 * value.bit_length() - left - 1
+            value &= (1 << left) - 1
+        self._value, self._left = value, left
 
 
 def _skip_scaling_list(bits: _Bits, length: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
@@ -11,10 +12,12 @@ import av
 import numpy as np
 
 from clippipes.storage.reader import MERGE_GAP_BYTES, Range, Reader, merge_ranges
+from clippipes.video.bitstream import H264_DISPOSABLE, disposable_mark
 from clippipes.video.container import demux, only, open_container
 from clippipes.video.decoder import bare_packet
 from clippipes.video.table import FrameTable, Run
 
+Contents = Generator["memoryview | av.Packet[Any]", None, None]
 Packets = Generator["av.Packet[Any]", None, None]
 
 _CHUNK_BYTES = 8 << 20
@@ -40,20 +43,33 @@ def byte_ranges(table: FrameTable, runs: list[Run]) -> list[Range]:
     return merge_ranges(ranges)
 
 
-def read_packets(reader: Reader, table: FrameTable, run: Run) -> Packets:
-    """The run's packets, each checked against the table, and with its packet number as `pts`."""
-    packets = _cut(reader, table, run) if table.direct else _demuxed(reader, table, run)
+def read_packets(reader: Reader, table: FrameTable, run: Run) -> Contents:
+    """The content of the run's packets, each checked against the table."""
+    return _cut(reader, table, run) if table.direct else _demuxed(reader, table, run)
+
+
+def numbered(contents: Contents, table: FrameTable, run: Run, keep: set[int] | None = None) -> Packets:
+    """Packets for a decoder, with their numbers as `pts`.
+
+    Given `keep`, other packets are left out where their first bytes show that nothing refers to them.
+    """
     keys = set(
         table.key_packet[slice(*np.searchsorted(table.key_packet, (run.first, run.last + 1)))].tolist()
     )
-    for number, packet in enumerate(packets, run.first):
-        packet.pts, packet.dts = number, None
-        if number in keys:  # Some decoders, such as PNG's, take any other packet for a difference.
-            packet.is_keyframe = True
-        yield packet
+    at = None if keep is None else disposable_mark(table.format)
+    with closing(contents):
+        for number, content in enumerate(contents, run.first):
+            if isinstance(content, memoryview):
+                if at is not None and content[at : at + 1] == H264_DISPOSABLE and number not in (keep or ()):
+                    continue
+                content = bare_packet(content)
+            content.pts, content.dts = number, None
+            if number in keys:  # Some decoders, such as PNG's, take any other packet for a difference.
+                content.is_keyframe = True
+            yield content
 
 
-def _cut(reader: Reader, table: FrameTable, run: Run) -> Iterator[av.Packet[Any]]:
+def _cut(reader: Reader, table: FrameTable, run: Run) -> Contents:
     span = slice(run.first, run.last + 1)
     checksums = iter(table.packet_checksum[span].tolist())
     chunk, chunk_start, ranges = memoryview(b""), 0, None
@@ -70,10 +86,10 @@ def _cut(reader: Reader, table: FrameTable, run: Run) -> Iterator[av.Packet[Any]
         checksum = next(checksums, None)
         if len(data) < size or (checksum is not None and checksum != zlib.crc32(data)):
             raise FileChanged
-        yield bare_packet(data)
+        yield data
 
 
-def _demuxed(reader: Reader, table: FrameTable, run: Run) -> Iterator[av.Packet[Any]]:
+def _demuxed(reader: Reader, table: FrameTable, run: Run) -> Contents:
     """Packets are known by their checksums, so a seek that lands badly costs only a read from the start."""
     number = run.first
     for seek in (True, False) if run.first else (False,):

@@ -66,9 +66,9 @@ class Painter:
         channels = self._scaled.get((view.source, view.size))
         if channels is None:
             channels = self._scaled[view.source, view.size] = self._channels(frame, view.source, view.size)
-        for channel, target in zip(channels, out, strict=True):
-            window = channel[view.crop.slices]
-            target[...] = window[:, ::-1] if view.flip else window
+        window = view.crop.slices
+        for at, channel in enumerate(channels):
+            out[at] = channel[window][:, ::-1] if view.flip else channel[window]
 
     def _channels(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
         if size == (source.height, source.width):
@@ -100,9 +100,11 @@ class Painter:
                 window = np.ascontiguousarray(self._rgb(frame)[box.slices])
                 frame, sample = av.VideoFrame.from_ndarray(window, "rgb24"), None
         finish = self._scale
-        if sample and not (height | width) & 1:
-            # Keeping every row of chroma gains 1.5 dB, for next to nothing.
-            frame, finish = self._scale.reformat(frame, width, height, "yuv422p", threads=1), self._convert
+        odd = (height | width) & 1
+        if sample is np.uint8 or (sample and not odd):
+            # Keeping every row of chroma gains 1.5 dB, for next to nothing. Halving an odd size shifts it.
+            between = "yuv444p" if odd else "yuv422p"
+            frame, finish = self._scale.reformat(frame, width, height, between, threads=1), self._convert
         if frame.width == width and 0 < width % 16 <= 8:
             # At these widths FFmpeg's converter to planar RGB leaves the last columns unwritten.
             packed: Any = finish.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()

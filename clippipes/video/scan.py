@@ -7,7 +7,9 @@
 
 from __future__ import annotations
 
+import threading
 from array import array
+from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
@@ -19,6 +21,7 @@ import numpy as np
 
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_VIDEO_PACKETS
+from clippipes.process import PerProcess
 from clippipes.storage.reader import Reader
 from clippipes.video.bitstream import PacketCheck, is_clean_start
 from clippipes.video.container import demux, open_container, video_stream
@@ -33,11 +36,15 @@ _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
 _FINEST_TICKS = 90_000
 
+_parsing = PerProcess(threading.Lock)
+
 
 def quick_table(reader: Reader) -> FrameTable:
     """The table for training, which reads as little as it can."""
     moov = inspect_layout(reader)
-    table = None if moov is None else _from_header(reader, moov)
+    # Threads that parse at once only fight over the interpreter. A remote file's may have to wait for bytes.
+    with nullcontext() if reader.remote else _parsing.get():
+        table = None if moov is None else _from_header(reader, moov)
     return table or full_table(reader)
 
 

@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import pickle
 import random
@@ -104,13 +105,15 @@ def _pid(_):
     return os.getpid()
 
 
-def test_persistent_workers_live_until_closed_and_are_replaced_if_interrupted():
+def test_persistent_workers_live_until_closed_and_are_replaced_if_they_end():
     loader = cp.Loader(cp.Pipe(range(4)).map(_pid), num_workers=2, persistent_workers=True)
     pids = set(islice(loader, 4))  # As frameworks do, which stop at len().
     assert set(loader) == set(loader) == pids and len(pids) == 2
     worker = psutil.Process(min(pids))
     worker.send_signal(signal.SIGINT)
-    while worker.status() != psutil.STATUS_ZOMBIE:
+    assert set(loader) == pids
+    worker.terminate()
+    while worker.pid in {child.pid for child in multiprocessing.active_children()}:
         time.sleep(0.01)
     later = set(loader)
     loader.close()
@@ -180,7 +183,7 @@ def _interrupted(_, dataset):
         def interrupt(batch, last=last, armed=armed):
             if armed and last in batch["video_index"]:
                 os.killpg(0, signal.SIGINT)
-                time.sleep(30)
+                time.sleep(0.2)
             return batch["video_index"].tolist()
 
         loader = cp.Loader(train(dataset).map(interrupt), num_workers=workers, persistent_workers=persistent)

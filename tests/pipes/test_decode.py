@@ -114,6 +114,15 @@ def test_collating_copies_nothing_unless_the_samples_were_changed(dataset):
     assert stack(rows[::-1]).equal(torch.stack(rows[::-1]))
 
 
+def test_memory_is_reused_only_when_no_part_of_a_batch_is_kept(dataset):
+    pipe = cp.recipes.kinetics_train(dataset, batch_size=1, num_frames=2, size=16)
+    expected = [batch["video"][0, 0].clone() for batch in pipe]
+    for keep in (lambda video: video[0, 0], lambda video: video.numpy()[0, 0]):
+        kept = [keep(batch["video"]) for batch in pipe]
+        assert all(torch.as_tensor(a).equal(b) for a, b in zip(kept, expected, strict=True))
+    assert len({batch["video"].data_ptr() for batch in pipe}) <= 4
+
+
 def test_clips_of_two_sizes_are_refused_by_name(tmp_path):
     paths = [write_video(tmp_path / f"{side}.mp4", size=(64, side)) for side in (64, 96)]
     with pytest.raises(cp.UsageError, match=r"96\.mp4 .* crop to one size"):
