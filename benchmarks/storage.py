@@ -138,10 +138,12 @@ def run():
         with Remote("benchmarks.storage") as process:
             proxy.latency_seconds = 0.05
             rounds = [
-                {name: process.call("epoch", *source) for name, source in sources.items()} for _ in range(3)
+                {name: process.call("epoch", *source) for name, source in sources.items()} for _ in range(5)
             ]
             speeds = {name: statistics.median(r[name][0] for r in rounds) for name in sources}
             results["clips a second, 50 ms added"] = speeds
+            shares = {name: statistics.median(r[name][0] / r["local"][0] for r in rounds) for name in sources}
+            results["share of local speed, within a round"] = shares
             proxy.reset()
             proxy.fail_fraction(0.1)
             same = [

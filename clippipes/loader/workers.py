@@ -135,7 +135,7 @@ class Workers:
 
 
 def _ignore_ctrl_c(_: int) -> None:
-    """The main process stops its workers. One interrupted as it exits would turn Ctrl-C into another error."""
+    """The main process stops its workers. One interrupted as it exits would raise another error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 

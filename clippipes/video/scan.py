@@ -42,8 +42,8 @@ _parsing = PerProcess(threading.Lock)
 def quick_table(reader: Reader) -> FrameTable:
     """The table for training, which reads as little as it can."""
     moov = inspect_layout(reader)
-    # Threads that parse at once only fight over the interpreter. A remote file's may have to wait for bytes.
-    with nullcontext() if reader.remote else _parsing.get():
+    # Threads that parse at once only fight over the interpreter, unless they may have to wait for bytes.
+    with nullcontext() if reader.remote and reader.held_bytes < reader.size else _parsing.get():
         table = None if moov is None else _from_header(reader, moov)
     return table or full_table(reader)
 
