@@ -61,7 +61,9 @@ def spdl(video, clips, size, threads, *, by_index):
         else:
             times = [frame / video["fps"] for frame in frames]
             packets = io.demux_video(video["path"], timestamp=(times[0], times[-1] + half))
-            select = "+".join(f"eq(round(t*{video['fps']}),{frame})" for frame in frames)
+            # FFmpeg refuses a sum of more than about a hundred terms, unless it is grouped.
+            terms = [f"eq(round(t*{video['fps']}),{frame})" for frame in frames]
+            select = "+".join(f"({'+'.join(terms[at : at + 16])})" for at in range(0, len(terms), 16))
             decoded = io.decode_packets(packets, f"select='{select}',{scale}", config, num_frames=len(frames))
         found.append(io.to_torch(io.convert_frames(decoded)).permute(0, 3, 1, 2))
     return found
@@ -128,6 +130,7 @@ def use_peer(name, library, settings, parallel, case, videos):
         _sample, partial(globals()[library], **settings), case, CORES if parallel == "codec threads" else 1
     )
     _torch_threads[name] = CORES if parallel == "codec threads" else 1
+    load(videos[0])  # SPDL aborts if two threads make its first call at once.
     if parallel == "threads":
         _epochs[name] = partial(_on_threads, load, videos, case["batch_size"])
     else:

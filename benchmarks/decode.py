@@ -120,7 +120,8 @@ def peer_setups(peer, process, case, videos, expected):
 
     for settings in variants:
         attempt(settings, "threads")
-    for parallel in ("workers", "codec threads") if tried else ():
+    # pytorchvideo has no setting for codec threads, and its workers can hang when forked after a decode.
+    for parallel in ("workers", "codec threads") if tried and peer != "pytorchvideo" else ():
         attempt(min(tried.values(), key=lambda t: t[0])[1][3], parallel)
     fastest = min((seconds for seconds, _, _ in tried.values()), default=0)
     return {name: found[1:] for name, found in tried.items() if found[0] < 1.2 * fastest}

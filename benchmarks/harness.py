@@ -39,6 +39,8 @@ class Remote:
 
     def call(self, function, *arguments):
         self._pipe.send((function, arguments))
+        if not self._pipe.poll(900):
+            raise RuntimeError(f"{function}{arguments!r:.200} gave no answer in 15 minutes")
         failure, result = self._pipe.recv()
         if failure:
             raise RuntimeError(f"{function}{arguments!r:.200} failed:\n{failure}")

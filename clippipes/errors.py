@@ -44,6 +44,11 @@ BAD_FILE = (VideoError, MissingFileError)
 """The errors that are the fault of one file. Any other stops a run, whatever `on_error` says."""
 
 
+def cause_of(error: Exception, path: str) -> str:
+    """Why the file at `path` is bad, without its location."""
+    return "no such file" if isinstance(error, MissingFileError) else str(error).removeprefix(f"{path}: ")
+
+
 def check_int(name: str, value: Any, minimum: int = 1) -> None:
     """Refuse an argument that is not a whole number of at least `minimum`."""
     try:

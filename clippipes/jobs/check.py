@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clippipes.catalog.catalog import Catalog
-from clippipes.errors import BAD_FILE, VideoError
+from clippipes.errors import BAD_FILE, VideoError, cause_of
 from clippipes.jobs.pool import Pool
 from clippipes.pipes.clip import open_video, segment_of
-from clippipes.pipes.failures import Failure
 from clippipes.sampling.clips import Strided
 from clippipes.video.engine import VideoFile
 from clippipes.video.read import VideoInfo, describe
@@ -77,14 +76,14 @@ def _inspect(catalog: Catalog, sampler: Strided, deep: bool, rows: NDArray[np.in
     try:
         table = _table(open_video(videos[0], catalog.storage), deep)
     except BAD_FILE as error:
-        finding.bad = dict.fromkeys(rows.tolist(), Failure.of(finding.path, error).cause)
+        finding.bad = dict.fromkeys(rows.tolist(), cause_of(error, finding.path))
         return finding
     finding.info, finding.keyframes = describe(table), len(table.key_frame)
     for video in videos:
         try:
             length = segment_of(video, table)[1].length_at(sampler.rate)
         except VideoError as error:
-            finding.bad[video.index] = Failure.of(finding.path, error).cause
+            finding.bad[video.index] = cause_of(error, finding.path)
             continue
         if length < sampler.span:
             finding.short[video.index] = length

@@ -17,7 +17,7 @@ from clippipes.catalog.index_file import Index
 from clippipes.catalog.index_rows import SCHEMA, Row, index_name, index_names, table_columns
 from clippipes.catalog.rows import strings
 from clippipes.catalog.sources import Source, find_files, load_catalog, source_url
-from clippipes.errors import BAD_FILE, ClipPipesWarning, DatasetError, MissingFileError, UsageError
+from clippipes.errors import BAD_FILE, ClipPipesWarning, DatasetError, UsageError, cause_of
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.pool import Pool, scratch_folder
 from clippipes.storage import urls
@@ -125,19 +125,12 @@ def describe_video(reader: Reader, earlier: Row | None = None) -> Row:
             return earlier
         return row | table_columns(full_table(reader))
     except BAD_FILE as error:
-        return row | {"error": cause_of(error, reader)}
+        return row | {"error": cause_of(error, reader.name)}
 
 
 def chunks_of(reader: Reader) -> Iterator[memoryview]:
     return (
         reader.read(at, min(at + _CHUNK_BYTES, reader.size)) for at in range(0, reader.size, _CHUNK_BYTES)
-    )
-
-
-def cause_of(error: Exception, reader: Reader) -> str:
-    """Why a file is bad, without its location."""
-    return (
-        "no such file" if isinstance(error, MissingFileError) else str(error).removeprefix(f"{reader.name}: ")
     )
 
 

@@ -30,12 +30,13 @@ from clippipes.errors import (
     MissingFileError,
     UsageError,
     VideoError,
+    cause_of,
     check_choice,
     check_int,
 )
 from clippipes.jobs.compressed import compressed_files, extract, uncompressed
 from clippipes.jobs.destination import check_apart, claim, listing_of, write_if_changed
-from clippipes.jobs.index import cause_of, chunks_of, describe_video, location_of, origins_of, output_url
+from clippipes.jobs.index import chunks_of, describe_video, location_of, origins_of, output_url
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.names import target_names
 from clippipes.jobs.pool import Pool, scratch_folder
@@ -246,7 +247,7 @@ def _convert(
                 row.get("error") or f"re-encoding gave {row['num_frames']} of its {frames} frames"
             )
     except BAD_FILE as error:
-        row = {"error": cause_of(error, reader)}
+        row = {"error": cause_of(error, reader.name)}
     if root is not None and "error" not in row:
         storage.write(urls.join(root, task.row["name"]), path)
         row["file_size"] = row["size"]

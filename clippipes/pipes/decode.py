@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from clippipes.errors import BAD_FILE, DatasetError, UsageError, check_choice, check_int
+from clippipes.errors import BAD_FILE, DatasetError, UsageError, cause_of, check_choice, check_int
 from clippipes.pipes.ahead import look_ahead, thread_pool
 from clippipes.pipes.balance import BatchByClass
 from clippipes.pipes.bucket import BucketByClass
@@ -194,7 +194,7 @@ class DecodeClips(Work):
 
     def _report(self, clip: Clip, error: Exception, run: Run) -> None:
         run.stats["failures"] += 1
-        (run.report or self.log.add)(Failure.of(clip.path, error))
+        (run.report or self.log.add)(Failure(clip.path, cause_of(error, clip.path)))
 
     def _sample(self, clip: Clip, rendered: Rendered, failed: bool, run: Run) -> dict[str, Any]:
         sample = {**rendered, "video": rendered["video"].transpose(1, 2)}

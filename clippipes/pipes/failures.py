@@ -11,10 +11,6 @@ class Failure(NamedTuple):
     path: str
     cause: str
 
-    @classmethod
-    def of(cls, path: str, error: Exception) -> "Failure":
-        return cls(path, str(error).removeprefix(f"{path}: "))
-
 
 class FailureLog:
     """Warns of each bad file once, and stops the run when there are more than `budget` of them."""

@@ -117,14 +117,8 @@ class Strided(_Sampler):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomClips(Strided):
-    """`clips_per_video` clips at random places.
-
-    `on_keyframes` starts them only on keyframes, which decodes less but leaves few places to start.
-    """
-
+class _Counted(Strided):
     clips_per_video: int = 1
-    on_keyframes: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,6 +126,16 @@ class RandomClips(Strided):
 
     def _count(self, length: int | None) -> int:
         return self.clips_per_video
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomClips(_Counted):
+    """`clips_per_video` clips at random places.
+
+    `on_keyframes` starts them only on keyframes, which decodes less but leaves few places to start.
+    """
+
+    on_keyframes: bool = False
 
     def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
         if not self.on_keyframes:
@@ -170,17 +174,8 @@ class UniformClips(Strided):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpacedClips(Strided):
+class SpacedClips(_Counted):
     """`clips_per_video` clips evenly spaced from the first frame to the last. A single one is centred."""
-
-    clips_per_video: int = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_int("clips_per_video", self.clips_per_video)
-
-    def _count(self, length: int | None) -> int:
-        return self.clips_per_video
 
     def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
         return latest // 2 if self.clips_per_video == 1 else clip_index * latest // (self.clips_per_video - 1)

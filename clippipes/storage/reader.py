@@ -35,13 +35,11 @@ class Location:
         return f"Location({urls.redact(self.url)!r}, offset={self.offset}, size={self.size})"
 
 
-def merge_ranges(
-    ranges: Iterable[Range], gap: int = MERGE_GAP_BYTES, longest: int | None = None
-) -> list[Range]:
-    """Sort `ranges` and join those at most `gap` apart, while the result stays within `longest`."""
+def merge_ranges(ranges: Iterable[Range], gap: int = MERGE_GAP_BYTES) -> list[Range]:
+    """Sort `ranges` and join those at most `gap` apart."""
     merged: list[Range] = []
     for start, end in sorted(ranges):
-        if merged and start <= merged[-1][1] + gap and (longest is None or end - merged[-1][0] <= longest):
+        if merged and start <= merged[-1][1] + gap:
             merged[-1] = (merged[-1][0], max(merged[-1][1], end))
         else:
             merged.append((start, end))

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -53,27 +53,27 @@ def read_frames(
         numbers = [operator.index(frame) for frame in frames]
     except TypeError:
         raise UsageError(f"frames={frames!r} is not valid: pass a list of whole frame numbers") from None
+    return video.read(lambda table: whole_frames(video, table, numbers))
+
+
+def whole_frames(video: VideoFile, table: FrameTable, numbers: Sequence[int]) -> torch.Tensor:
+    """The work of `read_frames`, to be run within `video.read`."""
     places: dict[int, list[int]] = {}
     for place, number in enumerate(numbers):
+        if not 0 <= number < table.num_frames:
+            raise UsageError(
+                f"{video.reader.name}: frame {number} is out of range; "
+                f"it has {table.num_frames} frames, numbered from 0"
+            )
         places.setdefault(number, []).append(place)
-
-    def work(table: FrameTable) -> torch.Tensor:
-        for number in places:
-            if not 0 <= number < table.num_frames:
-                raise UsageError(
-                    f"{video.reader.name}: frame {number} is out of range; "
-                    f"it has {table.num_frames} frames, numbered from 0"
-                )
-        shape = (len(numbers), 3, table.height, table.width)
-        check_clip_size(shape, video.reader.name)
-        out = torch.empty(shape, dtype=torch.uint8)
-        painter, view, pixels = Painter(table), View.whole(table.height, table.width), out.numpy()
-        for number, frame in video.decode(places) if places else ():
-            for place in places[number]:
-                painter.paint(frame, view, pixels[place])
-        return out
-
-    return video.read(work)
+    shape = (len(numbers), 3, table.height, table.width)
+    check_clip_size(shape, video.reader.name)
+    out = torch.empty(shape, dtype=torch.uint8)
+    painter, view, pixels = Painter(table), View.whole(table.height, table.width), out.numpy()
+    for number, frame in video.decode(places) if places else ():
+        for place in places[number]:
+            painter.paint(frame, view, pixels[place])
+    return out
 
 
 def open_video(source: VideoSource, storage_options: Mapping[str, Any] | None) -> VideoFile:

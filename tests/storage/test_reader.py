@@ -1,5 +1,6 @@
 import io
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -17,13 +18,13 @@ def folder(tmp_path):
     return FaultyFolder(tmp_path)
 
 
-def test_merged_ranges_cover_their_input_within_the_limits():
+def test_merged_ranges_cover_their_input_and_leave_only_wide_gaps():
     draw = random.Random(0)
     for _ in range(200):
         ranges = [(at, at + draw.randint(1, 20)) for at in draw.choices(range(300), k=12)]
-        merged = merge_ranges(ranges, gap=5, longest=40)
+        merged = merge_ranges(ranges, gap=5)
         assert all(any(a <= start and end <= b for a, b in merged) for start, end in ranges)
-        assert all(b - a <= 40 for a, b in merged)
+        assert all(later[0] - earlier[1] > 5 for earlier, later in pairwise(merged))
     assert merge_ranges([(20, 30), (0, 10), (15, 16), (36, 40)], gap=5) == [(0, 30), (36, 40)]
 
 

@@ -10,12 +10,10 @@ import torch
 
 from clippipes.compat.pytorchvideo.data.clip_sampling import Seconds
 from clippipes.errors import ClipPipesWarning, VideoError, check_choice
-from clippipes.sampling.spatial import View
 from clippipes.sampling.timeline import exact
 from clippipes.storage import urls
 from clippipes.video.audio import read_audio
-from clippipes.video.pixels import Painter, check_clip_size
-from clippipes.video.read import VideoSource, open_video, timeline_of
+from clippipes.video.read import VideoSource, open_video, timeline_of, whole_frames
 from clippipes.video.table import FrameTable
 
 DECODERS = ("pyav", "torchvision", "decord")
@@ -91,13 +89,7 @@ class EncodedVideo:
         if not frames:
             return None
         if self._last is None or self._last[0] != frames:  # Each crop of a clip asks for it again.
-            shape = (3, len(frames), table.height, table.width)
-            check_clip_size(shape, self._video.reader.name)
-            out = torch.empty(shape, dtype=torch.uint8)
-            painter, view, pixels = Painter(table), View.whole(table.height, table.width), out.numpy()
-            for number, frame in self._video.decode(frames):
-                painter.paint(frame, view, pixels[:, number - frames.start])
-            self._last = frames, out
+            self._last = frames, whole_frames(self._video, table, frames).transpose(0, 1).contiguous()
         return self._last[1]
 
     def _sound(self, start: Fraction, end: Fraction) -> torch.Tensor | None:
