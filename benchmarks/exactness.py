@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks import footage
 from benchmarks.harness import Remote
+from clippipes.video.container import LENIENT_TAGS
 
 LIBRARIES = ("clippipes", "TorchCodec exact", "TorchCodec approximate", "decord", "SPDL", "pytorchvideo")
 
@@ -59,7 +60,7 @@ def run():
 
     videos = {}
     for path in sorted(footage.real_data().glob("videos/*/*")):
-        with av.open(path, metadata_errors="ignore") as container:
+        with av.open(path, **LENIENT_TAGS) as container:
             stream = container.streams.best("video")
             frames = [
                 np.rot90(f.to_ndarray(format="rgb24"), f.rotation // 90) for f in container.decode(stream)

@@ -22,6 +22,9 @@ _FORMATS = (
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "max_pixels": str(MAX_FRAME_PIXELS)}
 _HEADER_ONLY = {"probesize": "32", "codec_whitelist": "none", "fflags": "+noparse+nofillin"}
 
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+"""For `av.open`: PyAV 18 raises on tags that are not UTF-8, as in HMDB51. Later ones lack the option."""
+
 
 class _Feed:
     """The file that FFmpeg reads. FFmpeg takes a failed read for damage, so the true failure is kept here."""
@@ -48,7 +51,7 @@ def open_container(reader: Reader, *, header_only: bool = False) -> Iterator[Inp
     options = _OPTIONS | _HEADER_ONLY if header_only else _OPTIONS
     problem = "not a video that can be opened"
     try:
-        with av.open(feed, "r", options=options, metadata_errors="ignore") as container:
+        with av.open(feed, "r", options=options, **LENIENT_TAGS) as container:
             problem = "damaged"
             yield container
     except av.FFmpegError as error:

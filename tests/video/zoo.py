@@ -7,6 +7,8 @@ from functools import cache, partial
 import av
 import numpy as np
 
+from clippipes.video.container import LENIENT_TAGS
+
 H264 = {
     "preset": "veryfast",
     "x264-params": "keyint=10:bframes=3:b-adapt=0:scenecut=0:ref=3:cpu-independent=1",
@@ -281,7 +283,7 @@ def plain_decode(source):
     """The definition of a video's frames, as (T, C, H, W): a start-to-end decode, turned upright."""
     frames, size = [], {}
     source = io.BytesIO(source) if isinstance(source, bytes) else str(source)
-    with av.open(source, metadata_errors="ignore") as container:
+    with av.open(source, **LENIENT_TAGS) as container:
         stream = container.streams.best("video")
         stream.thread_count = 1
         for packet in container.demux(stream):
