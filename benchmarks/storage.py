@@ -63,7 +63,7 @@ def epoch(source, options):
     """Clips a second, and a hash of the pixels, which is not timed."""
     from clippipes.video import engine
 
-    engine._tables._values.clear()  # As in a large dataset, no header is remembered.
+    engine._tables.get().clear()  # As in a large dataset, no header is remembered.
     pipe = cp.recipes.kinetics_train(source, **options)
     began = time.perf_counter()
     videos = [batch["video"] for batch in pipe]

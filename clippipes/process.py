@@ -76,6 +76,11 @@ class Memo(Generic[T]):
                 self._values.move_to_end(key)
             return self._values.get(key)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+            self._weight = 0
+
     def put(self, key: Hashable, value: T) -> None:
         with self._lock:
             if key in self._values:

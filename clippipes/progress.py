@@ -12,12 +12,14 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
     from rich.console import Console
 
     console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        yield from items
+        return
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
     )
-    shown = console.is_terminal or console.is_jupyter
-    with progress.Progress(*columns, console=console, transient=True, disable=not shown) as bar:
-        yield from bar.track(items, total=total, description=description) if shown else items
+    with progress.Progress(*columns, console=console, transient=True) as bar:
+        yield from bar.track(items, total=total, description=description)

@@ -1,5 +1,6 @@
 """HDF5 entries that have no byte offset (chunked, compressed or variable-length), read through h5py."""
 
+import atexit
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -8,6 +9,9 @@ from clippipes.process import Memo, PerProcess
 
 _files: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(16))
 _elements: PerProcess[Memo[bytes]] = PerProcess(lambda: Memo(64 << 20, len))
+
+# HDF5 closes what is left open after the interpreter has gone, and crashes on a Python file object.
+atexit.register(lambda: _files.get().clear())
 
 
 def import_h5py() -> Any:

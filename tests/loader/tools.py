@@ -74,10 +74,11 @@ def damaged(dataset, folder, videos):
 
 def resources():
     process = psutil.Process()
+    # The suite's own S3 server may still be winding up other tests' connections.
     return {
-        "threads": {thread.name for thread in threading.enumerate()},
+        "threads": {thread.name for thread in threading.enumerate() if "process_request" not in thread.name},
         "children": {child.pid for child in process.children()},
-        "descriptors": process.num_fds(),
+        "descriptors": process.num_fds() - len(process.net_connections("inet")),
     }
 
 
