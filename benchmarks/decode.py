@@ -12,7 +12,7 @@ from benchmarks.harness import Remote
 
 ROUNDS = 5
 LEAST_PSNR = 30
-"""Resize filters differ. The next frame of this footage scores about 25 dB."""
+"""For the worst frame. It leaves room for resize filters, which differ."""
 
 OTHER_WAYS = {"evaluation": "clip by clip", "prepared": "on the originals"}
 
