@@ -110,14 +110,15 @@ def write_pictures(
                 stream = cast(
                     av.VideoStream, container.add_stream(codec, Fraction(fps).limit_denominator(1001))
                 )
-                stream.height, stream.width = size
-                stream.pix_fmt = "yuv444p" if size[0] % 2 or size[1] % 2 else "yuv420p"
-                stream.codec_context.gop_size, stream.codec_context.thread_count = gop, 1
-                stream.codec_context.options = dict(_ENCODER_OPTIONS.get(stream.codec_context.name, {}))
+                context = stream.codec_context
+                context.height, context.width = size
+                context.pix_fmt = "yuv444p" if size[0] % 2 or size[1] % 2 else "yuv420p"
+                context.gop_size, context.thread_count = gop, 1
+                context.options = dict(_ENCODER_OPTIONS.get(context.name, {}))
                 converter = av.video.reformatter.VideoReformatter()
                 for number, picture in enumerate(pictures):
                     frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
-                    frame = converter.reformat(frame, format=stream.pix_fmt, threads=1)
+                    frame = converter.reformat(frame, format=context.pix_fmt, threads=1)
                     frame.pts = number
                     container.mux(stream.encode(frame))
                 container.mux(stream.encode(None))

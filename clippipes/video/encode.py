@@ -18,6 +18,7 @@ from clippipes.sampling.timeline import Timeline, exact
 from clippipes.storage.reader import Reader
 from clippipes.video.audio import Audio, read_audio
 from clippipes.video.engine import VideoFile
+from clippipes.video.pixels import rows_of
 from clippipes.video.read import timeline_of
 from clippipes.video.table import FrameTable
 
@@ -93,7 +94,8 @@ def _write(video: VideoFile, table: FrameTable, path: Path, encoding: Encoding) 
     scale = str(clock.denominator)
     options = {"movflags": "+faststart", "fflags": "+bitexact", "video_track_timescale": scale}
     with av.open(str(path), "w", format="mp4", options=options) as output:
-        stream = _add_video(output, encoding, encoding.size(table), timeline.fps, clock)
+        size = encoding.size(table)
+        stream = _add_video(output, encoding, size, timeline.fps, clock)
         sound = (
             None if encoding.audio is None or not table.has_audio else _Sound(output, video, encoding.audio)
         )
@@ -107,7 +109,7 @@ def _write(video: VideoFile, table: FrameTable, path: Path, encoding: Encoding) 
         for number, frame in _in_order(video, table):
             if not copies[number]:
                 continue
-            picture = _picture(frame, table.orientation, (stream.height, stream.width), scaler)
+            picture = _picture(frame, table.orientation, size, scaler)
             if not written:
                 for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
                     setattr(stream.codec_context, name, getattr(picture, name))
@@ -125,10 +127,10 @@ def _write(video: VideoFile, table: FrameTable, path: Path, encoding: Encoding) 
 
 def _add_video(output: Any, encoding: Encoding, size: tuple[int, int], fps: Fraction, clock: Fraction) -> Any:
     stream = output.add_stream("libx264", fps.limit_denominator(1001) or 1)
-    stream.height, stream.width = size
-    stream.pix_fmt, stream.time_base = "yuv420p", clock
-    stream.codec_context.time_base, stream.codec_context.thread_count = clock, 1
-    stream.codec_context.options = {
+    context, stream.time_base = stream.codec_context, clock
+    context.height, context.width = size
+    context.pix_fmt, context.time_base, context.thread_count = "yuv420p", clock, 1
+    context.options = {
         "preset": "medium",
         "tune": "fastdecode",
         "crf": str(encoding.crf),
@@ -172,15 +174,11 @@ def _picture(
     # A new frame also leaves behind the display matrix, which the encoder would write into the stream.
     picture = av.VideoFrame(size[1], size[0], "yuv420p")
     for source, target in zip(scaled.planes, picture.planes, strict=True):
-        rows = _rows(source).T if orientation & 1 else _rows(source)
-        _rows(target)[...] = rows[:: -1 if orientation & 2 else 1, :: -1 if orientation & 4 else 1]
+        rows = rows_of(source).T if orientation & 1 else rows_of(source)
+        rows_of(target)[...] = rows[:: -1 if orientation & 2 else 1, :: -1 if orientation & 4 else 1]
     picture.colorspace, picture.color_range = matrix, _LIMITED_RANGE
     picture.color_primaries, picture.color_trc = frame.color_primaries, frame.color_trc
     return picture
-
-
-def _rows(plane: Any) -> Any:
-    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
 
 class _Sound:

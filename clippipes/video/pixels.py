@@ -1,5 +1,6 @@
 """Decoded frames to upright, cropped and scaled RGB."""
 
+import threading
 import zlib
 from typing import Any
 
@@ -17,6 +18,16 @@ from clippipes.video.table import FrameTable
 Pixels = NDArray[np.uint8]
 
 _PLANAR_420 = {"yuv420p": np.uint8, "yuvj420p": np.uint8, "yuv420p10le": np.uint16}
+
+
+class _Scalers(threading.local):
+    """A thread's own. Each sets itself up again only when the frames or the size change."""
+
+    def __init__(self) -> None:
+        self.scale, self.convert = VideoReformatter(), VideoReformatter()
+
+
+_scalers = _Scalers()
 
 
 def check_clip_size(shape: tuple[int, ...], name: str) -> None:
@@ -53,7 +64,6 @@ class Painter:
 
     def __init__(self, table: FrameTable, interpolation: str = "fast", antialias: bool = True) -> None:
         self._table, self._interpolation, self._antialias = table, interpolation, antialias
-        self._scale, self._convert = VideoReformatter(), VideoReformatter()
         turned = table.orientation & 1
         self._stored = (table.width, table.height) if turned else (table.height, table.width)
         self._frame: av.VideoFrame | None = None
@@ -66,15 +76,18 @@ class Painter:
         channels = self._scaled.get((view.source, view.size))
         if channels is None:
             channels = self._scaled[view.source, view.size] = self._channels(frame, view.source, view.size)
-        window = view.crop.slices
-        for at, channel in enumerate(channels):
-            out[at] = channel[window][:, ::-1] if view.flip else channel[window]
+        if view.crop[2:] != view.size:
+            window = view.crop.slices
+            channels = [channel[window] for channel in channels]
+        out = out[:, :, ::-1] if view.flip else out
+        out[0], out[1], out[2] = channels
 
     def _channels(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
         if size == (source.height, source.width):
             return [self._upright(channel)[source.slices] for channel in self._rgb(frame).transpose(2, 0, 1)]
         if self._interpolation == "fast":
-            return [self._upright(channel) for channel in self._fast(frame, source, size)]
+            channels = self._fast(frame, source, size)
+            return [self._upright(channel) for channel in channels] if self._table.orientation else channels
         image = self._upright(self._rgb(frame))[source.slices]
         tensor = torch.from_numpy(image.astype(np.float32)).permute(2, 0, 1)[None]
         antialias = self._antialias and self._interpolation != "nearest"
@@ -84,34 +97,25 @@ class Painter:
     def _rgb(self, frame: av.VideoFrame) -> Any:
         """The whole frame as stored, (H, W, 3). After a change of size it is scaled to the first size."""
         height, width = self._stored
-        return self._convert.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
+        return _scalers.convert.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
 
     def _fast(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
         """Crop and scale before going to RGB, where there is half as much to scale."""
-        box = self._as_stored(source)
+        box = self._as_stored(source) if self._table.orientation else source
         height, width = size[::-1] if self._table.orientation & 1 else size
-        sample = _PLANAR_420.get(frame.format.name)
+        sample, steady = _PLANAR_420.get(frame.format.name), (frame.height, frame.width) == self._stored
         # FFmpeg would scale an interlaced frame field by field. A crop is not marked as interlaced.
-        if (box.height, box.width) != self._stored or frame.interlaced_frame:
-            on_chroma_grid = not (box.top | box.left | box.height | box.width) & 1
-            if sample and on_chroma_grid and (frame.height, frame.width) == self._stored:
+        if not steady or (box.height, box.width) != self._stored or frame.interlaced_frame:
+            if sample and steady and not (box.top | box.left | box.height | box.width) & 1:
                 frame = _crop_420(frame, box, sample)
             else:
                 window = np.ascontiguousarray(self._rgb(frame)[box.slices])
                 frame, sample = av.VideoFrame.from_ndarray(window, "rgb24"), None
-        finish = self._scale
-        odd = (height | width) & 1
-        if sample is np.uint8 or (sample and not odd):
-            # Keeping every row of chroma gains 1.5 dB, for next to nothing. Halving an odd size shifts it.
-            between = "yuv444p" if odd else "yuv422p"
-            frame, finish = self._scale.reformat(frame, width, height, between, threads=1), self._convert
-        if frame.width == width and 0 < width % 16 <= 8:
-            # At these widths FFmpeg's converter to planar RGB leaves the last columns unwritten.
-            packed: Any = finish.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
-            return [packed[..., channel] for channel in range(3)]
-        frame = finish.reformat(frame, width, height, "gbrp", threads=1)
-        green, blue, red = (_rows(plane, np.uint8)[:, :width] for plane in frame.planes)
-        return [red, green, blue]
+        finish = _scalers.scale
+        if sample and _suits_two_steps(box, height, width):
+            frame, finish = finish.reformat(frame, width, height, "yuv422p", threads=1), _scalers.convert
+        green, blue, red = finish.reformat(frame, width, height, "gbrp", threads=1).planes
+        return [rows_of(red), rows_of(green), rows_of(blue)]
 
     def _as_stored(self, box: Box) -> Box:
         turn, table = self._table.orientation, self._table
@@ -121,22 +125,31 @@ class Painter:
 
     def _upright(self, image: Pixels) -> Pixels:
         turn = self._table.orientation
-        if not turn:
-            return image
         return (image.swapaxes(0, 1) if turn & 1 else image)[
             :: -1 if turn & 2 else 1, :: -1 if turn & 4 else 1
         ]
 
 
-def _rows(plane: Any, sample: Any) -> Any:
-    return np.frombuffer(plane, sample).reshape(plane.height, -1)
+def _suits_two_steps(source: Box, height: int, width: int) -> bool:
+    """Whether to scale in YUV at half the width of chroma, and then convert, which is a third faster.
+
+    It must keep most of the source's chroma, and halving an odd size would shift it. FFmpeg's converter
+    leaves the last columns unwritten at widths of 1 to 8 past a multiple of 16.
+    """
+    return 5 * width >= 3 * source.width and not (height | width) & 1 and not 0 < width % 16 <= 8
+
+
+def rows_of(plane: Any, sample: Any = np.uint8) -> Any:
+    """A view of a plane's samples, without the padding."""
+    return np.ndarray((plane.height, plane.width), sample, plane, 0, (plane.line_size, sample().itemsize))
 
 
 def _crop_420(frame: av.VideoFrame, box: Box, sample: Any) -> av.VideoFrame:
     """A frame that views part of another, with nothing copied."""
     half = Box(*(value // 2 for value in box))
     windows = tuple(
-        _rows(plane, sample)[part.slices] for plane, part in zip(frame.planes, (box, half, half), strict=True)
+        rows_of(plane, sample)[part.slices]
+        for plane, part in zip(frame.planes, (box, half, half), strict=True)
     )
     cropped = av.VideoFrame.from_dlpack(windows, format=frame.format.name)
     cropped.colorspace, cropped.color_range = frame.colorspace, frame.color_range

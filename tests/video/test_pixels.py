@@ -153,6 +153,6 @@ def test_crops_keep_their_place_after_a_change_of_size():
 def test_the_fast_resize_is_within_40_db_of_torch_on_real_footage(shared_data):
     for path in (shared_data / "videos/kinetics").iterdir():
         for seed, spatial in enumerate(
-            [Resize(224), CenterCrop(224, resize=224), *[RandomResizedCrop(224)] * 2]
+            [Resize(224), CenterCrop(224, resize=224), *[RandomResizedCrop(224)] * 2, Resize((112, 112))]
         ):
             assert min(psnr(*pair) for pair in paint(path, 10 * seed, spatial, seed)) >= 40, (path, spatial)
