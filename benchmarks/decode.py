@@ -37,18 +37,18 @@ def training(root, num_frames, stride, size=224, batch_size=8):
 
 
 def evaluation(**more):
-    case = training(footage.dataset("256p", 8), 16, 4, batch_size=1)
+    case = training(footage.dataset("256p", 24), 16, 4, batch_size=1)
     return case | {"resize": (224, 297), "lefts": [0, 36, 73], **more}
 
 
 CASES = {
-    "16x4 256p": lambda: training(footage.dataset("256p", 48), 16, 4),
-    "8x8 256p": lambda: training(footage.dataset("256p", 48), 8, 8),
+    "16x4 256p": lambda: training(footage.dataset("256p", 96), 16, 4),
+    "8x8 256p": lambda: training(footage.dataset("256p", 96), 8, 8),
     "16x4 720p": lambda: training(footage.dataset("720p", 16), 16, 4, batch_size=4),
     "8x8 720p": lambda: training(footage.dataset("720p", 16), 8, 8, batch_size=4),
-    "dense 16x1": lambda: training(footage.dataset("256p", 48), 16, 1, size=112),
+    "dense 16x1": lambda: training(footage.dataset("256p", 96), 16, 1, size=112),
     "evaluation": evaluation,
-    "prepared": lambda: training(footage.prepared("256p", 48), 16, 4),
+    "prepared": lambda: training(footage.prepared("256p", 192), 16, 4),
 }
 
 
@@ -169,7 +169,7 @@ def other_way(title, case, videos):
     """The same clips, decoded one by one or read from the files that were prepared from."""
     if title == "evaluation":
         return case | {"clip_by_clip": True}, videos
-    originals = footage.dataset("256p", 48) / "class"
+    originals = footage.dataset("256p", 192) / "class"
     return case, [video | {"path": str(originals / Path(video["path"]).name)} for video in videos]
 
 
