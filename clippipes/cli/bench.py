@@ -127,6 +127,9 @@ def diagnose(found: Measurement, *, indexed: bool, cached: bool) -> tuple[str, l
         advice.append(
             f"{_PREPARE}: smaller files; a clip now reads {size_of(stats['bytes_read'] / samples)}."
         )
+    elif stats["open_seconds"] > stats["decode_seconds"] + stats["convert_seconds"]:
+        bottleneck = "opening files"
+        advice += [] if indexed else [f"{index}: no header is parsed, and no file is scanned."]
     elif stats["convert_seconds"] > stats["decode_seconds"]:
         bottleneck = "scaling"
         advice.append(f"{_PREPARE}, if the frames are much larger than the output; or a smaller --size.")

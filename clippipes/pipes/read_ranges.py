@@ -135,12 +135,13 @@ def _start_clips(
     def prefetch(group: list[Clip]) -> VideoFile | None:
         try:
             video = open_video(group[0], storage)
-            with video.reader.stats.timing("open_seconds"):
-                table = video.table
-            ranges = video.ranges(
-                frame for clip in group for frames in clip.frames(table) for frame in frames
-            )
             reader = video.reader
+            if video.is_best_read_whole:  # The decode thread parses it, which spares the interpreter a rival.
+                ranges = [(0, reader.size)]
+            else:
+                ranges = video.ranges(
+                    n for clip in group for frames in clip.frames(video.table) for n in frames
+                )
             reader.keep_only(ranges)
             missing = [(start, end) for start, end in ranges if len(reader.held_from(start)) < end - start]
             size = reader.held_bytes + sum(end - start for start, end in missing)

@@ -11,6 +11,7 @@ H264_DISPOSABLE = b"\1"
 """The header of an H.264 slice that no other picture refers to."""
 
 _PARAMETER_SETS = {"h264": (7, 8), "hevc": (33, 34)}
+_SLICE_HEADER_BYTES = 64
 
 
 def can_skip_frames(format: StreamFormat) -> bool:
@@ -38,6 +39,23 @@ def is_clean_start(format: StreamFormat, packet: Data) -> bool:
             for unit in nal_units(format, packet)
         )
     return True
+
+
+def without_pixels(format: StreamFormat, packet: Data) -> Data:
+    """An H.264 packet cut off just after its first slice's header. Any other is returned whole.
+
+    A decoder makes a frame of it with the right size, format and side data, in a fraction of the time.
+    """
+    prefix, kept = _length_size(format), b""
+    if format.codec != "h264" or not prefix:
+        return packet
+    for unit in nal_units(format, packet):
+        is_slice = unit[0] & 31 in (1, 5)
+        unit = unit[:_SLICE_HEADER_BYTES] if is_slice else unit
+        kept += len(unit).to_bytes(prefix) + unit
+        if is_slice:
+            break
+    return kept
 
 
 def picture_order(format: StreamFormat) -> PictureOrder | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import av
@@ -56,7 +57,7 @@ def new_decoder(format: StreamFormat, hwaccel: str | None = None) -> av.VideoCod
     """
     decoder: Any
     if hwaccel is None:
-        decoder = av.CodecContext.create("libdav1d" if format.codec == "av1" else format.codec, "r")
+        decoder = av.CodecContext.create(_software_codec(format.codec))
     else:
         try:
             device = HWAccel(hwaccel.partition(":")[0], hwaccel.partition(":")[2] or None, True)
@@ -75,6 +76,11 @@ def new_decoder(format: StreamFormat, hwaccel: str | None = None) -> av.VideoCod
     with suppress(ValueError):
         decoder.codec_tag = format.codec_tag
     return decoder  # type: ignore[no-any-return]
+
+
+@cache
+def _software_codec(name: str) -> av.Codec:
+    return av.Codec("libdav1d" if name == "av1" else name, "r")
 
 
 def bare_packet(data: bytes | memoryview) -> av.Packet[Any]:

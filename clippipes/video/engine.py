@@ -14,6 +14,7 @@ from clippipes.process import Memo, PerProcess
 from clippipes.storage.reader import Range, Reader
 from clippipes.video.bitstream import can_skip_frames, is_clean_start, nal_units, picture_order
 from clippipes.video.decoder import new_decoder
+from clippipes.video.layout import WHOLE_FILE_BYTES
 from clippipes.video.packets import Contents, FileChanged, byte_ranges, numbered, read_packets
 from clippipes.video.pixels import pixel_checksum
 from clippipes.video.scan import decoded_table, full_table, quick_table
@@ -51,8 +52,16 @@ class VideoFile:
     @property
     def table(self) -> FrameTable:
         if self._table is None:
-            self._table = self._remembered("quick", lambda: quick_table(self.reader))
+            with self.reader.stats.timing("open_seconds"):
+                self._table = self._remembered("quick", lambda: quick_table(self.reader))
         return self._table
+
+    @property
+    def is_best_read_whole(self) -> bool:
+        """Whether it is small, and nothing is known yet of where its frames are."""
+        identity = self.reader.identity
+        known = self._table is not None or (identity and _tables.get().peek(("quick", identity())))
+        return not known and self.reader.size <= WHOLE_FILE_BYTES
 
     def ranges(self, frames: Iterable[int]) -> list[Range]:
         """The bytes that `decode` will read for `frames`."""

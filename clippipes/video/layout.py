@@ -7,8 +7,8 @@ lengths are checked here.
 from clippipes.errors import VideoError
 from clippipes.storage.reader import Reader
 
-WHOLE_FILE_BYTES = 1 << 20
-"""A remote file this small is fetched in one request, which is cheaper than two for its parts."""
+WHOLE_FILE_BYTES = 2 << 20
+"""A file this small is cheaper to fetch in one request than in up to three for its parts."""
 
 _FIRST_READ_BYTES = 128 << 10
 _LONGEST_HEADER_BYTES = 256 << 20

@@ -1,15 +1,13 @@
 """Make a frame table by the cheapest route that can be trusted.
 
-1. From an MP4's header and first frame.
+1. From an MP4's header and the start of its first packet.
 2. By reading every packet, where each gives one frame and the timestamps are sound.
 3. By decoding everything and keeping a checksum of each frame, which any later decode must match.
 """
 
 from __future__ import annotations
 
-import threading
 from array import array
-from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
@@ -20,14 +18,14 @@ import av
 import numpy as np
 
 from clippipes.errors import VideoError
-from clippipes.limits import MAX_VIDEO_PACKETS
-from clippipes.process import PerProcess
+from clippipes.limits import MAX_FRAME_PIXELS, MAX_VIDEO_PACKETS
 from clippipes.storage.reader import Reader
-from clippipes.video.bitstream import PacketCheck, is_clean_start
+from clippipes.video.bitstream import PacketCheck, is_clean_start, without_pixels
 from clippipes.video.container import demux, open_container, video_stream
 from clippipes.video.decoder import bare_packet, describe_stream, new_decoder
 from clippipes.video.layout import inspect_layout, truncated
 from clippipes.video.mp4 import listed_packets
+from clippipes.video.order import Data
 from clippipes.video.packet_log import NO_PTS, PacketList, PacketLog, changes_format
 from clippipes.video.pixels import orientation_of, pixel_checksum
 from clippipes.video.table import FrameTable, Ints, StreamFormat
@@ -36,15 +34,11 @@ _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
 _FINEST_TICKS = 90_000
 
-_parsing = PerProcess(threading.Lock)
-
 
 def quick_table(reader: Reader) -> FrameTable:
     """The table for training, which reads as little as it can."""
     moov = inspect_layout(reader)
-    # Threads that parse at once only fight over the interpreter, unless they may have to wait for bytes.
-    with nullcontext() if reader.remote and reader.held_bytes < reader.size else _parsing.get():
-        table = None if moov is None else _from_header(reader, moov)
+    table = None if moov is None else _from_header(reader, moov)
     return table or full_table(reader)
 
 
@@ -116,7 +110,8 @@ def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
         if not check.passes(memoryview(packet), packet.is_keyframe) or not check.begins_plainly:
             return None
         packets = PacketList(offset.copy(), size.copy(), pts + (packet.pts - pts[0]), key > 0, discard > 0)
-        return _by_timestamp(stream, format, _first_frame(stream, packet), packets, None)
+        first = _first_frame(stream, without_pixels(format, memoryview(packet))) if key[0] else None
+        return _by_timestamp(stream, format, first, packets, None)
 
 
 def _from_packets(reader: Reader) -> FrameTable | None:
@@ -130,7 +125,7 @@ def _from_packets(reader: Reader) -> FrameTable | None:
             data = memoryview(packet)
             if packet.is_corrupt or changes_format(packet) or not check.passes(data, packet.is_keyframe):
                 return None
-            if (first := first or _first_frame(stream, packet)) is None:
+            if first is None and not (packet.is_keyframe and (first := _first_frame(stream, data))):
                 return None
             if packet.is_keyframe:
                 packet.is_keyframe = is_clean_start(format, data)
@@ -180,20 +175,20 @@ def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat
     return known and container.split(",")[0] in _TIMED_CONTAINERS
 
 
-def _first_frame(stream: av.VideoStream, packet: av.Packet[Any]) -> av.VideoFrame | None:
-    """The first packet's frame, unless it shows a stream that is cut, coded as fields, or 4:4:4 H.264.
+def _first_frame(stream: av.VideoStream, packet: Data) -> av.VideoFrame | None:
+    """The first packet's frame, unless it shows a stream that is coded as fields, or 4:4:4 H.264.
 
     The decoder reads old 4:4:4 files rightly only if it has seen the encoder's name in the first packet.
     """
     context = stream.codec_context
     context.thread_count = 1
     context.reorder_depth = 0  # Learn the bitstream's own depth, not the container's guess.
-    context.options = {key: value for key, value in context.options.items() if key == "max_pixels"}
+    context.options = {"max_pixels": str(MAX_FRAME_PIXELS), "ec": "0"}  # The pixels need no concealing.
     try:
-        frames = context.decode(bare_packet(memoryview(packet))) + context.decode(None)
+        frames = context.decode(bare_packet(packet)) + context.decode(None)
     except av.FFmpegError:
         return None
-    if len(frames) != 1 or frames[0].interlaced_frame or not packet.is_keyframe:
+    if len(frames) != 1 or frames[0].interlaced_frame:
         return None
     return None if context.name == "h264" and "42" not in frames[0].format.name else frames[0]
 

@@ -85,6 +85,7 @@ def test_bench_prints_a_bottleneck(run, dataset):
         ({"decode_seconds": 9}, {"busy_cores": 1}, "decoding", "--workers"),
         ({"decode_seconds": 1, "convert_seconds": 3}, {}, "scaling", "clippipes prepare"),
         ({"read_wait_seconds": 9, "open_seconds": 9}, {}, "opening files", "clippipes index"),
+        ({"decode_seconds": 2, "open_seconds": 9}, {}, "opening files", "clippipes index"),
         ({"read_wait_seconds": 9}, {"busy_cores": 1}, "storage", "clippipes prepare"),
         ({"read_wait_seconds": 9}, {"remote": True}, "storage", "--cache"),
         ({"read_wait_seconds": 9, "requests": 90, "retries": 9}, {"remote": True}, "storage", "retried"),
