@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from clippipes.errors import UsageError, check_int
 from clippipes.loader.device import Normalize
+from clippipes.pipes.collate import check_layout
 
 _PAPER, _INK, _FAINT, _ALERT = "#16181d", "#f2f4f8", "#98a1b0", "#ff8a80"
 _MARGIN, _GAP, _CAPTION = 12, 3, 26
@@ -110,8 +111,8 @@ def _rows(
 
 
 def _channels_last(video: torch.Tensor, layout: str | None, length: int | None) -> torch.Tensor:
-    if layout is not None and sorted(layout) != sorted("TCHW"):
-        raise UsageError(f"layout={layout!r} is not valid: pass an order of T, C, H and W, such as 'CTHW'")
+    if layout is not None:
+        check_layout(layout)
     orders = [layout] if layout else ["CTHW", "TCHW", "THWC"]
     turned = [video.movedim([order.index(axis) - 4 for axis in "THWC"], [-4, -3, -2, -1]) for order in orders]
     if not (fitting := [candidate for candidate in turned if candidate.shape[-1] in (1, 3)]):

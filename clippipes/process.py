@@ -1,9 +1,11 @@
-"""Per-process state, and state that reaches worker processes however they are started."""
+"""A process's cores and threads, and its own state, however it was started."""
 
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from multiprocessing.context import get_spawning_popen
 from typing import Generic, TypeVar
 
@@ -23,6 +25,16 @@ def usable_cores() -> int:
     except (OSError, ValueError):
         pass
     return max(1, cores // local_ranks)
+
+
+@contextmanager
+def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
+    """A pool that, on the way out, drops what it has not begun and leaves no thread behind."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix=f"clippipes-{name}")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def is_spawning() -> bool:

@@ -8,11 +8,12 @@ from torch.utils.data import Dataset
 
 from clippipes.catalog.catalog import Video
 from clippipes.catalog.digits import Digit
+from clippipes.catalog.listing import Source
 from clippipes.catalog.tfrecords import Record
 from clippipes.errors import UsageError
 from clippipes.pipes.balance import ClassKey, Small
 from clippipes.pipes.clip import Clip
-from clippipes.pipes.list_videos import Source, list_videos
+from clippipes.pipes.list_videos import list_videos
 from clippipes.pipes.pipe import Pipe
 from clippipes.recipes.options import (
     DecodeOptions,

@@ -2,8 +2,9 @@
 
 from typing import Any, Unpack
 
+from clippipes.catalog.listing import Source
 from clippipes.errors import check_choice
-from clippipes.pipes.list_videos import Source, list_videos
+from clippipes.pipes.list_videos import list_videos
 from clippipes.pipes.pipe import Pipe
 from clippipes.pipes.shard import Tail
 from clippipes.recipes.options import (

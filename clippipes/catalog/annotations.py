@@ -13,10 +13,8 @@ from clippipes.catalog.split_lists import HMDB51_LIST, UCF101_LIST, is_ucf101, r
 from clippipes.catalog.tables import read_table
 from clippipes.catalog.text import PARQUET_MAGIC, read_content
 from clippipes.errors import DatasetError, UsageError, check_choice
-from clippipes.stats import Stats
 from clippipes.storage import urls
-from clippipes.storage.listing import list_files
-from clippipes.storage.members import plain_name
+from clippipes.storage.listing import is_folder, list_files
 
 LABEL_FILE = re.compile(r"\.(?:txt|csv|tsv|json|jsonl|ndjson|parquet|list|lst|xlsx?)$", re.I)
 
@@ -37,7 +35,7 @@ def read_annotations(url: str, kind: str | None, query: Query, notes: Notes) -> 
     """The rows of the file or folder at `url`, in the format `kind` or in the one that its content shows."""
     if kind is not None:
         check_choice("annotation_format", kind, FORMATS)
-    if not LABEL_FILE.search(plain_name(url)) and _is_folder(url, query):
+    if not LABEL_FILE.search(urls.without_query(url)) and is_folder(query.storage, url):
         return _read_folder(url, kind, query, notes)
     content = read_content(query.storage, url)
     parquet = content.startswith(PARQUET_MAGIC)
@@ -59,12 +57,6 @@ def read_annotations(url: str, kind: str | None, query: Query, notes: Notes) -> 
         return _LIST_READERS[kind](url, [url], query, notes)
     refuse_split_and_fold(url, query.split, query.fold)
     return read_path_list(url, content, notes)
-
-
-def _is_folder(url: str, query: Query) -> bool:
-    if urls.is_http(url):  # A web server shows a folder as a page.
-        return query.storage.read(url, 0, 64, Stats()).lstrip().startswith(b"<")
-    return query.storage.info(url).is_folder
 
 
 def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows:

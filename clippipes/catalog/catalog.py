@@ -117,19 +117,11 @@ class Catalog:
 
     def _video(self, index: int, row: dict[str, Any]) -> Video:
         get = row.get
-        path = urls.join(self.root, row["name"])
-        location = Location(
-            urls.join(self.root, row["file"]) if get("file") else path,
-            None if get("file_size") is None else FileInfo(row["file_size"], get("file_version")),
-            get("offset") or 0,
-            get("size"),
-            get("entry"),
-        )
         return Video(
-            urls.redact(path),
+            urls.redact(urls.join(self.root, row["name"])),
             index,
             row["label"],
-            location,
+            location_of(self.root, row),
             labels=tuple(row["labels"] or ()) if "labels" in row else None,
             start_seconds=get("start_seconds"),
             end_seconds=get("end_seconds"),
@@ -138,3 +130,10 @@ class Catalog:
             if self.index is None or get("index_row") is None
             else (self.index, row["index_row"]),
         )
+
+
+def location_of(root: str, row: Mapping[str, Any]) -> Location:
+    """Where the video in a row of a catalog or file table is."""
+    info = None if row.get("file_size") is None else FileInfo(row["file_size"], row.get("file_version"))
+    url = urls.join(root, row.get("file") or row["name"])
+    return Location(url, info, row.get("offset") or 0, row.get("size"), row.get("entry"))

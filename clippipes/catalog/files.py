@@ -26,7 +26,7 @@ _MAGIC = re.compile(r"[*?]|\[[^/]+\]")
 
 
 def is_pattern(url: str) -> bool:
-    return _MAGIC.search(url.partition("?")[0] if urls.is_http(url) else url) is not None
+    return _MAGIC.search(urls.without_query(url)) is not None
 
 
 def list_pattern(storage: Storage, pattern: str) -> tuple[str, dict[str, FileInfo]]:
@@ -87,7 +87,7 @@ def sidecar_cell(label: object, extras: Mapping[str, object]) -> str | None:
 
 
 def _member_table(archive: str, info: FileInfo, members: list[Member]) -> pa.Table:
-    prefix = archive.partition("?")[0] if urls.is_http(archive) else archive
+    prefix = urls.without_query(archive)
     columns = {
         "name": [f"{prefix}/{member.name}" for member in members],
         "file": [archive] * len(members),

@@ -3,7 +3,6 @@
 import json
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -16,6 +15,7 @@ from clippipes.catalog.index_file import INDEX_VERSION, Index, damaged, read_par
 from clippipes.catalog.index_rows import index_name, index_names
 from clippipes.catalog.rows import examples
 from clippipes.errors import ClipPipesWarning, MissingFileError, UsageError
+from clippipes.process import thread_pool
 from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.local import derived_file
@@ -161,11 +161,8 @@ def with_file_info(storage: Storage, root: str, files: pa.Table, *, remote: bool
             return FileInfo(None, None)
         return FileInfo(None, None) if info.is_folder else info
 
-    pool = ThreadPoolExecutor(32)
-    try:
+    with thread_pool(32, "list") as pool:
         infos = list((pool.map if remote and not urls.is_local(root) else map)(look, names.to_pylist()))
-    finally:
-        pool.shutdown(cancel_futures=True)
     places = pc.index_in(files["name"], names)
     for column, values in zip(("file_size", "file_version"), np.array(infos, object).T, strict=False):
         found = pc.coalesce(pa.array(values, files[column].type).take(places), files[column])

@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clippipes.catalog.rows import strings
+from clippipes.sampling.hashing import Ints
 from clippipes.storage import urls
 from clippipes.storage.local import digest
 from clippipes.video.read import describe
-from clippipes.video.table import FrameTable, Ints, StreamFormat
+from clippipes.video.table import FrameTable, StreamFormat
 
 SCHEMA = pa.schema(
     {

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from clippipes.catalog.annotations import read_annotations
 from clippipes.catalog.catalog import Catalog
-from clippipes.catalog.classes import Classes, resolve_classes
+from clippipes.catalog.classes import resolve_classes
 from clippipes.catalog.extras import extras_column, record_columns
 from clippipes.catalog.folders import folder_rows, folders_of, in_split
 from clippipes.catalog.labels import encode_labels, label_cell
+from clippipes.catalog.listing import Listing
 from clippipes.catalog.matching import match_rows
 from clippipes.catalog.rows import Notes, Query, Rows, strings
 from clippipes.errors import DatasetError, UsageError
@@ -21,18 +22,7 @@ from clippipes.storage import urls
 from clippipes.storage.store import Storage
 
 
-def label_files(
-    root: str,
-    files: pa.Table,
-    storage: Storage,
-    *,
-    annotations: urls.StrPath | None = None,
-    annotation_format: str | None = None,
-    split: str | None = None,
-    fold: int | None = None,
-    classes: Classes | None = None,
-    strict: bool = False,
-) -> Catalog:
+def label_files(root: str, files: pa.Table, storage: Storage, listing: Listing) -> Catalog:
     """The catalog of `files`, in their order, or in the order of the `annotations`.
 
     `files` needs `name`. It may have `sidecar` (see `files.sidecar_cell`), and `file` for an archive's
@@ -43,15 +33,16 @@ def label_files(
             f"{urls.redact(root)}: no videos there; check the path. Videos are known by their suffix, such "
             "as .mp4; for another suffix, pass a pattern such as `folder/*/*.dat`"
         )
-    notes, known = Notes(strict), resolve_classes(classes, storage)
+    split, fold = listing.split, listing.fold
+    notes, known = Notes(listing.strict), resolve_classes(listing.classes, storage)
     sidecars = files["sidecar"] if "sidecar" in files.column_names else None
     files = files if sidecars is None else files.drop_columns("sidecar")
-    if annotations is not None:
-        url = urls.normalize(annotations)
-        rows = read_annotations(url, annotation_format, Query(storage, split, fold, known), notes)
+    if listing.annotations is not None:
+        url = urls.normalize(listing.annotations)
+        rows = read_annotations(url, listing.annotation_format, Query(storage, split, fold, known), notes)
         places = match_rows(rows, root, files["name"].combine_chunks(), notes)
         return build_catalog(root, files, rows, storage, known, notes, places)
-    for name, value in (("annotation_format", annotation_format), ("fold", fold)):
+    for name, value in (("annotation_format", listing.annotation_format), ("fold", fold)):
         if value is not None:
             raise UsageError(
                 f"{name}={value!r} cannot apply without annotations=; pass them, or leave it out"

@@ -17,10 +17,11 @@ from clippipes.catalog.files import KnownMembers, file_table
 from clippipes.catalog.folders import folders_of, in_split
 from clippipes.catalog.index import attach_index, known_members, open_index
 from clippipes.catalog.labelling import label_files
+from clippipes.catalog.listing import Listing, Source
 from clippipes.catalog.parquet import parquet
 from clippipes.catalog.rows import Query, at_lines, split_name, strings
 from clippipes.catalog.sheets import Sheet
-from clippipes.catalog.sources import Source, load_catalog, source_url
+from clippipes.catalog.sources import load_catalog, source_url
 from clippipes.catalog.tables import choose_rows
 from clippipes.errors import DatasetError, MissingFileError
 from clippipes.storage import members, urls
@@ -87,45 +88,42 @@ def _parquet(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def open_catalog(
-    source: Source, storage: Storage, *, index: urls.StrPath | None = None, **listing: Any
-) -> Catalog:
+def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls.StrPath | None) -> Catalog:
     """`load_catalog`, with an index and for prepared datasets too."""
-    prepared = _find_prepared(source, storage, listing.get("split"))
+    prepared = _find_prepared(source, storage, listing.split)
     if prepared is None and index is None:
-        return load_catalog(source, storage, **listing)
+        return load_catalog(source, storage, listing)
     if prepared is None:
         opened = open_index(storage, source_url(index))
-        return attach_index(
-            load_catalog(source, storage, known_members=known_members(opened), **listing), opened
-        )
+        return attach_index(load_catalog(source, storage, listing, known_members(opened)), opened)
     root, marker, split = prepared
     table = _read_labels(storage, root, marker)
     opened = open_index(storage, urls.join(root, INDEX) if index is None else source_url(index))
     files = _files(storage, root, table, known_members(opened))
-    if any(listing.get(name) is not None for name in ("annotations", "annotation_format")):
+    if listing.is_annotated:
         distinct = files.take(pc.index_in(files["name"].unique(), files["name"].combine_chunks()))
-        return attach_index(label_files(root, distinct, storage, **listing), opened)
+        return attach_index(label_files(root, distinct, storage, listing), opened)
     for name in table.column_names:
         files = files if name in files.column_names else files.append_column(name, table[name])
-    files = _choose(root, files, marker, Query(storage, split, listing.get("fold"), None))
-    files, classes = _relabel(root, files, marker.classes, listing.get("classes"), storage)
+    files = _choose(root, files, marker, Query(storage, split, listing.fold, None))
+    files, classes = _relabel(root, files, marker.classes, listing.classes, storage)
     return attach_index(Catalog(root, files, classes, storage), opened)
 
 
-def _find_prepared(source: Source, storage: Storage, split: Any) -> tuple[str, Marker, Any] | None:
+def _find_prepared(
+    source: Source, storage: Storage, split: str | None
+) -> tuple[str, Marker, str | None] | None:
     """The prepared folder, which may be the split's own subfolder, and the split that is left to choose."""
     if not isinstance(source, str | os.PathLike):
         return None
     url = source_url(source)
-    is_file = members.is_video(url) or members.is_archive(url) or LABEL_FILE.search(members.plain_name(url))
-    if (
-        is_file or url.endswith("://") or (urls.is_http(url) and "?" in url)
-    ):  # A signature opens one file only.
+    is_file = members.is_video(url) or members.is_archive(url) or LABEL_FILE.search(urls.without_query(url))
+    is_signed = urls.without_query(url) != url  # A signature opens one file only.
+    if is_file or is_signed or url.endswith("://"):
         return None
     if (marker := read_marker(storage, url)) is not None:
         return url, marker, split
-    if isinstance(split, str) and split.isalnum() and (marker := read_marker(storage, f"{url}/{split}")):
+    if split and split.isalnum() and (marker := read_marker(storage, f"{url}/{split}")):
         return f"{url}/{split}", marker, None
     return None
 

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 
 from clippipes.catalog.annotations import LABEL_FILE, read_annotations
 from clippipes.catalog.catalog import Catalog
-from clippipes.catalog.classes import Classes, resolve_classes
+from clippipes.catalog.classes import resolve_classes
 from clippipes.catalog.files import (
     KnownMembers,
     common_root,
@@ -24,43 +26,28 @@ from clippipes.catalog.files import (
 )
 from clippipes.catalog.labelling import build_catalog, label_files
 from clippipes.catalog.labels import label_cell
+from clippipes.catalog.listing import Listing, Source
 from clippipes.catalog.path_list import all_videos
 from clippipes.catalog.rows import Notes, Query, Rows, is_split, refuse_split_and_fold, split_name, strings
 from clippipes.catalog.text import PARQUET_MAGIC, is_text
-from clippipes.errors import DatasetError, MissingFileError, UsageError, check_int
+from clippipes.errors import DatasetError, MissingFileError, UsageError
 from clippipes.stats import Stats
 from clippipes.storage import members, urls
 from clippipes.storage.archives import HDF5_MAGIC
-from clippipes.storage.listing import list_files
+from clippipes.storage.listing import is_folder_page, list_files
 from clippipes.storage.store import FileInfo, Storage
-
-Source = urls.StrPath | Iterable[urls.StrPath | tuple[urls.StrPath, Any]]
-
-_IN_ARCHIVE = re.compile(rf"(.*?{members.ARCHIVE_SUFFIX})/", re.I)
 
 
 def load_catalog(
-    source: Source,
-    storage: Storage,
-    *,
-    annotations: urls.StrPath | None = None,
-    annotation_format: str | None = None,
-    split: str | None = None,
-    fold: int | None = None,
-    classes: Classes | None = None,
-    strict: bool = False,
-    known_members: KnownMembers | None = None,
+    source: Source, storage: Storage, listing: Listing, known_members: KnownMembers | None = None
 ) -> Catalog:
     """List and label a folder, pattern, video, archive, manifest or Python list. No video is opened.
 
     Listings are sorted by name; manifests, annotations and Python lists keep their order. Doubts are given
     as one warning and kept in `Catalog.notes`, or raised if `strict`.
     """
-    if split is not None and not isinstance(split, str):
-        raise UsageError(f"split={split!r} is not valid: pass a name such as 'train'; a number goes in fold=")
-    if fold is not None:
-        check_int("fold", fold, 0)
-    notes, known = Notes(strict), resolve_classes(classes, storage)
+    annotations, split, fold = listing.annotations, listing.split, listing.fold
+    notes, known = Notes(listing.strict), resolve_classes(listing.classes, storage)
 
     if not isinstance(source, str | os.PathLike):
         root, rows = _python_rows(source)
@@ -71,12 +58,13 @@ def load_catalog(
             refuse_split_and_fold("a Python list", split, fold)
         names = [] if labelled else rows.keys.to_pylist()
         archives = {name: storage.info(urls.join(root, name)) for name in names if members.is_archive(name)}
+        _refuse_folder(storage, root, names)
         if archives:
             loose = {name: FileInfo(None, None) for name in names if name not in archives}
             files = file_table(storage, root, loose, archives, known_members)
         else:
             files = _named_files(storage, root, rows.keys, rows, known_members)
-            if annotations is None and annotation_format is None:
+            if not listing.is_annotated:
                 return build_catalog(root, files, rows, storage, known, notes)
     elif (found := find_files(storage, url := source_url(source))) is not None:
         root, videos, archives = found
@@ -88,7 +76,7 @@ def load_catalog(
             raise UsageError(
                 f"{urls.redact(url)} is itself a label file; with annotations=, name the videos' folder"
             )
-        rows = read_annotations(url, annotation_format, Query(storage, split, fold, known), notes)
+        rows = read_annotations(url, listing.annotation_format, Query(storage, split, fold, known), notes)
         if rows.by_id:
             raise UsageError(
                 f"{urls.redact(url)} does not say where its videos are; pass it as annotations=, and their "
@@ -98,17 +86,7 @@ def load_catalog(
         files = _named_files(storage, root, tidy_paths(rows.keys, root, root), rows, known_members)
         return build_catalog(root, files, rows, storage, known, notes)
 
-    return label_files(
-        root,
-        files,
-        storage,
-        annotations=annotations,
-        annotation_format=annotation_format,
-        split=split,
-        fold=fold,
-        classes=known,
-        strict=strict,
-    )
+    return label_files(root, files, storage, replace(listing, classes=known))
 
 
 def source_url(path: Any) -> str:
@@ -157,14 +135,14 @@ def _kind(storage: Storage, url: str) -> str:
         return "video"
     if members.is_archive(url):
         return "archive"
-    if LABEL_FILE.search(members.plain_name(url)):
+    if LABEL_FILE.search(urls.without_query(url)):
         return "manifest"
     head = storage.read(url, 0, 512, Stats())
     if head.startswith(HDF5_MAGIC) or head[257:262] == b"ustar":
         return "archive"
     if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"Rar!")):
         raise DatasetError(f"{urls.redact(url)}: a compressed file cannot be read by range; unpack it")
-    if urls.is_http(url) and head.lstrip().startswith(b"<"):  # A web server's page for a folder.
+    if is_folder_page(url, head):
         return "folder"
     return "manifest" if head.startswith(PARQUET_MAGIC) or is_text(head) else "video"
 
@@ -192,6 +170,17 @@ def _python_rows(source: Any) -> tuple[str, Rows]:
     return root, Rows("the source", names, strings(labels), lambda row: f"source[{row}]")
 
 
+def _refuse_folder(storage: Storage, root: str, names: list[str]) -> None:
+    """Rows are taken on trust, so only the first, and only if it has no suffix, costs a request."""
+    if names and "." not in names[0].rpartition("/")[2]:
+        with suppress(MissingFileError):
+            if storage.info(url := urls.join(root, names[0])).is_folder:
+                raise UsageError(
+                    f"{urls.redact(url)} is a folder, and a list names files; pass one folder, a pattern "
+                    "such as `part*/*/*.mp4`, or (path, label) pairs"
+                )
+
+
 def _named_files(
     storage: Storage, root: str, names: pa.Array, rows: Rows, known_members: KnownMembers | None
 ) -> pa.Table:
@@ -206,7 +195,7 @@ def _named_files(
                 f"{rows.where(row)}: this is an archive, where one video is due; name its videos as "
                 "`shard.tar/video.mp4`, or pass the archives as the source"
             )
-    holders = [match[1] if (match := _IN_ARCHIVE.match(path)) else None for path in paths]
+    holders = [members.archive_of(path) for path in paths]
     infos = {name: storage.info(urls.join(root, name)) for name in dict.fromkeys(holders) if name}
     archives = {name: info for name, info in infos.items() if not info.is_folder}
     inside = file_table(storage, root, {}, archives, known_members)

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,16 +11,15 @@ from numpy.typing import NDArray
 
 from clippipes.catalog.classes import ClassFinder
 from clippipes.catalog.files import common_root, is_pattern, list_pattern, relative_name
+from clippipes.catalog.listing import Source
 from clippipes.catalog.tfrecord_scan import scan, verify
 from clippipes.errors import DatasetError, MissingFileError, UsageError
+from clippipes.process import thread_pool
 from clippipes.progress import track
-from clippipes.stats import Stats
 from clippipes.storage import urls
-from clippipes.storage.listing import list_files
+from clippipes.storage.listing import is_folder, list_files
 from clippipes.storage.reader import Location
 from clippipes.storage.store import Storage
-
-Source = urls.StrPath | Iterable[urls.StrPath | tuple[urls.StrPath, int | str]]
 
 _SUFFIX = re.compile(
     r"(?:\.(?:tfrecords?|tfrec|records?)(?:-\d+(?:-of-\d+)?)?|(?<=-of-\d{5}))(?:\.gz)?$", re.I
@@ -77,7 +75,7 @@ def load_records(
         raise UsageError("give every file a label, or pass label=, or neither: the source mixes these")
     values: list[Any] = []
     visit = None if label is None else lambda data: values.append(label(data))
-    with ThreadPoolExecutor(8) as pool:  # The user's function stays on the caller's thread, and in order.
+    with thread_pool(8, "list") as pool:  # The user's function stays on the caller's thread, and in order.
         scans = (map if label else pool.map)(lambda file: scan(storage, file, visit), files)
         frames = list(track(scans, "Listing records", len(files)))
     owners = np.repeat(np.arange(len(files)), [len(found) for found in frames])
@@ -124,7 +122,7 @@ def _expand(storage: Storage, url: str) -> list[Location]:
             raise
         root, listing = list_pattern(storage, url)
     else:
-        if not info.is_folder and not _is_web_page(storage, url):
+        if not (is_folder(storage, url) if urls.is_http(url) else info.is_folder):
             return [Location(url, info)]
         root, listing = url, {n: i for n, i in list_files(storage, url).items() if _SUFFIX.search(n)}
     if not listing:
@@ -132,12 +130,6 @@ def _expand(storage: Storage, url: str) -> list[Location]:
             f"{urls.redact(url)}: no TFRecord files there; check the path, or name them with a pattern"
         )
     return [Location(urls.join(root, name), info) for name, info in listing.items()]
-
-
-def _is_web_page(storage: Storage, url: str) -> bool:
-    """A web server answers for a folder with a page. A record's length always has a zero byte."""
-    head = storage.read(url, 0, 64, Stats()) if urls.is_http(url) else b""
-    return head.lstrip().startswith(b"<") and b"\0" not in head
 
 
 def _numbered(

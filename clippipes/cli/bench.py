@@ -10,9 +10,24 @@ from typing import Annotated, Any
 
 import typer
 
-from clippipes.cli.options import BatchSize, Cache, ClipOptions, Json, Seed, Size, Source, SourceOptions
-from clippipes.cli.output import count_of, say, say_json, say_rows, size_of
-from clippipes.cli.preview import exit_on_failures
+from clippipes.cli.options import (
+    BatchSize,
+    Cache,
+    ClipOptions,
+    Json,
+    Seed,
+    Size,
+    Source,
+    SourceOptions,
+)
+from clippipes.cli.output import (
+    count_of,
+    exit_on_failures,
+    say,
+    say_json,
+    say_rows,
+    size_of,
+)
 from clippipes.errors import UsageError
 from clippipes.loader.loader import Loader
 from clippipes.process import usable_cores

@@ -7,9 +7,16 @@ from typing import Annotated, Any
 import typer
 
 from clippipes.catalog.prepared import open_catalog
-from clippipes.cli.index import Workers
-from clippipes.cli.options import ClipOptions, Json, Source, SourceOptions
-from clippipes.cli.output import BAD_FILES, complain, count_of, say, say_json, say_rows
+from clippipes.cli.options import ClipOptions, Json, Source, SourceOptions, Workers
+from clippipes.cli.output import (
+    BAD_FILES,
+    MOST_FILES,
+    complain,
+    count_of,
+    say,
+    say_json,
+    say_rows,
+)
 from clippipes.errors import UsageError
 from clippipes.jobs.check import check_dataset
 from clippipes.jobs.index import output_url
@@ -18,7 +25,7 @@ from clippipes.sampling.clips import RandomClips
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 
-_MOST_VALUES, _MOST_FILES = 5, 20
+_MOST_VALUES = 5
 
 
 def check(
@@ -40,10 +47,9 @@ def check(
     """
     sampler = RandomClips(clip.num_frames, stride=clip.stride, fps=clip.fps)
     url = None if manifest is None else _manifest_url(manifest, source, listing)
-    keywords: dict[str, Any] = {**listing.keywords()}
-    storage = Storage(keywords.pop("storage_options"))
+    storage = Storage(listing.storage_options)
     with warnings.catch_warnings(record=True) as caught:
-        catalog = open_catalog(source, storage, **keywords)
+        catalog = open_catalog(source, storage, listing.labelling, listing.index)
     for warning in caught:
         if str(warning.message) != "\n".join(catalog.notes):  # Those are part of the report.
             complain("warning", warning.message)
@@ -80,9 +86,9 @@ def _print(report: dict[str, Any], clip: ClipOptions, root: str) -> None:
     ]
     need = f"{clip.num_frames} frames at stride {clip.stride} span {report['clip_span']}{rate}"
     _section(f"Too short for a clip ({need}), so their last frame repeats", short, _MOST_VALUES)
-    _section("Annotations and listing", report["listing_notes"], _MOST_FILES)
+    _section("Annotations and listing", report["listing_notes"], MOST_FILES)
     bad = [f"{item['path'].removeprefix(root)}: {item['cause']}" for item in report["unreadable"]]
-    _section("Unreadable", bad, _MOST_FILES)
+    _section("Unreadable", bad, MOST_FILES)
     say()
     if not bad:
         say("Every video decodes." if report["deep"] else "Every video opens.")

@@ -9,9 +9,17 @@ from typing import Annotated
 import torch
 import typer
 
-from clippipes.cli.options import SOURCE_HELP, BatchSize, ClipOptions, Json, Seed, Size, SourceOptions
-from clippipes.cli.output import count_of, say, say_json, say_rows
-from clippipes.cli.preview import exit_on_failures, picture_url, write_picture
+from clippipes.cli.options import (
+    SOURCE_HELP,
+    BatchSize,
+    ClipOptions,
+    Json,
+    Seed,
+    Size,
+    SourceOptions,
+)
+from clippipes.cli.output import count_of, exit_on_failures, say, say_json, say_rows
+from clippipes.cli.preview import picture_url, write_picture
 from clippipes.loader.loader import Loader
 from clippipes.progress import track
 from clippipes.recipes import kinetics_train

@@ -1,26 +1,20 @@
 """`clippipes index`."""
 
-from dataclasses import asdict
-from itertools import islice
 from typing import Annotated
 
-import typer
 from typer import Option
 
-from clippipes.cli.options import Json, Source, StorageOptions, parse_storage_options
-from clippipes.cli.output import BAD_FILES, count_of, say, say_json, say_rows
-from clippipes.jobs.index import IndexReport, build_index
-from clippipes.jobs.prepare import PrepareReport
-
-Workers = Annotated[
-    int | None, Option(min=0, metavar="N", help="Processes to use. By default, one for each core.")
-]
-Rank = Annotated[
-    int | None, Option(min=0, metavar="N", help="Which share to do, from 0. Under torchrun, this is set.")
-]
-WorldSize = Annotated[int | None, Option(min=1, metavar="N", help="How many shares there are, with --rank.")]
-
-_SHOWN_FILES = 20
+from clippipes.cli.options import (
+    Json,
+    Rank,
+    Source,
+    StorageOptions,
+    Workers,
+    WorldSize,
+    parse_storage_options,
+)
+from clippipes.cli.output import count_of, finish
+from clippipes.jobs.index import build_index
 
 
 def index(
@@ -44,18 +38,3 @@ def index(
         source, output, storage_options=options, workers=workers, rank=rank, world_size=world_size
     )
     finish(report, f"Scanned {report.scanned:,} of {count_of(report.videos, 'video')}", output, as_json)
-
-
-def finish(report: IndexReport | PrepareReport, summary: str, output: str, as_json: bool) -> None:
-    """Print a job's report, and exit as it calls for."""
-    if as_json:
-        say_json(asdict(report))
-    else:
-        say(f"{summary}. {output} " + ("is ready." if report.complete else "waits for the other ranks."))
-        if report.unreadable:
-            say(f"{count_of(len(report.unreadable), 'file')} could not be read:")
-            say_rows(islice(report.unreadable.items(), _SHOWN_FILES), indent=2)
-        if len(report.unreadable) > _SHOWN_FILES:
-            say(f"  and {len(report.unreadable) - _SHOWN_FILES:,} more, which --json lists")
-    if report.unreadable:
-        raise typer.Exit(BAD_FILES)

@@ -3,14 +3,14 @@
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import wraps
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from clippipes.catalog.listing import Listing
 from clippipes.errors import UsageError
-from clippipes.recipes.options import ListOptions
 
 SOURCE_HELP = (
     "A folder, glob, manifest, archive or prepared dataset: a path, or a URL such as s3://bucket/train."
@@ -22,6 +22,13 @@ Seed = Annotated[int, Option(min=0, metavar="N", help="Decides the order, the cl
 Size = Annotated[int, Option(min=1, metavar="PIXELS", help="The height and width of the output.")]
 BatchSize = Annotated[int, Option(min=1, metavar="N", help="Clips in a batch.")]
 Cache = Annotated[str | None, Option(metavar="FOLDER", help="Keep remote bytes in this local folder.")]
+Workers = Annotated[
+    int | None, Option(min=0, metavar="N", help="Processes to use. By default, one for each core.")
+]
+Rank = Annotated[
+    int | None, Option(min=0, metavar="N", help="Which share to do, from 0. Under torchrun, this is set.")
+]
+WorldSize = Annotated[int | None, Option(min=1, metavar="N", help="How many shares there are, with --rank.")]
 StorageOptions = Annotated[
     list[str] | None,
     Option(
@@ -58,18 +65,13 @@ class SourceOptions:
     def storage_options(self) -> dict[str, Any] | None:
         return parse_storage_options(self.storage_option)
 
-    def keywords(self) -> ListOptions:
+    @property
+    def labelling(self) -> Listing:
+        return Listing(**{field.name: getattr(self, field.name) for field in fields(Listing)})
+
+    def keywords(self) -> dict[str, Any]:
         """For `list_videos` and the recipes."""
-        return {
-            "annotations": self.annotations,
-            "annotation_format": self.annotation_format,
-            "split": self.split,
-            "fold": self.fold,
-            "classes": self.classes,
-            "strict": self.strict,
-            "index": self.index,
-            "storage_options": self.storage_options,
-        }
+        return {**asdict(self.labelling), "index": self.index, "storage_options": self.storage_options}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,8 +130,8 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**values: Any) -> None:
-        for name, (group, fields) in groups.items():
-            values[name] = group(**{field: values.pop(field) for field in fields})
+        for name, (group, names) in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in names})
         command(**values)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

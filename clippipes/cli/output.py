@@ -1,14 +1,27 @@
-"""What commands print. Results go to standard output, and everything else to standard error."""
+"""What commands print, and how they exit.
+
+Results go to standard output, and everything else to standard error.
+"""
 
 import json
 import sys
 from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
+import typer
+
+from clippipes.jobs.index import IndexReport
+from clippipes.jobs.prepare import PrepareReport
+from clippipes.pipes.pipe import Pipe
 from clippipes.storage.urls import redact
 
 BAD_FILES, UNUSABLE = 1, 2
 """Exit codes."""
+
+MOST_FILES = 20
+"""Shown in a report as text."""
 
 
 def plain(text: object) -> str:
@@ -49,3 +62,24 @@ def size_of(count: float) -> str:
             break
         count /= 1000
     return f"{count:,.{0 if unit == 'B' else 1}f} {unit}"
+
+
+def finish(report: IndexReport | PrepareReport, summary: str, output: str, as_json: bool) -> None:
+    """Print a job's report, and exit as it calls for."""
+    if as_json:
+        say_json(asdict(report))
+    else:
+        say(f"{summary}. {output} " + ("is ready." if report.complete else "waits for the other ranks."))
+        if report.unreadable:
+            say(f"{count_of(len(report.unreadable), 'file')} could not be read:")
+            say_rows(islice(report.unreadable.items(), MOST_FILES), indent=2)
+        if len(report.unreadable) > MOST_FILES:
+            say(f"  and {len(report.unreadable) - MOST_FILES:,} more, which --json lists")
+    if report.unreadable:
+        raise typer.Exit(BAD_FILES)
+
+
+def exit_on_failures(pipe: Pipe[Any]) -> None:
+    """Each bad file has been warned of already."""
+    if pipe.failures:
+        raise typer.Exit(BAD_FILES)

@@ -1,12 +1,11 @@
 """`clippipes prepare`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from clippipes.cli.index import Rank, Workers, WorldSize, finish
-from clippipes.cli.options import Json, Source, SourceOptions
-from clippipes.cli.output import count_of, size_of
+from clippipes.cli.options import Json, Rank, Source, SourceOptions, Workers, WorldSize
+from clippipes.cli.output import count_of, finish, size_of
 from clippipes.jobs import prepare as job
 from clippipes.video.audio import Audio
 from clippipes.video.encode import CRF, GOP
@@ -42,7 +41,6 @@ def prepare(
     DEST is then a source like any other. SOURCE may also be .tar.gz files, and is never changed. Run it again
     to carry on after a kill. It exits 1 if a file is unreadable; DEST is complete without that file.
     """
-    keywords: dict[str, Any] = dict(listing.keywords())
     report = job.prepare(
         source,
         output,
@@ -57,7 +55,7 @@ def prepare(
         workers=workers,
         rank=rank,
         world_size=world_size,
-        **keywords,
+        **listing.keywords(),
     )
     summary = (
         f"Wrote {report.written:,} of {count_of(report.videos, 'video')}; {size_of(report.bytes)} in all"

@@ -7,13 +7,19 @@ from typing import Annotated, Any
 import typer
 from PIL import Image
 
-from clippipes.cli.options import ClipOptions, Json, Seed, Size, Source, SourceOptions
-from clippipes.cli.output import BAD_FILES, say, say_json
+from clippipes.cli.options import (
+    ClipOptions,
+    Json,
+    Seed,
+    Size,
+    Source,
+    SourceOptions,
+)
+from clippipes.cli.output import exit_on_failures, say, say_json
 from clippipes.errors import UsageError
 from clippipes.jobs.index import output_url
 from clippipes.pictures import animate
 from clippipes.pictures import preview as contact_sheet
-from clippipes.pipes.pipe import Pipe
 from clippipes.recipes import kinetics_eval, kinetics_train
 from clippipes.storage.store import Storage
 
@@ -78,9 +84,3 @@ def write_picture(
     else:
         contact_sheet(batch, classes=classes, max_clips=clips, max_frames=columns).save(encoded, kind)
     storage.write(url, encoded.getvalue())
-
-
-def exit_on_failures(pipe: Pipe[Any]) -> None:
-    """Each bad file has been warned of already."""
-    if pipe.failures:
-        raise typer.Exit(BAD_FILES)

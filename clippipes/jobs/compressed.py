@@ -6,7 +6,6 @@ import lzma
 import os
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -14,9 +13,10 @@ from typing import IO, Any
 import pyarrow as pa
 
 from clippipes.catalog.files import common_root, file_table, is_pattern, list_pattern, relative_name
-from clippipes.catalog.sources import Source, source_url
+from clippipes.catalog.listing import Source
+from clippipes.catalog.sources import source_url
 from clippipes.errors import ClipPipesError, DatasetError
-from clippipes.process import usable_cores
+from clippipes.process import thread_pool, usable_cores
 from clippipes.progress import track
 from clippipes.storage import urls
 from clippipes.storage.archives import scanned_once
@@ -50,12 +50,9 @@ def compressed_files(source: Source, storage: Storage) -> tuple[str, pa.Table] |
     archives = {name: info for name, info in listing.items() if is_compressed_tar(name)}
     if not archives or any(is_video(name) or is_archive(name) for name in listing):
         return None
-    threads = ThreadPoolExecutor(usable_cores())
-    try:
+    with thread_pool(usable_cores(), "list") as threads:
         scans = threads.map(lambda name: _members(storage, urls.join(root, name), archives[name]), archives)
         members = dict(zip(archives, list(track(scans, "Listing archives", len(archives))), strict=True))
-    finally:
-        threads.shutdown(cancel_futures=True)
     return root, file_table(storage, root, {}, archives, lambda name, _: members[name])
 
 

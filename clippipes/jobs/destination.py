@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from clippipes.catalog.catalog import Catalog
 from clippipes.catalog.files import is_pattern
+from clippipes.catalog.listing import Source
 from clippipes.catalog.prepared import MARKER, Marker, read_marker
 from clippipes.catalog.rows import examples
-from clippipes.catalog.sources import Source, source_url
+from clippipes.catalog.sources import source_url
 from clippipes.errors import MissingFileError, UsageError
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from clippipes.catalog.catalog import location_of
 from clippipes.catalog.files import file_table
 from clippipes.catalog.index import video_sizes, with_file_info
 from clippipes.catalog.index_file import Index
 from clippipes.catalog.index_rows import SCHEMA, Row, index_name, index_names, table_columns
+from clippipes.catalog.listing import Listing, Source
 from clippipes.catalog.rows import strings
-from clippipes.catalog.sources import Source, find_files, load_catalog, source_url
+from clippipes.catalog.sources import find_files, load_catalog, source_url
 from clippipes.errors import BAD_FILE, ClipPipesWarning, DatasetError, UsageError, cause_of
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.pool import Pool, scratch_folder
@@ -134,18 +136,11 @@ def chunks_of(reader: Reader) -> Iterator[memoryview]:
     )
 
 
-def location_of(root: str, file: Row) -> Location:
-    """Where the video in a row of a catalog or file table is."""
-    info = None if file["file_size"] is None else FileInfo(file["file_size"], file["file_version"])
-    url = urls.join(root, file.get("file") or file["name"])
-    return Location(url, info, file.get("offset") or 0, file.get("size"), file.get("entry"))
-
-
 def _list(source: Source, storage: Storage) -> tuple[str, pa.Table]:
     """Each video once, and every member of each archive, since an index stands in for its scan."""
     found = find_files(storage, source_url(source)) if isinstance(source, str | os.PathLike) else None
     if found is None:
-        catalog = load_catalog(source, storage)
+        catalog = load_catalog(source, storage, Listing())
         columns = [
             name
             for name in ("name", "file", "file_size", "file_version")

@@ -10,7 +10,7 @@ from clippipes.catalog.folders import folders_of
 from clippipes.catalog.index_rows import with_entries
 from clippipes.storage import urls
 from clippipes.storage.local import digest
-from clippipes.storage.members import is_archive, is_video, plain_name
+from clippipes.storage.members import is_archive, is_video
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f\\:*?"<>|]|^\.|^(?=__MACOSX$)')
 _OURS = re.compile(r"(?i)\.(json|cls|parquet|parts)$")
@@ -24,7 +24,7 @@ def target_names(files: pa.Table, *, keep_suffix: bool) -> list[str]:
     """
     stems, suffixes = [], []
     for name, folders in zip(files["name"].to_pylist(), folders_of(files), strict=True):
-        base = plain_name(urls.redact(name)).rpartition("/")[2]
+        base = urls.without_query(urls.redact(name)).rpartition("/")[2]
         stem, _, suffix = base.rpartition(".") if is_video(base) else (base, "", "mp4")
         stems.append("/".join(map(_safe, [*folders[:_DEEPEST], stem])))
         suffixes.append(suffix if keep_suffix else "mp4")

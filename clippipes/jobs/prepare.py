@@ -15,15 +15,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clippipes.catalog.catalog import Catalog
+from clippipes.catalog.catalog import Catalog, location_of
 from clippipes.catalog.classes import Classes
 from clippipes.catalog.index import with_file_info
 from clippipes.catalog.index_file import Index
 from clippipes.catalog.index_rows import Row, with_entries
 from clippipes.catalog.labelling import label_files
+from clippipes.catalog.listing import Listing, Source
 from clippipes.catalog.prepared import INDEX, LABELS, Marker, encoded_labels, open_catalog
 from clippipes.catalog.rows import strings
-from clippipes.catalog.sources import Source
 from clippipes.errors import (
     BAD_FILE,
     DatasetError,
@@ -36,7 +36,7 @@ from clippipes.errors import (
 )
 from clippipes.jobs.compressed import compressed_files, extract, uncompressed
 from clippipes.jobs.destination import check_apart, claim, listing_of, write_if_changed
-from clippipes.jobs.index import chunks_of, describe_video, location_of, origins_of, output_url
+from clippipes.jobs.index import chunks_of, describe_video, origins_of, output_url
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.names import target_names
 from clippipes.jobs.pool import Pool, scratch_folder
@@ -48,7 +48,7 @@ from clippipes.storage.hdf5 import import_h5py
 from clippipes.storage.members import is_compressed_tar
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import FileInfo, Storage
-from clippipes.video.audio import Audio
+from clippipes.video.audio import Audio, as_audio
 from clippipes.video.encode import CRF, GOP, Encoding, encode
 
 Format = Literal["files", "tar", "hdf5"]
@@ -112,20 +112,15 @@ def prepare(
     """
     check_choice("format", format, get_args(Format))
     check_int("shard_bytes", shard_bytes)
-    sound = Audio() if audio is True else audio or None
-    encoding = Encoding(short_side=short_side, gop=gop, crf=crf, fps=fps, audio=sound)
+    encoding = Encoding(short_side=short_side, gop=gop, crf=crf, fps=fps, audio=as_audio(audio))
     if copy and encoding != Encoding():
         raise UsageError("copy keeps each video as it is; leave out short_side, gop, crf, fps and audio")
     if format == "hdf5":
         import_h5py()
     storage, root, pool = Storage(storage_options), output_url("dest", dest), Pool(workers, rank, world_size)
-    listing = {
-        "annotations": annotations,
-        "annotation_format": annotation_format,
-        "split": split,
-        "fold": fold,
-    }
-    catalog = _list(source, storage, index, listing | {"classes": classes, "strict": strict})
+    catalog = _list(
+        source, storage, Listing(annotations, annotation_format, split, fold, classes, strict), index
+    )
     check_apart(source, catalog, root)
     settings: dict[str, Any] = {"format": format, "copy": bool(copy), "split": split, "fold": fold}
     settings |= {} if copy else asdict(encoding) | {"fps": fps and str(exact(fps))}
@@ -161,14 +156,14 @@ def prepare(
     return PrepareReport(videos=len(places), written=written, bytes=size, unreadable=bad, complete=complete)
 
 
-def _list(source: Source, storage: Storage, index: urls.StrPath | None, listing: dict[str, Any]) -> Catalog:
+def _list(source: Source, storage: Storage, listing: Listing, index: urls.StrPath | None) -> Catalog:
     source = list(source) if isinstance(source, Iterator) else source
     try:
-        return open_catalog(source, storage, index=index, **listing)
+        return open_catalog(source, storage, listing, index)
     except DatasetError:
         if (found := compressed_files(source, storage)) is None:
             raise
-    return label_files(*found, storage, **listing)
+    return label_files(*found, storage, listing)
 
 
 def _distinct(catalog: Catalog, format: Format, copy: bool) -> tuple[pa.Table, Ints]:
@@ -184,10 +179,8 @@ def _distinct(catalog: Catalog, format: Format, copy: bool) -> tuple[pa.Table, I
         plain &= np.asarray(pc.is_null(videos[name]))
     labels = pa.array(videos["label"].to_numpy(), mask=~plain)
     archives = videos["file"].to_pylist() if "file" in videos.column_names else [None] * len(targets)
-    shares = [
-        urls.redact(archive)
-        if archive and is_compressed_tar(archive)
-        else target  # Each is read by one rank.
+    shares = [  # A compressed tar is read by one rank.
+        urls.redact(archive) if archive and is_compressed_tar(archive) else target
         for archive, target in zip(archives, targets, strict=True)
     ]
     columns = {"target": strings(targets), "share": strings(shares), "shard_label": labels}

@@ -1,22 +1,10 @@
-"""Work ahead on threads, and hand over the results in order."""
+"""Start work ahead, and hand over the results in order."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
-
-
-@contextmanager
-def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
-    """A pool that, on the way out, drops what it has not begun and leaves no thread behind."""
-    pool = ThreadPoolExecutor(threads, thread_name_prefix=f"clippipes-{name}")
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def look_ahead(started: Iterable[T], is_enough: Callable[[deque[T]], bool]) -> Iterator[T]:

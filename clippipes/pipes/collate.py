@@ -11,16 +11,18 @@ from clippipes.pipes.buffers import stack
 from clippipes.pipes.stage import GAP, Run, Work
 
 
+def check_layout(layout: str) -> None:
+    if not isinstance(layout, str) or sorted(layout) != sorted("TCHW"):
+        raise UsageError(f"layout={layout!r} is not valid: pass an order of T, C, H and W, such as 'CTHW'")
+
+
 @dataclass(eq=False, repr=False)
 class CollateClips(Work):
     name = "collate_clips"
     layout: str
 
     def __post_init__(self) -> None:
-        if not isinstance(self.layout, str) or sorted(self.layout) != sorted("TCHW"):
-            raise UsageError(
-                f"layout={self.layout!r} is not valid: pass an order of T, C, H and W, such as 'CTHW'"
-            )
+        check_layout(self.layout)
 
     def process(self, items: Iterator[Any], run: Run) -> Iterator[Any]:
         for item in items:

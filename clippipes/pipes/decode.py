@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 import torch
 
 from clippipes.errors import BAD_FILE, DatasetError, UsageError, cause_of, check_choice, check_int
-from clippipes.pipes.ahead import look_ahead, thread_pool
+from clippipes.pipes.ahead import look_ahead
 from clippipes.pipes.balance import BatchByClass
 from clippipes.pipes.bucket import BucketByClass
 from clippipes.pipes.buffers import BatchBuffers
@@ -21,7 +21,7 @@ from clippipes.pipes.sample_clips import SampleClips
 from clippipes.pipes.shard import require_one_rank
 from clippipes.pipes.stage import GAP, Run, Work
 from clippipes.pipes.transform import Transform, apply_seeded
-from clippipes.process import usable_cores
+from clippipes.process import thread_pool, usable_cores
 from clippipes.sampling.spatial import Spatial
 from clippipes.stats import Stats
 from clippipes.video.audio import Audio

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from clippipes.catalog.classes import resolve_classes
-from clippipes.catalog.tfrecords import Record, Source, load_records
+from clippipes.catalog.listing import Source
+from clippipes.catalog.tfrecords import Record, load_records
 from clippipes.pipes.pipe import Pipe
 from clippipes.pipes.records import Records
 from clippipes.storage.cache import DiskCache

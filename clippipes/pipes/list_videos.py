@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clippipes.catalog.catalog import Video
+from clippipes.catalog.listing import Listing, Source
 from clippipes.catalog.prepared import open_catalog
 from clippipes.pipes.pipe import Pipe
 from clippipes.pipes.sources import Videos
 from clippipes.storage.cache import DiskCache
 from clippipes.storage.store import Storage
 from clippipes.storage.urls import StrPath
-
-Source = StrPath | Sequence[StrPath | tuple[StrPath, int | str]]
 
 
 def list_videos(
@@ -34,15 +33,5 @@ def list_videos(
     without a file, or a file without a row, an error. `index` is one that `build_index` wrote;
     a prepared dataset brings its own.
     """
-    catalog = open_catalog(
-        source,
-        Storage(storage_options, cache),
-        annotations=annotations,
-        annotation_format=annotation_format,
-        split=split,
-        fold=fold,
-        classes=classes,
-        strict=strict,
-        index=index,
-    )
-    return Pipe(Videos(None, catalog))
+    listing = Listing(annotations, annotation_format, split, fold, classes, strict)
+    return Pipe(Videos(None, open_catalog(source, Storage(storage_options, cache), listing, index)))

@@ -36,7 +36,7 @@ from clippipes.sampling.spatial import Spatial
 from clippipes.stats import Stats
 from clippipes.storage.cache import DiskCache
 from clippipes.storage.urls import StrPath
-from clippipes.video.audio import Audio
+from clippipes.video.audio import Audio, as_audio
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -287,7 +287,7 @@ class Pipe(IterDataPipe[T]):
         A bad file raises, is skipped, is replaced by a video of its class, or is marked not `valid`.
         More than `max_failures` of them, by default 5% of the dataset or 20, stop the run.
         """
-        sound = Audio() if audio is True else audio or None
+        sound = as_audio(audio)
         return self._then(
             DecodeClips(self._stage, spatial, transform, sound, threads, on_error, max_failures, hwaccel)
         )

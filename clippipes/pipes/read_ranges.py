@@ -11,9 +11,10 @@ from itertools import chain
 from typing import Any
 
 from clippipes.errors import BAD_FILE, StorageError, UsageError, check_int
-from clippipes.pipes.ahead import look_ahead, thread_pool
+from clippipes.pipes.ahead import look_ahead
 from clippipes.pipes.clip import Clip, open_video
 from clippipes.pipes.stage import GAP, Run, Work
+from clippipes.process import thread_pool
 from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.reader import Location, Reader, merge_ranges

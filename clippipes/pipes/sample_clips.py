@@ -1,7 +1,6 @@
 """Videos to planned clips."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -13,6 +12,7 @@ from clippipes.pipes.clip import Clip, open_video, segment_of
 from clippipes.pipes.expansion import Expansion
 from clippipes.pipes.items import Key, chunks
 from clippipes.pipes.stage import Plan
+from clippipes.process import thread_pool
 from clippipes.progress import track
 from clippipes.sampling.clips import ClipSampler
 from clippipes.sampling.hashing import Ints, key_of
@@ -57,7 +57,7 @@ class SampleClips(Plan):
             raise UsageError(
                 f"{self.sampler!r} needs each video's length: call sample_clips before {self.source.name}"
             )
-        with ThreadPoolExecutor(16) as pool:
+        with thread_pool(16, "list") as pool:
             counts = (
                 n for videos in chunks(self.source.everything(), 256) for n in pool.map(self._count, videos)
             )

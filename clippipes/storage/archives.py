@@ -4,15 +4,15 @@ import json
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
 from clippipes.errors import ClipPipesWarning
+from clippipes.process import thread_pool
 from clippipes.storage import urls
 from clippipes.storage.hdf5_scan import scan_hdf5
 from clippipes.storage.local import derived_file
-from clippipes.storage.members import Member, plain_name
+from clippipes.storage.members import Member
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import FileInfo, Storage
 from clippipes.storage.tar_scan import scan_tar
@@ -38,13 +38,10 @@ def list_archives(storage: Storage, archives: Sequence[tuple[str, FileInfo]]) ->
     warned = threading.Lock()
     if all(urls.is_local(url) for url, _ in archives):
         return [_members(storage, url, info, warned) for url, info in archives]
-    pool = ThreadPoolExecutor(SCAN_THREADS)
-    try:
+    with thread_pool(SCAN_THREADS, "list") as pool:
         return list(
             pool.map(lambda url, info: _members(storage, url, info, warned), *zip(*archives, strict=True))
         )
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _members(storage: Storage, url: str, info: FileInfo, warned: threading.Lock) -> list[Member]:
@@ -57,7 +54,7 @@ def _members(storage: Storage, url: str, info: FileInfo, warned: threading.Lock)
                 stacklevel=1,
             )
         reader = Reader.at(storage, Location(url, info))
-        name = plain_name(url).lower()
+        name = urls.without_query(url).lower()
         hdf5 = name.endswith((".h5", ".hdf5", ".hdf")) or (
             not name.endswith(".tar") and reader.read(0, 8) == HDF5_MAGIC
         )

@@ -22,6 +22,17 @@ def is_hidden(name: str) -> bool:
     return any(part.startswith(".") or part == "__MACOSX" for part in name.split("/"))
 
 
+def is_folder_page(url: str, head: bytes) -> bool:
+    """Whether the first bytes at `url` are the page that a web server shows for a folder."""
+    return urls.is_http(url) and head.lstrip().startswith(b"<") and b"\0" not in head
+
+
+def is_folder(storage: Storage, url: str) -> bool:
+    if urls.is_http(url):
+        return is_folder_page(url, storage.read(url, 0, 64, Stats()))
+    return storage.info(url).is_folder
+
+
 def list_files(storage: Storage, root: str) -> dict[str, FileInfo]:
     """Every file below `root` that is not hidden, by relative name, sorted. Links are followed.
 

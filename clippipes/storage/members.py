@@ -22,6 +22,7 @@ LABEL_NAMES = (
 
 _VIDEO = re.compile(VIDEO_SUFFIX + "$", re.I)
 _ARCHIVE = re.compile(ARCHIVE_SUFFIX + "$", re.I)
+_IN_ARCHIVE = re.compile(rf"(.*?{ARCHIVE_SUFFIX})/", re.I)
 _COMPRESSED = re.compile(r"\.(?:tar\.(?:gz|bz2|xz|zst)|tgz|tbz2|txz)$", re.I)
 
 
@@ -40,20 +41,20 @@ class Member:
 
 
 def is_video(name: str) -> bool:
-    return _VIDEO.search(plain_name(name)[-8:]) is not None
+    return _VIDEO.search(urls.without_query(name)[-8:]) is not None
 
 
 def is_archive(name: str) -> bool:
-    return _ARCHIVE.search(plain_name(name)[-8:]) is not None
+    return _ARCHIVE.search(urls.without_query(name)[-8:]) is not None
 
 
 def is_compressed_tar(name: str) -> bool:
-    return _COMPRESSED.search(plain_name(name)[-8:]) is not None
+    return _COMPRESSED.search(urls.without_query(name)[-8:]) is not None
 
 
-def plain_name(name: str) -> str:
-    """`name` without the query of a signed URL."""
-    return name.partition("?")[0] if "?" in name and urls.is_http(name) else name
+def archive_of(path: str) -> str | None:
+    """What would be the archive, where `path` has the form `shard.tar/video.mp4`."""
+    return match[1] if (match := _IN_ARCHIVE.match(path)) else None
 
 
 def warn_of_skipped(archive: str, names: list[str], reason: str) -> None:

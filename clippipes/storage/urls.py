@@ -52,8 +52,13 @@ def join(root: str, name: str) -> str:
     return f"{root.removesuffix('/')}/{name}"
 
 
+def without_query(url: str) -> str:
+    """`url` without a web address's query, which may hold a signature."""
+    return url.partition("?")[0] if "?" in url and is_http(url) else url
+
+
 def parent(url: str) -> str:
-    return (url.partition("?")[0] if is_http(url) else url).rpartition("/")[0] or "/"
+    return without_query(url).rpartition("/")[0] or "/"
 
 
 def redact(text: str) -> str:

@@ -38,6 +38,10 @@ class Audio:
             raise UsageError(f"seconds={self.seconds!r} is not valid: pass a positive number")
 
 
+def as_audio(audio: Audio | bool | None) -> Audio | None:
+    return Audio() if audio is True else audio or None
+
+
 def read_audio(
     reader: Reader, spans: list[tuple[Fraction, Fraction]], sample_rate: int | None, channels: int | None
 ) -> list[Samples] | None:

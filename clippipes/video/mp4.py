@@ -11,7 +11,7 @@ from operator import attrgetter
 import av
 import numpy as np
 
-from clippipes.video.table import Ints
+from clippipes.sampling.hashing import Ints
 
 _ENTRY = attrgetter("pos", "size", "timestamp", "is_keyframe", "is_discard")
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_VIDEO_PACKETS
+from clippipes.sampling.hashing import Ints
 from clippipes.storage.reader import Reader
-from clippipes.video.table import Ints
 
 NO_PTS = -(1 << 63)
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS, MAX_VIDEO_PACKETS
+from clippipes.sampling.hashing import Ints
 from clippipes.storage.reader import Reader
 from clippipes.video.bitstream import PacketCheck, is_clean_start, without_pixels
 from clippipes.video.container import demux, open_container, video_stream
@@ -28,7 +29,7 @@ from clippipes.video.mp4 import listed_packets
 from clippipes.video.order import Data
 from clippipes.video.packet_log import NO_PTS, PacketList, PacketLog, changes_format
 from clippipes.video.pixels import orientation_of, pixel_checksum
-from clippipes.video.table import FrameTable, Ints, StreamFormat
+from clippipes.video.table import FrameTable, StreamFormat
 
 _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")

@@ -5,9 +5,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from clippipes.sampling.hashing import Ints
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
+from clippipes.catalog.listing import Listing
 from clippipes.catalog.sources import load_catalog
 from clippipes.errors import ClipPipesError, ClipPipesWarning, DatasetError
 from clippipes.storage import archives
@@ -125,10 +126,10 @@ def test_remote_archives_are_scanned_once_under_one_warning(tmp_path, s3):
         file.create_dataset("v", data=as_array(VIDEOS[0]), compression="gzip").attrs["label"] = 1
     url, storage = s3.upload(tmp_path), Storage(s3.storage_options)
     with pytest.warns(ClipPipesWarning, match="scanning archives") as caught:
-        catalog = load_catalog(url, storage)
+        catalog = load_catalog(url, storage, Listing())
     assert len(caught) == 1
     assert contents(catalog) == [*VIDEOS, VIDEOS[0]]
-    assert load_catalog(url, storage).fingerprint == load(tmp_path).fingerprint
+    assert load_catalog(url, storage, Listing()).fingerprint == load(tmp_path).fingerprint
 
 
 def test_hdf5_with_a_dataset_per_video(tmp_path):

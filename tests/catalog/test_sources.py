@@ -8,6 +8,7 @@ import fsspec
 import numpy as np
 import pytest
 
+from clippipes.catalog.listing import Listing
 from clippipes.catalog.sources import load_catalog
 from clippipes.errors import ClipPipesWarning, DatasetError, MissingFileError, UsageError
 from clippipes.storage.store import Storage
@@ -142,7 +143,7 @@ def test_a_copy_in_memory_or_a_bucket_has_the_same_names_and_labels(tmp_path, s3
         fsspec.filesystem("memory").pipe_file(f"/{tmp_path.name}/{name}", name.encode())
     try:
         for url in (s3.upload(tmp_path), f"{s3.bucket}/*/*/", f"memory://{tmp_path.name}"):
-            catalog = load_catalog(url, Storage(s3.storage_options), classes=local.classes)
+            catalog = load_catalog(url, Storage(s3.storage_options), Listing(classes=local.classes))
             assert column(catalog, "label") == [0, 1, 2]
             assert contents(catalog) == contents(local)
             assert "*" in url or catalog.fingerprint == local.fingerprint
@@ -176,7 +177,9 @@ def test_a_manifest_as_the_source_is_the_only_file_looked_at(tmp_path):
 
     seen = []
     manifest = write(tmp_path / "list.txt", "".join(f"c/{n}.mp4 {n % 7}\n" for n in range(5000, 0, -1)))
-    assert pairs(load_catalog(manifest, Watched())) == [(f"c/{n}.mp4", n % 7) for n in range(5000, 0, -1)]
+    assert pairs(load_catalog(manifest, Watched(), Listing())) == [
+        (f"c/{n}.mp4", n % 7) for n in range(5000, 0, -1)
+    ]
     assert set(seen) == {str(manifest)}
 
 

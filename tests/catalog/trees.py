@@ -3,6 +3,7 @@
 import io
 import tarfile
 
+from clippipes.catalog.listing import Listing
 from clippipes.catalog.sources import load_catalog
 from clippipes.storage.reader import Reader
 from clippipes.storage.store import Storage
@@ -36,8 +37,8 @@ def write_tar(path, members, mode="w"):
     return path
 
 
-def load(source, **options):
-    return load_catalog(source, Storage(), **options)
+def load(source, known_members=None, **options):
+    return load_catalog(source, Storage(), Listing(**options), known_members)
 
 
 def column(catalog, name):

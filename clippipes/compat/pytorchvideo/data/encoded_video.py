@@ -55,7 +55,7 @@ class EncodedVideo:
     ) -> "EncodedVideo":
         check_choice("decoder", decoder, DECODERS)
         url = urls.normalize(file_path)
-        name = (url.partition("?")[0] if urls.is_http(url) else url).rpartition("/")[2]
+        name = urls.without_query(url).rpartition("/")[2]
         return cls(url, name, decode_audio, storage_options=storage_options)
 
     @property
