@@ -6,7 +6,8 @@ from pathlib import Path
 
 def best(results, library):
     """Its fastest set-up, by its speed relative to clippipes within each round."""
-    own = (name for name in results if name.split(",")[0] == library and "indexed" not in name)
+    own = (name for name in results if name.split(",")[0] == library and "originals" not in name)
+    own = ["clippipes"] if library == "clippipes" else own
     return results["clippipes"]["clips_per_second"] / min(
         (results[name]["wall_ratio"] for name in own), default=inf
     )

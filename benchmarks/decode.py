@@ -11,6 +11,7 @@ from benchmarks import footage
 from benchmarks.harness import Remote
 
 ROUNDS = 5
+VIDEOS = 96
 LEAST_PSNR = 30
 """For the worst frame. It leaves room for resize filters, which differ."""
 
@@ -42,11 +43,11 @@ def evaluation(**more):
 
 
 CASES = {
-    "16x4 256p": lambda: training(footage.dataset("256p", 96), 16, 4),
-    "8x8 256p": lambda: training(footage.dataset("256p", 96), 8, 8),
+    "16x4 256p": lambda: training(footage.dataset("256p", VIDEOS), 16, 4),
+    "8x8 256p": lambda: training(footage.dataset("256p", VIDEOS), 8, 8),
     "16x4 720p": lambda: training(footage.dataset("720p", 16), 16, 4, batch_size=4),
     "8x8 720p": lambda: training(footage.dataset("720p", 16), 8, 8, batch_size=4),
-    "dense 16x1": lambda: training(footage.dataset("256p", 96), 16, 1, size=112),
+    "dense 16x1": lambda: training(footage.dataset("256p", VIDEOS), 16, 1, size=112),
     "evaluation": evaluation,
     "prepared": lambda: training(footage.prepared("256p", 192), 16, 4),
 }
@@ -103,13 +104,14 @@ def race(entries, case):
     }
 
 
-def peer_setups(peer, process, case, videos, expected):
+def peer_setups(peer, process, case, videos, expected, way=""):
     """Those of the peer's set-ups that give the right frames and, in a trial, come near its fastest."""
     library, variants = PEERS[peer]
     tried = {}
 
     def attempt(settings, parallel):
         name = f"{peer}, {', '.join(f'{k}={v}' for k, v in settings.items())}, {parallel}"
+        name += way and f", {way}"
         process.call("use_peer", name, library, settings, parallel, case, videos)
         agreement = psnr(process.call("first_batch", name), expected)
         if agreement < LEAST_PSNR:
@@ -123,8 +125,8 @@ def peer_setups(peer, process, case, videos, expected):
     # pytorchvideo has no setting for codec threads, and its workers can hang when forked after a decode.
     for parallel in ("workers", "codec threads") if tried and peer != "pytorchvideo" else ():
         attempt(min(tried.values(), key=lambda t: t[0])[1][3], parallel)
-    fastest = min((seconds for seconds, _, _ in tried.values()), default=0)
-    return {name: found[1:] for name, found in tried.items() if found[0] < 1.2 * fastest}
+    ranked = sorted(tried, key=lambda name: tried[name][0])[: 1 if way or peer == "pytorchvideo" else 3]
+    return {name: tried[name][1:] for name in ranked if tried[name][0] < 1.3 * tried[ranked[0]][0]}
 
 
 def compare(title):
@@ -133,7 +135,9 @@ def compare(title):
     ours = [("use_clippipes", "clippipes", case, {}, {}), ("use_floor", "floor", case, videos)]
     if title != "prepared":
         ours.append(("use_clippipes", "clippipes, indexed", case, {"index": footage.index(case["root"])}, {}))
-    if title == "evaluation":
+    if title != "evaluation":
+        ours.append(("use_clippipes", "clippipes, 2 workers", case, {}, {"num_workers": 2}))
+    else:
         ours.append(("use_clippipes", "clippipes, clip by clip", case | {"clip_by_clip": True}, {}, {}))
     setups, agreements = {}, {}
     with ExitStack() as stack:
@@ -148,11 +152,12 @@ def compare(title):
                 peer, processes[peer], case, videos, expected
             ).items():
                 setups[name], agreements[name] = (peer, setup), {"psnr": agreement}
-        for peer, setup in list(setups.values()) if title in ("evaluation", "prepared") else ():
-            if peer in ("TorchCodec", "SPDL") and setup[4] == "threads":
-                name, other = f"{setup[1]}, {OTHER_WAYS[title]}", other_way(title, case, videos)
-                setups[name] = peer, (setup[0], name, *setup[2:5], *other)
-                processes[peer].call(*setups[name][1])
+        for peer in ("TorchCodec", "SPDL") if title in OTHER_WAYS else ():
+            other = other_way(title, case, videos)
+            processes["clippipes"].call("use_clippipes", "other", other[0] | {"clip_by_clip": False}, {}, {})
+            expected = processes["clippipes"].call("first_batch", "other")
+            found = peer_setups(peer, processes[peer], *other, expected, OTHER_WAYS[title])
+            setups |= {name: (peer, setup) for name, (setup, _) in found.items()}
         clips = sum(len(video["clips"]) for video in videos)
         results = race({name: (processes[peer], clips) for name, (peer, _) in setups.items()}, case)
     for name, (peer, setup) in setups.items():
@@ -169,8 +174,8 @@ def other_way(title, case, videos):
     """The same clips, decoded one by one or read from the files that were prepared from."""
     if title == "evaluation":
         return case | {"clip_by_clip": True}, videos
-    originals = footage.dataset("256p", 192) / "class"
-    return case, [video | {"path": str(originals / Path(video["path"]).name)} for video in videos]
+    originals = training(footage.dataset("256p", 192), 16, 4)
+    return originals, plan(originals)
 
 
 def peers(*titles):
@@ -181,7 +186,7 @@ def settings():
     """Threads and workers, and the options that change what is sampled."""
     import clippipes as cp
 
-    case, ready = CASES["16x4 256p"](), CASES["prepared"]()
+    case, ready = CASES["16x4 256p"](), training(footage.prepared("256p", VIDEOS), 16, 4)
     keyed = cp.RandomClips(16, stride=4, on_keyframes=True)
     several = {"clips_per_video": 4}
     contenders = {
@@ -202,11 +207,13 @@ def settings():
             {},
         ),
     }
-    clips = {name: 48 * (4 if "4 clips" in name else 8 if "8 clips" in name else 1) for name in contenders}
+    clips = {
+        name: VIDEOS * (4 if "4 clips" in name else 8 if "8 clips" in name else 1) for name in contenders
+    }
     with remote("clippipes") as process, remote("SPDL") as peer:
         for name, setup in contenders.items():
             process.call("use_clippipes", name, *setup)
             process.call("epoch", name)
         peer.call("use_peer", "SPDL", "spdl", {"by_index": False}, "threads", case, plan(case))
         peer.call("epoch", "SPDL")
-        return race({"SPDL": (peer, 48)} | {name: (process, clips[name]) for name in contenders}, case)
+        return race({"SPDL": (peer, VIDEOS)} | {name: (process, clips[name]) for name in contenders}, case)
