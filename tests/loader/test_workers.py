@@ -152,22 +152,27 @@ def test_a_random_map_in_workers_differs_by_worker_epoch_and_rank():
     assert len({*run(0), *run(1)}) == 2 * 2 * 2 * 3
 
 
-@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
-def test_leaving_early_leaves_nothing_behind(dataset, workers, persistent):
+def _left_early(_, dataset, workers, persistent):
     list(cp.Loader(train(dataset), num_workers=workers))  # What a process opens once, for good.
     gc.collect()
     before = resources()
     loader = cp.Loader(train(dataset, threads=2), num_workers=workers, persistent_workers=persistent)
     for _ in loader:
-        assert resources() != before
+        during = resources()
         break
     _ = None
-    assert resources() == before
+    after_break = resources()
     with pytest.raises(KeyError) as kept:
         for _ in loader:
             _ = None
             raise KeyError
-    assert resources() == before and kept
+    return before, during, after_break, kept and resources()
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_leaving_early_leaves_nothing_behind(dataset, workers, persistent):
+    [(before, during, after_break, after_error)] = run_ranks(1, _left_early, dataset, workers, persistent)
+    assert during != before == after_break == after_error
 
 
 def _interrupted(_, dataset):
@@ -220,16 +225,21 @@ def test_a_killed_worker_is_an_error_and_not_a_hang():
         list(loader)
 
 
-@pytest.mark.parametrize(("workers", "persistent", "count"), [(0, False, 200), (1, True, 50), (1, False, 8)])
-def test_many_short_epochs_stay_flat(dataset, workers, persistent, count):
+def _many_epochs(_, dataset, workers, persistent, count):
     pipe = train(sorted(dataset.rglob("*.mp4"))[:2], num_frames=1)
     loader = cp.Loader(pipe, num_workers=workers, persistent_workers=persistent)
     assert sum(1 for _ in range(3) for _ in loader) == 3
     gc.collect()
     before, memory = resources(), psutil.Process().memory_info().rss
     assert sum(1 for _ in range(count) for _ in loader) == count
-    assert resources() == before
-    assert psutil.Process().memory_info().rss - memory < 16 << 20
+    return before, resources(), psutil.Process().memory_info().rss - memory
+
+
+@pytest.mark.parametrize(("workers", "persistent", "count"), [(0, False, 200), (1, True, 50), (1, False, 8)])
+def test_many_short_epochs_stay_flat(dataset, workers, persistent, count):
+    [(before, after, growth)] = run_ranks(1, _many_epochs, dataset, workers, persistent, count)
+    assert after == before
+    assert growth < 16 << 20
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -250,3 +260,14 @@ def test_stats_are_summed_over_workers(dataset, workers):
 def test_bad_options_are_refused_by_name(options):
     with pytest.raises(cp.UsageError, match=next(iter(options))):
         cp.Loader(numbers(), **options)
+
+
+def test_a_listing_that_every_rank_would_run_whole_is_warned_of(dataset, monkeypatch, recwarn):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    videos = cp.list_videos(dataset)
+    for pipe in (videos.shard(), videos.shard(world_size=1), [1, 2]):
+        list(cp.Loader(pipe))
+    assert not recwarn
+    with pytest.warns(cp.ClipPipesWarning, match="each of the 2 ranks gets all"):
+        assert len(list(cp.Loader(videos))) == 12

@@ -73,12 +73,12 @@ def damaged(dataset, folder, videos):
 
 
 def resources():
+    """Use it in a process of its own: the suite's has servers and other tests' leftovers."""
     process = psutil.Process()
-    # The suite's own S3 server may still be winding up other tests' connections.
     return {
-        "threads": {thread.name for thread in threading.enumerate() if "process_request" not in thread.name},
+        "threads": {thread.name for thread in threading.enumerate()},
         "children": {child.pid for child in process.children()},
-        "descriptors": process.num_fds() - len(process.net_connections("inet")),
+        "descriptors": process.num_fds(),
     }
 
 
