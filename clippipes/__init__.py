@@ -17,11 +17,12 @@ from clippipes.errors import (
 )
 from clippipes.jobs.index import IndexReport, build_index
 from clippipes.jobs.prepare import PrepareReport, prepare
-from clippipes.loader.accuracy import Accuracy
+from clippipes.loader.accuracy import Accuracy, Scores
 from clippipes.loader.device import Normalize
 from clippipes.loader.loader import Loader
 from clippipes.pictures import preview
 from clippipes.pipes.clip import Clip
+from clippipes.pipes.failures import Failure
 from clippipes.pipes.list_digits import list_digits
 from clippipes.pipes.list_tfrecords import list_tfrecords
 from clippipes.pipes.list_videos import list_videos
@@ -41,6 +42,8 @@ from clippipes.storage.cache import DiskCache
 from clippipes.video.audio import Audio
 from clippipes.video.read import VideoInfo, probe, read_frames
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Accuracy",
     "Audio",
@@ -53,6 +56,7 @@ __all__ = [
     "DatasetError",
     "Digit",
     "DiskCache",
+    "Failure",
     "FrameNumbers",
     "IndexReport",
     "Loader",
@@ -65,6 +69,7 @@ __all__ = [
     "RandomResizedCrop",
     "Record",
     "Resize",
+    "Scores",
     "SegmentFrames",
     "SpacedClips",
     "StorageError",

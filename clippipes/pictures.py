@@ -126,7 +126,7 @@ def _as_bytes(pixels: torch.Tensor, normalize: Normalize | None) -> torch.Tensor
     pixels = pixels.float().nan_to_num_(0, 0, 0)
     low, high = pixels.amin((0, 1, 2, 3)), pixels.amax((0, 1, 2, 3))
     if normalize is not None:
-        pixels = (pixels * torch.tensor(normalize.std) + torch.tensor(normalize.mean)) * 255
+        pixels = (pixels * torch.as_tensor(normalize.std) + torch.as_tensor(normalize.mean)) * 255
     elif low.min() >= 0 and high.max() <= 1:
         pixels = pixels * 255
     elif low.min() < 0 or high.max() < 16:  # No normalisation leaves values as large as that.

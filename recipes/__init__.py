@@ -2,7 +2,7 @@
 
 from clippipes.recipes.balanced import balanced_batches
 from clippipes.recipes.kinetics import kinetics_eval, kinetics_train
-from clippipes.recipes.presets import PRESETS
+from clippipes.recipes.presets import PRESETS, Preset
 from clippipes.recipes.qmnist import qmnist_digits
 
-__all__ = ["PRESETS", "balanced_batches", "kinetics_eval", "kinetics_train", "qmnist_digits"]
+__all__ = ["PRESETS", "Preset", "balanced_batches", "kinetics_eval", "kinetics_train", "qmnist_digits"]

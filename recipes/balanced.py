@@ -20,7 +20,7 @@ from clippipes.recipes.options import (
     ListOptions,
     ShardOptions,
     VideoOptions,
-    check_options,
+    checked,
 )
 from clippipes.sampling.clips import RandomClips
 from clippipes.sampling.spatial import RandomResizedCrop, Size
@@ -30,6 +30,7 @@ _SAMPLING = ("num_frames", "stride", "fps")
 _CROPPING = ("size", "flip")
 
 
+@checked(VideoOptions)
 def balanced_batches(
     source: Source | Pipe[Any] | Dataset[Any] | Sequence[Any],
     *,
@@ -52,7 +53,6 @@ def balanced_batches(
     `qmnist_digits`. TFRecords give lists of records with their `data`, and any other labelled pipe, list
     or dataset gives lists of its items. An option that the source has no use for is refused.
     """
-    check_options(options, VideoOptions)
     own = {"num_frames": num_frames, "stride": stride, "size": size, "flip": flip}
     given: dict[str, Any] = {name: value for name, value in {**own, **options}.items() if value is not None}
     ranks = _take(given, ShardOptions.__annotations__)

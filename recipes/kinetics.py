@@ -1,26 +1,29 @@
-"""Training and evaluation pipelines for labelled videos."""
+"""Training and evaluation pipelines for labelled videos.
+
+A source is whatever `list_videos` takes, or a pipe of videos.
+"""
 
 from typing import Any, Unpack
 
 from clippipes.catalog.listing import Source
 from clippipes.errors import check_choice
-from clippipes.pipes.list_videos import list_videos
 from clippipes.pipes.pipe import Pipe
 from clippipes.pipes.shard import Tail
 from clippipes.recipes.options import (
     DecodeOptions,
-    ListOptions,
     ShardOptions,
     VideoOptions,
-    check_options,
+    checked,
     pick,
+    videos_of,
 )
 from clippipes.sampling.clips import RandomClips, SpacedClips
 from clippipes.sampling.spatial import CenterCrop, RandomResizedCrop, Size, ThreeCrop
 
 
+@checked(VideoOptions)
 def kinetics_train(
-    source: Source,
+    source: Source | Pipe[Any],
     *,
     batch_size: int = 8,
     num_frames: int = 16,
@@ -37,12 +40,11 @@ def kinetics_train(
     A video's `clips_per_video` clips are neighbours in the batch, and share one decoding pass.
     A bad file is replaced by a video of its class, unless `on_error` says otherwise.
     """
-    check_options(options, VideoOptions)
     sampler = RandomClips(num_frames, stride=stride, fps=options.get("fps"), clips_per_video=clips_per_video)
     spatial = options.get("spatial") or RandomResizedCrop(size, flip=flip)
     options.setdefault("on_error", "replace")
     return (
-        list_videos(source, **pick(options, ListOptions))
+        videos_of(source, options)
         .shuffle_epochs(seed)
         .sample_clips(options.get("sampler") or sampler, seed=seed)
         .batch(batch_size, drop_last=tail == "drop")
@@ -53,8 +55,9 @@ def kinetics_train(
     )
 
 
+@checked(VideoOptions)
 def kinetics_eval(
-    source: Source,
+    source: Source | Pipe[Any],
     *,
     batch_size: int = 2,
     num_frames: int = 16,
@@ -71,7 +74,6 @@ def kinetics_eval(
     The short side is scaled to `resize`, by default `size`. Padding and bad files have `valid` False,
     and no video ever stands in for another.
     """
-    check_options(options, VideoOptions)
     check_choice("crops", crops, (1, 3))
     sampler = SpacedClips(num_frames, stride=stride, fps=options.get("fps"), clips_per_video=clips_per_video)
     resize = resize or (size if isinstance(size, int) else min(size))
@@ -79,7 +81,7 @@ def kinetics_eval(
     if options.get("on_error", "replace") == "replace":
         options["on_error"] = "mark"
     return (
-        list_videos(source, **pick(options, ListOptions))
+        videos_of(source, options)
         .sample_clips(options.get("sampler") or sampler, seed=seed, as_views=True)
         .batch(batch_size)
         .shard(tail="pad", **pick(options, ShardOptions))

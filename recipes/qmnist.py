@@ -9,10 +9,11 @@ from clippipes.errors import UsageError
 from clippipes.pipes.items import Key
 from clippipes.pipes.list_digits import list_digits
 from clippipes.pipes.pipe import Pipe
-from clippipes.recipes.options import ShardOptions, check_options
+from clippipes.recipes.options import ShardOptions, checked
 from clippipes.storage.urls import StrPath
 
 
+@checked(ShardOptions)
 def qmnist_digits(
     root: StrPath,
     split: Split = "train",
@@ -35,7 +36,6 @@ def qmnist_digits(
     comes once, in file order: the last batch is short on one rank, and padded on several.
     `classes_per_batch` and `examples_per_class` give P×K batches by `key`, such as "writer".
     """
-    check_options(options, ShardOptions)
     if (classes_per_batch is None) != (examples_per_class is None):
         raise UsageError("balanced batches need both classes_per_batch and examples_per_class: pass both")
     if classes_per_batch is None and key != "label":

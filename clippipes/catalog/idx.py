@@ -138,10 +138,10 @@ class IdxFile:
             ) from None
 
 
-def read_idx(url: urls.StrPath, *, storage_options: Mapping[str, Any] | None = None) -> NDArray[Any]:
+def read_idx(source: urls.StrPath, *, storage_options: Mapping[str, Any] | None = None) -> NDArray[Any]:
     """The array in an IDX file of any type and rank. gzip and xz are told by content, not by name.
 
     An array of bytes is a read-only memory map. Wider types are copied, into this machine's byte order.
     """
-    array = IdxFile(Storage(storage_options), urls.normalize(url)).mapped().array
+    array = IdxFile(Storage(storage_options), urls.normalize(source)).mapped().array
     return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 
+from clippipes import __version__
 from clippipes.cli.bench import bench
 from clippipes.cli.check import check
 from clippipes.cli.demo import demo
@@ -33,7 +33,7 @@ for _command in COMMANDS:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"clippipes {version('clippipes')}")
+        typer.echo(f"clippipes {__version__}")
         raise typer.Exit
 
 

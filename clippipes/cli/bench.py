@@ -28,7 +28,7 @@ from clippipes.cli.output import (
     say_rows,
     size_of,
 )
-from clippipes.errors import UsageError
+from clippipes.errors import DatasetError, UsageError
 from clippipes.loader.loader import Loader
 from clippipes.process import usable_cores
 from clippipes.progress import track
@@ -60,9 +60,7 @@ def bench(
     batch_size: BatchSize = 8,
     clip: ClipOptions,
     size: Size = 224,
-    workers: Annotated[
-        int, typer.Option("--workers", "--num-workers", min=0, metavar="N", help="Worker processes.")
-    ] = 0,
+    num_workers: Annotated[int, typer.Option(min=0, metavar="N", help="Worker processes.")] = 0,
     threads: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Decode threads in each. By default, all cores.")
     ] = None,
@@ -80,7 +78,9 @@ def bench(
     options: dict[str, Any] = {**listing.keywords(), **asdict(clip), "size": size, "seed": seed}
     options |= {"batch_size": batch_size, "cache": cache, "threads": threads, "on_error": "mark"}
     pipe = kinetics_eval(source, **options) if evaluation else kinetics_train(source, tail="keep", **options)
-    found = measure(Loader(pipe, num_workers=workers, persistent_workers=workers > 0), seconds)
+    found = measure(Loader(pipe, num_workers=num_workers, persistent_workers=num_workers > 0), seconds)
+    if not found.clips:
+        raise DatasetError(f"{source}: no video could be read; `clippipes check` gives the causes")
     bottleneck, advice = diagnose(found, indexed=listing.index is not None, cached=cache is not None)
     if as_json:
         speed = {"clips_per_second": found.clips / found.seconds}
@@ -162,7 +162,7 @@ def diagnose(found: Measurement, *, indexed: bool, cached: bool) -> tuple[str, l
         advice.insert(
             0,
             f"Only {found.busy_cores:.1f} of {found.cores} cores were busy: unless others use them, "
-            "raise --workers (num_workers=), or leave out --threads.",
+            "raise --num-workers, or leave out --threads.",
         )
     elif not idle:
         advice.append("More cores: the ones here are busy, so more workers would not help.")
@@ -183,7 +183,7 @@ def _print(found: Measurement, unit: str, bottleneck: str, advice: list[str]) ->
     rows = []
     for name, value in sorted(found.stats.items(), key=lambda item: item[0].endswith("_seconds")):
         if name.endswith("_seconds"):
-            rows.append((name, f"{value:>10.2f} s {1000 * value / max(1, found.clips):>9.2f} ms a {unit}"))
+            rows.append((name, f"{value:>10.2f} s {1000 * value / found.clips:>9.2f} ms a {unit}"))
         else:
             rows.append((name, f"{size_of(value) if 'bytes' in name else f'{value:,.0f}':>12}"))
     say_rows(rows, 2)

@@ -36,7 +36,7 @@ def check(
         str | None, typer.Option(metavar="PATH", help="Write the readable examples to this .csv file.")
     ] = None,
     clip: ClipOptions,
-    workers: Workers = None,
+    num_workers: Workers = None,
     listing: SourceOptions,
     as_json: Json = False,
 ) -> None:
@@ -53,7 +53,7 @@ def check(
     for warning in caught:
         if str(warning.message) != "\n".join(catalog.notes):  # Those are part of the report.
             complain("warning", warning.message)
-    report, readable = check_dataset(catalog, sampler, deep=deep, workers=workers)
+    report, readable = check_dataset(catalog, sampler, deep=deep, num_workers=num_workers)
     report["manifest"] = None
     if url is not None and readable.any():
         names = write_manifest(catalog, readable, url)
@@ -63,7 +63,7 @@ def check(
     if as_json:
         say_json(report)
     else:
-        _print(report, clip, urls.redact(catalog.root).removesuffix("/") + "/")
+        _print(report, clip)
     if report["unreadable"]:
         raise typer.Exit(BAD_FILES)
 
@@ -77,17 +77,14 @@ def _manifest_url(manifest: str, source: str, listing: SourceOptions) -> str:
     return url
 
 
-def _print(report: dict[str, Any], clip: ClipOptions, root: str) -> None:
+def _print(report: dict[str, Any], clip: ClipOptions) -> None:
     say_rows(_summary(report))
     rate = f" at {clip.fps:g} fps" if clip.fps else ""
-    short = [
-        f"{item['path'].removeprefix(root)}: {count_of(item['frames'], 'frame')}"
-        for item in report["too_short"]
-    ]
+    short = [f"{item['name']}: {count_of(item['frames'], 'frame')}" for item in report["too_short"]]
     need = f"{clip.num_frames} frames at stride {clip.stride} span {report['clip_span']}{rate}"
     _section(f"Too short for a clip ({need}), so their last frame repeats", short, _MOST_VALUES)
     _section("Annotations and listing", report["listing_notes"], MOST_FILES)
-    bad = [f"{item['path'].removeprefix(root)}: {item['cause']}" for item in report["unreadable"]]
+    bad = [f"{name}: {cause}" for name, cause in report["unreadable"].items()]
     _section("Unreadable", bad, MOST_FILES)
     say()
     if not bad:
@@ -111,7 +108,7 @@ def _summary(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _class_rows(report)
     if not report["readable_videos"]:
         return
-    yield "Duration", "{min:,.1f} to {max:,.1f} s; median {median:,.1f}".format(**report["duration_seconds"])
+    yield "Duration", "{min:,.1f} to {max:,.1f} s; median {median:,.1f}".format(**report["duration"])
     yield "Codecs", _most(report["codecs"])
     yield "Sizes", _most(report["sizes"])
     yield "Frame rates", _most(report["rates"])
@@ -123,7 +120,7 @@ def _summary(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _class_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    ranked = sorted(report["classes"].items(), key=lambda item: -item[1])
+    ranked = sorted(report["class_counts"].items(), key=lambda item: -item[1])
     filled, empty = [item for item in ranked if item[1]], [item for item in ranked if not item[1]]
     ratio = report["imbalance"]
     balance = "" if ratio is None else "; balanced" if ratio == 1 else f"; imbalance {ratio:.3g} to 1"

@@ -22,7 +22,7 @@ def index(
     output: Annotated[
         str, Option("--output", "-o", metavar="INDEX", help="The Parquet file to write: a path or a URL.")
     ],
-    workers: Workers = None,
+    num_workers: Workers = None,
     rank: Rank = None,
     world_size: WorldSize = None,
     storage_option: StorageOptions = None,
@@ -35,6 +35,6 @@ def index(
     """
     options = parse_storage_options(storage_option)
     report = build_index(
-        source, output, storage_options=options, workers=workers, rank=rank, world_size=world_size
+        source, output, storage_options=options, num_workers=num_workers, rank=rank, world_size=world_size
     )
     finish(report, f"Scanned {report.scanned:,} of {count_of(report.videos, 'video')}", output, as_json)

@@ -6,6 +6,7 @@ from typer import Option
 
 from clippipes.cli.options import Json, Rank, Source, SourceOptions, Workers, WorldSize
 from clippipes.cli.output import count_of, finish, size_of
+from clippipes.errors import UsageError
 from clippipes.jobs import prepare as job
 from clippipes.video.audio import Audio
 from clippipes.video.encode import CRF, GOP
@@ -31,7 +32,7 @@ def prepare(
     format: Annotated[job.Format, Option(help="Loose files, or shards.")] = "files",
     shard_mib: Annotated[int, Option(min=1, metavar="N", help="A shard's size.")] = job.SHARD_BYTES >> 20,
     copy: Annotated[bool, Option("--copy", help="Keep each video's bytes, and only repack.")] = False,
-    workers: Workers = None,
+    num_workers: Workers = None,
     rank: Rank = None,
     world_size: WorldSize = None,
     as_json: Json = False,
@@ -41,6 +42,9 @@ def prepare(
     DEST is then a source like any other. SOURCE may also be .tar.gz files, and is never changed. Run it again
     to carry on after a kill. It exits 1 if a file is unreadable; DEST is complete without that file.
     """
+    sound = Audio(sample_rate=sample_rate, channels=channels)
+    if sound != Audio() and not audio:
+        raise UsageError("--sample-rate and --channels describe the sound that --audio keeps: pass it too")
     report = job.prepare(
         source,
         output,
@@ -48,11 +52,11 @@ def prepare(
         gop=gop,
         crf=crf,
         fps=fps,
-        audio=Audio(sample_rate=sample_rate, channels=channels) if audio else None,
+        audio=sound if audio else None,
         format=format,
         copy=copy,
         shard_bytes=shard_mib << 20,
-        workers=workers,
+        num_workers=num_workers,
         rank=rank,
         world_size=world_size,
         **listing.keywords(),

@@ -30,8 +30,8 @@ def preview(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="PATH", help="A .png or .jpg sheet, or a .gif.")
     ] = "clippipes-preview.png",
-    clips: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Clips to show.")] = 8,
-    columns: Annotated[int, typer.Option(min=1, metavar="N", help="Frames of each clip on a sheet.")] = 8,
+    max_clips: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Clips to show.")] = 8,
+    max_frames: Annotated[int, typer.Option(min=1, metavar="N", help="Frames of each clip on a sheet.")] = 8,
     evaluation: Annotated[
         bool, typer.Option("--eval", help="Show the first video's evaluation views, not training clips.")
     ] = False,
@@ -53,9 +53,11 @@ def preview(
     if evaluation:
         pipe = kinetics_eval(source, batch_size=1, on_error="mark", **options)
     else:
-        pipe = kinetics_train(source, batch_size=clips, flip=flip, tail="keep", on_error="mark", **options)
+        pipe = kinetics_train(
+            source, batch_size=max_clips, flip=flip, tail="keep", on_error="mark", **options
+        )
     batch = next(iter(pipe))
-    write_picture(url, batch, pipe.classes, clips, columns, Storage(listing.storage_options))
+    write_picture(url, batch, pipe.classes, max_clips, max_frames, Storage(listing.storage_options))
     if as_json:
         shown = {key: batch[key].tolist() for key in ("label", "frame_indices", "valid")}
         say_json({"output": output, "shape": list(batch["video"].shape), "path": batch["path"], **shown})
@@ -71,7 +73,7 @@ def picture_url(output: str) -> str:
 
 
 def write_picture(
-    url: str, batch: dict[str, Any], classes: list[str] | None, clips: int, columns: int, storage: Storage
+    url: str, batch: dict[str, Any], classes: list[str] | None, clips: int, frames: int, storage: Storage
 ) -> None:
     """A contact sheet or, for a .gif, an animation at about the clips' own speed."""
     encoded, kind = io.BytesIO(), Image.registered_extensions()["." + url.rpartition(".")[2].lower()]
@@ -82,5 +84,5 @@ def write_picture(
         milliseconds = min(max(round(1000 * float(gaps.median())), 20), 1000) if len(gaps) else 100
         first.save(encoded, kind, save_all=True, append_images=rest, duration=milliseconds, loop=0)
     else:
-        contact_sheet(batch, classes=classes, max_clips=clips, max_frames=columns).save(encoded, kind)
+        contact_sheet(batch, classes=classes, max_clips=clips, max_frames=frames).save(encoded, kind)
     storage.write(url, encoded.getvalue())

@@ -14,6 +14,7 @@ from clippipes.errors import BAD_FILE, VideoError, cause_of
 from clippipes.jobs.pool import Pool
 from clippipes.pipes.clip import open_video, segment_of
 from clippipes.sampling.clips import Strided
+from clippipes.storage import urls
 from clippipes.video.engine import VideoFile
 from clippipes.video.read import VideoInfo, describe
 from clippipes.video.scan import decoded_table
@@ -24,7 +25,7 @@ from clippipes.video.table import FrameTable
 class _Finding:
     """Of one file, and of the examples that come from it, by their rows."""
 
-    path: str
+    name: str
     info: VideoInfo | None = None
     keyframes: int = 0
     bad: dict[int, str] = field(default_factory=dict)
@@ -32,7 +33,7 @@ class _Finding:
 
 
 def check_dataset(
-    catalog: Catalog, sampler: Strided, *, deep: bool, workers: int | None
+    catalog: Catalog, sampler: Strided, *, deep: bool, num_workers: int | None
 ) -> tuple[dict[str, Any], NDArray[np.bool_]]:
     """A JSON-safe report, and which of the catalog's rows can be read. `deep` decodes every frame.
 
@@ -42,7 +43,7 @@ def check_dataset(
     order = np.argsort(files, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(files[order])) + 1)
     work = partial(_inspect, catalog, sampler, deep)
-    findings = list(Pool(workers, 0, 1).map(work, groups, len(groups), "Decoding" if deep else "Opening"))
+    findings = list(Pool(num_workers, 0, 1).map(work, groups, len(groups), "Decoding" if deep else "Opening"))
 
     readable = np.ones(len(catalog), bool)
     readable[[row for finding in findings for row in finding.bad]] = False
@@ -54,17 +55,15 @@ def check_dataset(
         "readable_videos": len(infos),
         "hours": sum(info.duration for info in infos) / 3600,
         "with_audio": sum(info.has_audio for info in infos),
-        "duration_seconds": _spread(info.duration for info in infos),
+        "duration": _spread(info.duration for info in infos),
         "frames_per_keyframe": _spread(f.info.num_frames / f.keyframes for f in findings if f.info),
         "codecs": _tally(info.codec for info in infos),
         "sizes": _tally(f"{info.width}x{info.height}" for info in infos),
         "rates": _tally(f"{round(info.fps, 2):g}" for info in infos),
         **_classes(catalog, readable),
         "clip_span": sampler.span,
-        "too_short": [{"path": f.path, "frames": length} for f in findings for length in f.short.values()],
-        "unreadable": [
-            {"path": f.path, "cause": cause} for f in findings for cause in dict.fromkeys(f.bad.values())
-        ],
+        "too_short": [{"name": f.name, "frames": length} for f in findings for length in f.short.values()],
+        "unreadable": {f.name: "; ".join(dict.fromkeys(f.bad.values())) for f in findings if f.bad},
         "listing_notes": catalog.notes,
     }
     return report, readable
@@ -72,18 +71,18 @@ def check_dataset(
 
 def _inspect(catalog: Catalog, sampler: Strided, deep: bool, rows: NDArray[np.int64]) -> _Finding:
     videos = catalog.videos(rows)
-    finding = _Finding(videos[0].path)
+    finding = _Finding(urls.redact(catalog.table["name"][rows[0]].as_py()))
     try:
         table = _table(open_video(videos[0], catalog.storage), deep)
     except BAD_FILE as error:
-        finding.bad = dict.fromkeys(rows.tolist(), cause_of(error, finding.path))
+        finding.bad = dict.fromkeys(rows.tolist(), cause_of(error, videos[0].path))
         return finding
     finding.info, finding.keyframes = describe(table), len(table.key_frame)
     for video in videos:
         try:
             length = segment_of(video, table)[1].length_at(sampler.rate)
         except VideoError as error:
-            finding.bad[video.index] = cause_of(error, finding.path)
+            finding.bad[video.index] = cause_of(error, video.path)
             continue
         if length < sampler.span:
             finding.short[video.index] = length
@@ -106,7 +105,7 @@ def _classes(catalog: Catalog, readable: NDArray[np.bool_]) -> dict[str, Any]:
         unlabelled = int((labels < 0).sum())
     counts = np.bincount(labels[labels >= 0], minlength=len(names))
     return {
-        "classes": dict(zip(names, counts.tolist(), strict=True)),
+        "class_counts": dict(zip(names, counts.tolist(), strict=True)),
         "imbalance": float(counts.max() / counts[counts > 0].min()) if counts.any() else None,
         "unlabelled": unlabelled,
     }

@@ -56,19 +56,23 @@ class _Task(NamedTuple):
 
 def build_index(
     source: Source,
-    index: urls.StrPath,
+    dest: urls.StrPath,
     *,
     storage_options: Mapping[str, Any] | None = None,
-    workers: int | None = None,
+    num_workers: int | None = None,
     rank: int | None = None,
     world_size: int | None = None,
 ) -> IndexReport:
-    """Write the frame table of every video in `source` to the Parquet file `index`, for use as `index=`.
+    """Write the frame table of every video in `source` to the Parquet file `dest`, for use as `index=`.
 
     A rerun does only what is new, changed or unfinished. Ranks each do a share, and the last to finish
     writes the file; none waits for another. An unreadable video is recorded, and a storage failure raised.
     """
-    storage, url, pool = Storage(storage_options), output_url("index", index), Pool(workers, rank, world_size)
+    storage, url, pool = (
+        Storage(storage_options),
+        output_url("dest", dest),
+        Pool(num_workers, rank, world_size),
+    )
     root, files = _list(source, storage)
     names, sizes = index_names(files), video_sizes(files)
     keys, origins = names.to_pylist(), origins_of(files)

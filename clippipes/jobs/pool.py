@@ -21,12 +21,12 @@ R = TypeVar("R")
 
 
 class Pool:
-    """`workers` processes, by default one for each of this rank's cores; with 0, the caller's own."""
+    """`num_workers` processes, by default one for each of this rank's cores; with 0, the caller's own."""
 
-    def __init__(self, workers: int | None, rank: int | None, world_size: int | None) -> None:
-        if workers is not None:
-            check_int("workers", workers, 0)
-        self._workers = usable_cores() if workers is None else workers
+    def __init__(self, num_workers: int | None, rank: int | None, world_size: int | None) -> None:
+        if num_workers is not None:
+            check_int("num_workers", num_workers, 0)
+        self._workers = usable_cores() if num_workers is None else num_workers
         self._rank, self._world_size = Ranks(rank, world_size).resolve()
 
     def owns(self, name: str) -> bool:

@@ -22,7 +22,7 @@ from clippipes.catalog.index_file import Index
 from clippipes.catalog.index_rows import Row, with_entries
 from clippipes.catalog.labelling import label_files
 from clippipes.catalog.listing import Listing, Source
-from clippipes.catalog.prepared import INDEX, LABELS, Marker, encoded_labels, open_catalog
+from clippipes.catalog.prepared import INDEX, LABELS, MARKER, Marker, encoded_labels, open_catalog
 from clippipes.catalog.rows import strings
 from clippipes.errors import (
     BAD_FILE,
@@ -99,7 +99,7 @@ def prepare(
     strict: bool = False,
     index: urls.StrPath | None = None,
     storage_options: Mapping[str, Any] | None = None,
-    workers: int | None = None,
+    num_workers: int | None = None,
     rank: int | None = None,
     world_size: int | None = None,
 ) -> PrepareReport:
@@ -117,7 +117,11 @@ def prepare(
         raise UsageError("copy keeps each video as it is; leave out short_side, gop, crf, fps and audio")
     if format == "hdf5":
         import_h5py()
-    storage, root, pool = Storage(storage_options), output_url("dest", dest), Pool(workers, rank, world_size)
+    storage, root, pool = (
+        Storage(storage_options),
+        output_url("dest", dest),
+        Pool(num_workers, rank, world_size),
+    )
     catalog = _list(
         source, storage, Listing(annotations, annotation_format, split, fold, classes, strict), index
     )
@@ -279,6 +283,9 @@ def _finish(catalog: Catalog, rows: pa.Table, root: str, stored: Iterable[str], 
         table = table.append_column("file", rows["file"])
     table = table.filter(pc.is_null(rows["error"]))
     if not table.num_rows:
+        for name in () if LABELS in stored else (INDEX, MARKER):  # Leave the folder free for another try.
+            with suppress(MissingFileError):
+                catalog.storage.remove(urls.join(root, name))
         name, cause = next(iter(bad.items()))
         raise DatasetError(
             f"{urls.redact(catalog.root)}: none of its {len(bad)} videos can be read ({name}: {cause})"

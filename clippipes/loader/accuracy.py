@@ -36,7 +36,7 @@ class Accuracy:
     class wins, and NaN is wrong. `compute` waits up to `timeout_seconds` for the pipe's other ranks.
     """
 
-    def __init__(self, pipe: Pipe[Any] | Loader[Any], *, timeout_seconds: float = 300.0) -> None:
+    def __init__(self, pipe: Pipe[Any] | Loader[Any], /, *, timeout_seconds: float = 300.0) -> None:
         if not isinstance(pipe, Pipe | Loader):
             raise UsageError(f"Accuracy takes the evaluation pipe or its Loader, not a {type(pipe).__name__}")
         if not (isinstance(timeout_seconds, int | float) and timeout_seconds >= 0):

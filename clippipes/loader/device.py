@@ -1,7 +1,7 @@
 """Move batches to a device ahead of their use, and normalise them there."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
@@ -13,34 +13,53 @@ from clippipes.pipes.ahead import look_ahead
 
 @dataclass(frozen=True)
 class Normalize:
-    """Turns pixels from 0 to 255 into `(pixels / 255 - mean) / std`, on the device where they are.
+    """Turns uint8 pixels into `(pixels / 255 - mean) / std`, on the device where they are.
 
-    `channel_axis` is -4 for (..., C, T, H, W), and -3 for (..., T, C, H, W) or for images.
+    `mean` and `std` are each one number, or one for each channel. `channel_axis` is needed only where the
+    shape does not tell, as with clips of three frames.
     """
 
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+    _: KW_ONLY
     dtype: torch.dtype = torch.float32
-    channel_axis: int = -4
+    channel_axis: int | None = None
 
     def __post_init__(self) -> None:
-        if len(self.mean) != len(self.std) or not all(value > 0 for value in self.std):
+        try:
+            _, std = self._values()
+            valid = len(std) > 0 and bool((std > 0).all())
+        except (TypeError, ValueError, RuntimeError):
+            valid = False
+        if not valid:
             raise UsageError(
-                f"std={self.std!r} is not valid: pass a positive number for each of mean={self.mean!r}"
+                f"mean={self.mean!r}, std={self.std!r} is not valid: pass one number, or one for each "
+                "channel, with std above 0"
             )
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
-        has_axis = -pixels.ndim <= self.channel_axis < pixels.ndim
-        if not has_axis or pixels.shape[self.channel_axis] != len(self.mean):
+        if pixels.dtype != torch.uint8:  # Floats may be from 0 to 1 already, and would be divided again.
             raise UsageError(
-                f"axis {self.channel_axis} of shape {tuple(pixels.shape)} is not {len(self.mean)} channels: "
-                "pass the layout's channel_axis"
+                f"Normalize takes uint8 pixels, and these are {pixels.dtype}: keep the transform in uint8, "
+                "or normalise within it"
             )
-        shape = (-1, *[1] * (pixels.ndim - 1 - self.channel_axis % pixels.ndim))
-        mean, std = (
-            torch.tensor(v).to(pixels.device, non_blocking=True).view(shape) for v in (self.mean, self.std)
-        )
-        return pixels.to(torch.float32, copy=True).sub_(mean * 255).div_(std * 255).to(self.dtype)
+        mean, std = (values.to(pixels.device, non_blocking=True) * 255 for values in self._values())
+        shape = (-1, *[1] * (0 if len(mean) == 1 else self._axes_after_channels(pixels.shape, len(mean))))
+        return pixels.float().sub_(mean.view(shape)).div_(std.view(shape)).to(self.dtype)
+
+    def _values(self) -> Sequence[torch.Tensor]:
+        pair = (torch.as_tensor(v, dtype=torch.float32).flatten() for v in (self.mean, self.std))
+        return torch.broadcast_tensors(*pair)  # type: ignore[no-any-return, no-untyped-call]
+
+    def _axes_after_channels(self, shape: torch.Size, channels: int) -> int:
+        axes = range(-4, 0) if self.channel_axis is None else [self.channel_axis]
+        fitting = [axis for axis in axes if -len(shape) <= axis < len(shape) and shape[axis] == channels]
+        if len(fitting) != 1:
+            raise UsageError(
+                f"shape {tuple(shape)} has {'several axes' if fitting else 'no axis'} of {channels} where "
+                "channels could be: check mean and std, or pass channel_axis, such as -4 for (B, C, T, H, W)"
+            )
+        return len(shape) - 1 - fitting[0] % len(shape)
 
 
 def check_device(device: torch.device | str) -> torch.device:

@@ -18,6 +18,7 @@ from clippipes.loader.workers import Step, Steps, Workers
 from clippipes.pipes.decode import DecodeClips
 from clippipes.pipes.failures import Failure
 from clippipes.pipes.pipe import Pipe
+from clippipes.pipes.shard import warn_if_unsharded
 from clippipes.pipes.stage import GAP
 from clippipes.stats import Stats
 
@@ -144,6 +145,7 @@ class Loader(Generic[T]):
         asked = time.perf_counter()
         stage, epoch, position = self.pipe._stage, self.epoch, self._position()
         self.pipe._begin()
+        warn_if_unsharded(stage)
         self._restored = False
         self._steps.begin(epoch, position)
         left, stride = stage.length(position), stage.step_samples

@@ -67,8 +67,8 @@ class DecodeClips(Work):
         check_int("max_failures", self.max_failures, minimum=0)
         check_hwaccel(self.hwaccel)
         self._check_skip()
-        if self.audio is not None and self.audio.seconds is None:
-            self.audio = replace(self.audio, seconds=self._clip_seconds())
+        if self.audio is not None and self.audio.duration is None:
+            self.audio = replace(self.audio, duration=self._clip_seconds())
         self.log, self._renderer = (
             FailureLog(self.max_failures),
             Renderer(self.spatial, self.audio, self.hwaccel),
@@ -88,7 +88,7 @@ class DecodeClips(Work):
                 return float(clip.seconds(table, clip.frames(table)[0]))
             except BAD_FILE:
                 continue
-        raise UsageError("no readable video shows how long a clip lasts: pass Audio(seconds=...)")
+        raise UsageError("no readable video shows how long a clip lasts: pass Audio(duration=...)")
 
     @property
     def has_gaps(self) -> bool:

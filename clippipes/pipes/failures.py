@@ -8,6 +8,8 @@ from clippipes.errors import ClipPipesWarning, DatasetError
 
 
 class Failure(NamedTuple):
+    """A video that could not be read."""
+
     path: str
     cause: str
 

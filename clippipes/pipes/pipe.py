@@ -150,6 +150,8 @@ class Pipe(IterDataPipe[T]):
         if not isinstance(stage, Plan):
             stream = next(step for step in stage.chain() if not isinstance(step, Plan))
             fix = f"call it before {stream.name}()" if stream.source is not None else "start from a list"
+            if isinstance(stream, Foreign) and stream.inner:
+                fix = "call it before that stage, and shuffle with shuffle_epochs()"
             also = ", or use bucket_by_class" if method == "batch_by_class" else ""
             raise UsageError(f"{method} needs random access, and {stream!r} is a stream: {fix}{also}")
         if fixed and not stage.fixed:
@@ -329,6 +331,10 @@ def _chained(method: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 # So that a chain carries on from any other DataPipe. Names are global, and torch has map, filter and batch.
 for _method in (
+    "shuffle_epochs",
+    "sample_clips",
+    "batch_by_class",
+    "sample_weighted",
     "bucket_by_class",
     "shard",
     "read_ranges",

@@ -107,7 +107,7 @@ class Renderer:
         for frames in clip.frames(table):
             start = int(table.frame_pts[min(frames)]) * table.time_base
             spans.append(
-                (start, min(end, start + clip.seconds(table, frames), start + Fraction(audio.seconds or 0)))
+                (start, min(end, start + clip.seconds(table, frames), start + Fraction(audio.duration or 0)))
             )
         try:
             return read_audio(video.reader, spans, audio.sample_rate, audio.channels)
@@ -118,7 +118,7 @@ class Renderer:
     def _sound(self, sounds: list[Any] | None, views: int) -> Rendered:
         if self.audio is None:
             return {}
-        length = round((self.audio.seconds or 0) * self.audio.sample_rate)
+        length = round((self.audio.duration or 0) * self.audio.sample_rate)
         out = np.zeros((views, self.audio.channels, length), np.float32)
         for view in range(views if sounds else 0):
             sound = sounds[view * len(sounds) // views][:, :length]  # type: ignore[index, arg-type]

@@ -12,6 +12,7 @@ from clippipes.errors import ClipPipesWarning, DatasetError, UsageError, check_c
 from clippipes.pipes.items import as_padding, chunks
 from clippipes.pipes.map import MapPlan
 from clippipes.pipes.ranks import Ranks
+from clippipes.pipes.sources import Foreign, Indexable
 from clippipes.pipes.stage import Plan, Run, Stage, Stream
 from clippipes.storage.local import digest
 
@@ -142,3 +143,14 @@ def require_one_rank(stage: Stage, what: str, fix: str) -> None:
     shard = stage.find(Shard)
     if shard is not None and shard.world_size > 1:
         raise UsageError(f"{what} would leave the {shard.world_size} ranks out of step, and hang them: {fix}")
+
+
+def warn_if_unsharded(stage: Stage) -> None:
+    """A listing is the same on every rank. A user's own list or iterable may be split already."""
+    listed = not isinstance(stage.chain()[0], Indexable | Foreign)
+    if listed and stage.find(Shard) is None and (world_size := Ranks().resolve()[1]) > 1:
+        message = (
+            f"this pipe has no shard(), so each of the {world_size} ranks gets all of it: add shard(), "
+            "or shard(world_size=1) if that is meant"
+        )
+        warnings.warn(message, ClipPipesWarning, stacklevel=1)

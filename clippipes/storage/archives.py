@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from clippipes.errors import ClipPipesWarning
+from clippipes.errors import ClipPipesWarning, MissingFileError
 from clippipes.process import thread_pool
 from clippipes.storage import urls
 from clippipes.storage.hdf5_scan import scan_hdf5
 from clippipes.storage.local import derived_file
-from clippipes.storage.members import Member
+from clippipes.storage.members import Member, archive_of
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import FileInfo, Storage
 from clippipes.storage.tar_scan import scan_tar
@@ -31,6 +31,17 @@ def list_members(storage: Storage, url: str, info: FileInfo) -> list[Member]:
     The scan is remembered under the file's URL, size and version. A remote scan gives a warning.
     """
     return list_archives(storage, [(url, info)])[0]
+
+
+def locate(storage: Storage, url: str) -> Location:
+    """Where a file's bytes are, or those of a member that is named as `shard.tar/video.mp4`."""
+    archive = archive_of(url)
+    if archive is None or (info := storage.info(archive)).is_folder:
+        return Location(url)
+    for member in list_members(storage, archive, info):
+        if f"{archive}/{member.name}" == url:
+            return Location(archive, info, member.offset or 0, member.size, member.entry)
+    raise MissingFileError(f"{urls.redact(url)}: the archive holds no such video; check the name")
 
 
 def list_archives(storage: Storage, archives: Sequence[tuple[str, FileInfo]]) -> list[list[Member]]:

@@ -18,7 +18,9 @@ def import_h5py() -> Any:
     try:
         import h5py
     except ImportError:
-        raise DatasetError("HDF5 files need h5py: run `pip install h5py`") from None
+        raise DatasetError(
+            "HDF5 files need h5py: install clippipes' hdf5 extra, or run `pip install h5py`"
+        ) from None
     return h5py
 
 

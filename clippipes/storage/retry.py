@@ -72,7 +72,8 @@ def _lasting(url: str, error: Exception) -> StorageError | None:
     shown, kind = redact(url), type(error).__name__
     no_identity = kind in ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound")
     if code == "NoSuchBucket":
-        return StorageError(f"{shown}: no such bucket; check its name, the endpoint and the region")
+        bucket = "/".join(shown.split("/")[:3])
+        return StorageError(f"{bucket}: no such bucket; check its name, the endpoint and the region")
     if status == 404 or isinstance(cause, FileNotFoundError | NotADirectoryError):
         return MissingFileError(f"{shown}: no such file; check the path")
     if status in (401, 403) or isinstance(error, PermissionError) or no_identity:

@@ -1,6 +1,6 @@
 """Helpers for testing pipes: videos that say which frame they are, and storage that fails on demand.
 
-Only `local_s3` needs more than clippipes itself: `pip install "clippipes[testing]"`.
+Only `local_s3` needs more than clippipes itself: the `testing` extra.
 """
 
 from clippipes.testing.contract import check_pipe

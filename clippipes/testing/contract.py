@@ -7,7 +7,8 @@ import pickle
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ def check_pipe(build: Callable[[], Iterable[Any]], *, world_sizes: Sequence[int]
     step. If it splits itself among workers or ranks, the shares must neither overlap nor miss, but for a
     dropped or padded last step, and ranks must take equally many steps. `world_sizes=()` skips the ranks.
     """
+    if not callable(build):
+        raise UsageError("check_pipe takes a function that builds the pipe: pass, say, `lambda: ...`")
     pipe = build()
     whole = _prints(islice(pipe, _MOST_ITEMS + 1))
     if not 0 < len(whole) <= _MOST_ITEMS:
@@ -88,15 +91,31 @@ def _check_workers(build: Build, whole: list[str]) -> None:
 
 
 def _check_ranks(build: Build, whole: list[str], world_size: int) -> None:
-    shares = [_prints(share) for share in simulate(build, world_size=world_size)]
-    if shares != [whole] * world_size:
-        steps = [len(share) for share in shares]
-        _require(len(set(steps)) == 1, "level across ranks", f"{world_size} ranks took {steps} steps")
-        found = interleave(shares)
-        padded = 0 < len(found) - len(whole) < world_size
-        _require_partition(
-            found[: len(whole)] if padded else found, whole, f"{world_size} ranks", world_size - 1
-        )
+    shares, who = simulate(build, world_size=world_size), f"{world_size} ranks"
+    if all(_prints(share) == whole for share in shares):
+        return
+    steps = [len(share) for share in shares]
+    _require(len(set(steps)) == 1, "level across ranks", f"{who} took {steps} steps")
+    items = interleave(shares)
+    found = _prints(items)
+    padded = 0 < len(found) - len(whole) < world_size
+    found, step = found[: len(whole)] if padded else found, world_size
+    if not set(found) <= set(whole):  # Batches made after sharding hold other samples for other ranks.
+        batches = [_samples(item) for item in build()]
+        found, whole = _prints(chain(*map(_samples, items))), _prints(chain(*batches))
+        step *= max(map(len, batches))
+    _require_partition(found, whole, who, step - 1)
+
+
+def _samples(item: Any) -> list[Any]:
+    """The samples of a list or a collated batch, or else the item itself, without any padding."""
+    samples = item if isinstance(item, list) else [item]
+    if isinstance(item, Mapping):
+        with suppress(TypeError, ValueError):
+            samples = [dict(zip(item, row, strict=True)) for row in zip(*item.values(), strict=True)]
+    return [
+        s for s in samples if (s.get("valid", True) if isinstance(s, Mapping) else getattr(s, "valid", True))
+    ]
 
 
 def _check_resume(build: Build, whole: list[str]) -> None:

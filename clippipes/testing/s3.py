@@ -76,7 +76,7 @@ def local_s3() -> Iterator[LocalS3]:
         from moto.moto_server.werkzeug_app import create_backend_app
         from werkzeug.serving import WSGIRequestHandler, make_server
     except ImportError:
-        raise UsageError('local_s3 needs moto: run `pip install "moto[server]"`') from None
+        raise UsageError("local_s3 needs moto: install clippipes' testing extra, or moto[server]") from None
 
     quiet = type("Quiet", (WSGIRequestHandler,), {"log": lambda *_: None, "disable_nagle_algorithm": True})
     server = make_server("127.0.0.1", 0, create_backend_app("s3"), threaded=True, request_handler=quiet)

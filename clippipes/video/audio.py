@@ -23,19 +23,19 @@ _MARGIN = Fraction(1, 25)  # Real sound on each side of the span, for the resamp
 class Audio:
     """Asks for each clip's sound, as float32 (channels, samples) from the time of its first frame.
 
-    Every clip gets `seconds` of it, cut or padded with silence. By default that is the length of a
+    Every clip gets `duration` seconds, cut or padded with silence. By default that is the length of a
     clip, in the dataset's first readable video where the sampler follows each video's own rate.
     """
 
     sample_rate: int = 16000
     channels: int = 1
-    seconds: float | None = None
+    duration: float | None = None
 
     def __post_init__(self) -> None:
         check_int("sample_rate", self.sample_rate)
         check_choice("channels", self.channels, (1, 2))
-        if self.seconds is not None and not self.seconds > 0:
-            raise UsageError(f"seconds={self.seconds!r} is not valid: pass a positive number")
+        if self.duration is not None and not self.duration > 0:
+            raise UsageError(f"duration={self.duration!r} is not valid: pass a positive number")
 
 
 def as_audio(audio: Audio | bool | None) -> Audio | None:

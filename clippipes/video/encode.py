@@ -51,8 +51,10 @@ class Encoding:
         if self.fps is not None and not (isinstance(self.fps, Real) and 0.001 <= float(self.fps) <= 1000):
             raise UsageError(f"fps={self.fps!r} is not valid: pass a rate from 0.001 to 1000, or None")
         if self.audio is not None:
-            if not isinstance(self.audio, Audio) or self.audio.seconds is not None:
-                raise UsageError(f"audio={self.audio!r} is not valid: pass True, or an Audio without seconds")
+            if not isinstance(self.audio, Audio) or self.audio.duration is not None:
+                raise UsageError(
+                    f"audio={self.audio!r} is not valid: pass True, or an Audio without duration"
+                )
             check_choice("sample_rate", self.audio.sample_rate, av.Codec("aac", "w").audio_rates or ())
 
     def size(self, table: FrameTable) -> tuple[int, int]:

@@ -12,7 +12,8 @@ from clippipes.errors import UsageError
 from clippipes.sampling.spatial import View
 from clippipes.sampling.timeline import Timeline
 from clippipes.storage import urls
-from clippipes.storage.reader import Location, Reader
+from clippipes.storage.archives import locate
+from clippipes.storage.reader import Reader
 from clippipes.storage.store import Storage
 from clippipes.video.engine import VideoFile
 from clippipes.video.pixels import Painter, check_clip_size
@@ -37,7 +38,7 @@ class VideoInfo:
 
 
 def probe(source: VideoSource, *, storage_options: Mapping[str, Any] | None = None) -> VideoInfo:
-    """Describe the video at a path or URL, or in bytes or a binary file. A bad one raises `VideoError`."""
+    """Describe a video: a path or URL, even `shard.tar/video.mp4`, bytes, or a binary file."""
     return describe(open_video(source, storage_options).table)
 
 
@@ -78,7 +79,10 @@ def whole_frames(video: VideoFile, table: FrameTable, numbers: Sequence[int]) ->
 
 def open_video(source: VideoSource, storage_options: Mapping[str, Any] | None) -> VideoFile:
     if isinstance(source, str | os.PathLike):
-        return VideoFile(Reader.at(Storage(storage_options), Location(urls.normalize(source))))
+        storage, url = Storage(storage_options), urls.normalize(source)
+        return VideoFile(Reader.at(storage, locate(storage, url), url))
+    if not isinstance(source, bytes | bytearray | memoryview) and not hasattr(source, "read"):
+        raise UsageError(f"a {type(source).__name__} is no video: pass a path or URL, bytes or a binary file")
     return VideoFile(Reader.of(source))
 
 

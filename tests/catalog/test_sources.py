@@ -228,3 +228,8 @@ def test_mismatches_are_counted_in_one_warning(tmp_path):
     assert "2 of 3 videos" in catalog.notes[1] and "'extra1.mp4'" in catalog.notes[1]
     with pytest.raises(DatasetError, match="9 of 10 rows"):
         load(root, annotations=rows, strict=True)
+
+
+def test_a_list_of_folders_is_refused_when_it_is_listed(dataset):
+    with pytest.raises(UsageError, match="class_000 is a folder"):
+        load([dataset / "class_000", dataset / "class_001"])

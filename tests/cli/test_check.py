@@ -13,7 +13,7 @@ from clippipes.testing import write_video
 @pytest.fixture
 def check(capsys):
     def run(*arguments, workers=0):
-        code = main(["check", *map(str, arguments), "--workers", str(workers), "--json"])
+        code = main(["check", *map(str, arguments), "--num-workers", str(workers), "--json"])
         return code, json.loads(capsys.readouterr().out)
 
     return run
@@ -43,17 +43,17 @@ def test_the_report_describes_the_dataset(check, root):
         "readable_videos": 13,
         "hours": pytest.approx(14 / 3600),
         "with_audio": 0,
-        "duration_seconds": {"min": 1, "median": 1, "max": 2},
+        "duration": {"min": 1, "median": 1, "max": 2},
         "frames_per_keyframe": {"min": 5, "median": 10, "max": 10},
         "codecs": {"h264": 12, "vp9": 1},
         "sizes": {"64x64": 12, "80x48": 1},
         "rates": {"30": 12, "5": 1},
-        "classes": {"class_000": 5, "class_001": 4, "class_002": 4},
+        "class_counts": {"class_000": 5, "class_001": 4, "class_002": 4},
         "imbalance": 1.25,
         "unlabelled": 0,
         "clip_span": 15,
-        "too_short": [{"path": f"{root}/class_000/odd.webm", "frames": 10}],
-        "unreadable": [],
+        "too_short": [{"name": "class_000/odd.webm", "frames": 10}],
+        "unreadable": {},
         "listing_notes": [],
         "manifest": None,
     }
@@ -64,7 +64,7 @@ def test_bad_files_are_named_with_causes_and_left_out_of_the_manifest(root, tmp_
     (root / "class_000" / "bad empty.mp4").touch()
     (root / "class_001" / "bad, text.mp4").write_text("not a video" * 9)
     (root / "class_002" / "bad_cut.mp4").write_bytes((root / "class_000/video_000000.mp4").read_bytes()[:900])
-    assert main(["check", str(root), "--manifest", str(tmp_path / "clean.csv"), "--workers", "0"]) == 1
+    assert main(["check", str(root), "--manifest", str(tmp_path / "clean.csv"), "--num-workers", "0"]) == 1
     out = capsys.readouterr().out
     for text in (
         "12 readable of 15",
@@ -87,7 +87,7 @@ def test_only_deep_finds_damage_inside(check, root):
     path.write_bytes(data)
     assert check(root)[0] == 0
     code, report = check(root, "--deep")
-    assert (code, [bad["path"] for bad in report["unreadable"]]) == (1, [str(path)])
+    assert (code, list(report["unreadable"])) == (1, ["class_001/video_000005.mp4"])
 
 
 @pytest.mark.parametrize(
@@ -126,8 +126,8 @@ def test_mismatches_and_impossible_segments_are_reported(check, root, tmp_path):
     rows = "class_000/video_000000.mp4,a,0,1\nclass_000/video_000000.mp4,a,5,6\ngone.mp4,b,0,1\n"
     (tmp_path / "labels.csv").write_text("path,label,start,end\n" + rows)
     code, report = check(root, "--annotations", tmp_path / "labels.csv")
-    assert (code, report["classes"]) == (1, {"a": 1, "b": 0})
-    assert "starts at 5 s" in report["unreadable"][0]["cause"]
+    assert (code, report["class_counts"]) == (1, {"a": 1, "b": 0})
+    assert "starts at 5 s" in str(report["unreadable"].values())
     assert all(name in " ".join(report["listing_notes"]) for name in ("gone.mp4", "video_000001"))
     assert main(["check", str(root), "--annotations", str(tmp_path / "labels.csv"), "--strict"]) == 2
 
@@ -151,7 +151,7 @@ def test_an_archive_on_s3_gets_a_manifest_there(check, dataset, tmp_path, s3):
 
 @pytest.mark.parametrize("format", ["files", "tar"])
 def test_a_prepared_dataset_gets_a_manifest_that_decodes(check, dataset, tmp_path, format):
-    cp.prepare(dataset / "class_000", tmp_path / "small", format=format, workers=0)
+    cp.prepare(dataset / "class_000", tmp_path / "small", format=format, num_workers=0)
     assert check(tmp_path / "small", "--deep", "--manifest", tmp_path / "clean.csv")[0] == 0
     assert examples(cp.list_videos(tmp_path / "clean.csv")) == examples(cp.list_videos(tmp_path / "small"))
     assert check(tmp_path / "clean.csv")[1]["readable_videos"] == 4
@@ -161,5 +161,5 @@ def test_a_storage_failure_is_not_blamed_on_files(dataset, s3, capsys):
     url = s3.upload(dataset)
     s3.upload(f"{url}/class_000/video_000000.mp4 0\ns3://no-such-bucket/b.mp4 0".encode(), "list.txt")
     options = ["--storage-option", json.dumps(s3.storage_options)]
-    assert main(["check", f"{s3.bucket}/list.txt", "--workers", "0", *options]) == 2
+    assert main(["check", f"{s3.bucket}/list.txt", "--num-workers", "0", *options]) == 2
     assert "no-such-bucket" in capsys.readouterr().err

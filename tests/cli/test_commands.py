@@ -43,7 +43,10 @@ def test_the_demo_copes_with_less_than_a_batch_on_s3(run, dataset, s3):
 
 
 def test_a_gif_plays_every_frame_at_the_clips_speed(run, dataset):
-    assert run("preview", dataset, "-o", "clips.gif", "--clips", 5, *SMALL)[:2] == (0, "Wrote clips.gif\n")
+    assert run("preview", dataset, "-o", "clips.gif", "--max-clips", 5, *SMALL)[:2] == (
+        0,
+        "Wrote clips.gif\n",
+    )
     with Image.open("clips.gif") as gif:
         assert gif.n_frames == 4
         assert gif.info["duration"] in (60, 70)
@@ -65,7 +68,7 @@ def test_a_bad_file_is_one_warning_and_exit_code_1(run, dataset, tmp_path, comma
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_bench_gives_the_loaders_stats(run, dataset, workers):
-    code, out, _ = run("bench", dataset, "--seconds", 0, "--json", "--workers", workers, *SMALL)
+    code, out, _ = run("bench", dataset, "--seconds", 0, "--json", "--num-workers", workers, *SMALL)
     result = json.loads(out)
     assert (code, result["clips"], result["stats"]["frames_delivered"], result["remote"]) == (0, 8, 32, False)
     assert result["advice"]
@@ -82,7 +85,7 @@ def test_bench_prints_a_bottleneck(run, dataset):
     [
         ({"decode_seconds": 9, "frames_decoded": 70, "frames_delivered": 10}, {}, "decoding", "7.0 frames"),
         ({"decode_seconds": 9, "scans": 5}, {}, "decoding", "clippipes index"),
-        ({"decode_seconds": 9}, {"busy_cores": 1}, "decoding", "--workers"),
+        ({"decode_seconds": 9}, {"busy_cores": 1}, "decoding", "--num-workers"),
         ({"decode_seconds": 1, "convert_seconds": 3}, {}, "scaling", "clippipes prepare"),
         ({"read_wait_seconds": 9, "open_seconds": 9}, {}, "opening files", "clippipes index"),
         ({"decode_seconds": 2, "open_seconds": 9}, {}, "opening files", "clippipes index"),
@@ -110,6 +113,7 @@ def test_advice_follows_the_stats(stats, changes, bottleneck, first):
         (["check", ".", "--fps", "-1"], "fps"),
         (["check", ".", "--manifest", "x.txt"], ".csv"),
         (["check", "x.csv", "--manifest", "x.csv"], "overwrite"),
+        (["prepare", ".", "-o", "out", "--sample-rate", "8000"], "--audio"),
         (["bench", ".", "--seconds", "inf"], "--seconds"),
         (["bench", ".", "--storage-option", "anon"], "KEY=VALUE"),
     ],
@@ -119,6 +123,13 @@ def test_a_mistake_is_one_line_and_exit_code_2(run, arguments, cause):
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert err.startswith("error: ")
     assert cause in err
+
+
+def test_bench_gives_no_advice_on_a_source_that_it_cannot_read(run, tmp_path):
+    (tmp_path / "bad.mp4").write_text("no video")
+    code, out, err = run("bench", ".", "--seconds", 0)
+    assert (code, out) == (2, "")
+    assert "no video could be read" in err
 
 
 def test_an_output_that_cannot_be_written_is_one_line(run, dataset, tmp_path):
@@ -139,7 +150,7 @@ def test_help_version_and_unknown_options(run):
 def test_names_are_printed_as_text(run, tmp_path):
     write_dataset(tmp_path, classes=["[bold]a", "b\x1b[2J\n"], videos_per_class=1, num_frames=2)
     (tmp_path / "[bold]a" / "\x1b]0;x\x07.mp4").touch()
-    for command in (["check", ".", "--workers", 0], ["preview", ".", *SMALL]):
+    for command in (["check", ".", "--num-workers", 0], ["preview", ".", *SMALL]):
         code, out, err = run(*command)
         assert code == 1
         assert "[bold]a/\\x1b]0;x\\x07.mp4" in out + err

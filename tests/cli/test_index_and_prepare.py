@@ -7,7 +7,7 @@ from clippipes.cli import main
 
 def test_index_reports_bad_files_and_exits_1(dataset, tmp_path, capsys):
     folder, index = shutil.copytree(dataset, tmp_path / "data"), str(tmp_path / "index.parquet")
-    assert main(["index", str(folder), "-o", index, "--workers", "0"]) == 0
+    assert main(["index", str(folder), "-o", index, "--num-workers", "0"]) == 0
     assert capsys.readouterr().out == f"Scanned 12 of 12 videos. {index} is ready.\n"
     (folder / "class_000" / "[bold].mp4").touch()
     assert main(["index", str(folder), "-o", index]) == 1
@@ -15,7 +15,7 @@ def test_index_reports_bad_files_and_exits_1(dataset, tmp_path, capsys):
 
 
 def test_prepare_takes_its_settings_and_refuses_others_in_one_line(dataset, tmp_path, capsys):
-    command = ["prepare", str(dataset), "-o", str(tmp_path / "out"), "--format", "tar", "--workers", "0"]
+    command = ["prepare", str(dataset), "-o", str(tmp_path / "out"), "--format", "tar", "--num-workers", "0"]
     assert main([*command, "--short-side", "32", "--fps", "10", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["written"] == 12
     tables, row = next(iter(cp.list_videos(tmp_path / "out"))).indexed

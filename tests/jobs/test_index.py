@@ -22,7 +22,7 @@ FIRST = "class_000/video_000000.mp4"
 
 @pytest.fixture
 def index(folder, tmp_path):
-    cp.build_index(folder, tmp_path / "index.parquet", workers=0)
+    cp.build_index(folder, tmp_path / "index.parquet", num_workers=0)
     return tmp_path / "index.parquet"
 
 
@@ -50,7 +50,7 @@ def test_a_stored_table_keeps_every_field(tmp_path, name, codec, count):
 
 def test_an_index_gives_the_same_clips_and_tells_no_location(folder, tmp_path):
     index = tmp_path / "out" / "index.parquet"
-    report = cp.build_index(folder, index, workers=2)
+    report = cp.build_index(folder, index, num_workers=2)
     assert report == cp.IndexReport(videos=12, scanned=12, unreadable={}, complete=True)
     assert os.listdir(index.parent) == ["index.parquet"]
     assert all(indexed(folder, index))
@@ -77,7 +77,7 @@ def test_a_rerun_scans_only_what_is_new_or_changed(folder, index):
     with pytest.warns(cp.ClipPipesWarning, match="2 video.s. .* are new or have changed") as caught:
         stale = seen(evaluation(folder, index=index))
     assert len(caught) == 1
-    assert cp.build_index(folder, index, workers=0).scanned == 2
+    assert cp.build_index(folder, index, num_workers=0).scanned == 2
     assert pq.read_metadata(index).num_rows == 12
     assert seen(evaluation(folder, index=index)) == stale == [*labelled()[:4], *labelled()[5:], (12, 2)]
 
@@ -85,12 +85,12 @@ def test_a_rerun_scans_only_what_is_new_or_changed(folder, index):
 def test_a_change_of_the_same_size_is_noticed(folder, tmp_path):
     index = tmp_path / "index.parquet"
     padded(folder / FIRST, 20_000)
-    cp.build_index(folder, index, workers=0)
+    cp.build_index(folder, index, num_workers=0)
     write_video(folder / FIRST, video_id=77, num_frames=21, gop=5)
     padded(folder / FIRST, 20_000)
     with pytest.warns(cp.ClipPipesWarning, match="changed since it was indexed"):
         assert seen(evaluation(folder, index=index))[0] == (77, 0)
-    assert cp.build_index(folder, index, workers=0).scanned == 1
+    assert cp.build_index(folder, index, num_workers=0).scanned == 1
     assert seen(evaluation(folder, index=index))[0] == (77, 0)
 
 
@@ -108,7 +108,7 @@ def test_a_rewritten_archive_of_the_same_size_gives_its_new_labels(dataset, tmp_
 def test_manifests_are_checked_by_size_and_may_name_other_places(folder, dataset, tmp_path):
     manifest, index = folder / "list.txt", tmp_path / "index.parquet"
     manifest.write_text(f"{FIRST} 0\n{FIRST} 1\n{dataset}/class_001/video_000005.mp4 1\ngone.mp4 1\n")
-    report = cp.build_index(manifest, index, workers=0)
+    report = cp.build_index(manifest, index, num_workers=0)
     assert (report.videos, report.unreadable) == (3, {"gone.mp4": "no such file"})
     assert str(dataset) not in repr(pq.read_table(index).to_pylist())
     assert indexed(manifest, index) == [True, True, True, False]
@@ -121,7 +121,7 @@ def test_an_index_made_from_a_manifest_still_lists_a_whole_archive(dataset, tmp_
     video, index = (dataset / FIRST).read_bytes(), tmp_path / "index.parquet"
     tar = write_tar(tmp_path / "a.tar", {"x/1.mp4": video, "y/2.mp4": video})
     (tmp_path / "list.txt").write_text("a.tar/y/2.mp4 0\n")
-    cp.build_index(tmp_path / "list.txt", index, workers=0)
+    cp.build_index(tmp_path / "list.txt", index, num_workers=0)
     assert indexed(tar, index) == [True, True]
 
 
@@ -137,7 +137,7 @@ def test_bad_files_are_recorded_and_tried_again_once_changed(folder, tmp_path):
     index, good = tmp_path / "index.parquet", (folder / FIRST).read_bytes()
     (folder / FIRST).write_bytes(bytes(len(good)))
     os.utime(folder / FIRST, (1, 1))
-    report = cp.build_index(folder, index, workers=0)
+    report = cp.build_index(folder, index, num_workers=0)
     assert list(report.unreadable) == [FIRST] and "not a video" in report.unreadable[FIRST]
     assert str(folder) not in report.unreadable[FIRST]
     again = cp.build_index(folder, index)

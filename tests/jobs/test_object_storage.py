@@ -70,13 +70,13 @@ def test_an_index_stays_valid_in_a_bucket_and_under_failures(s3, dataset, tmp_pa
         s3.reset_counts()
         return torch.cat([batch["video"] for batch in pipe])
 
-    cp.build_index(dataset, tmp_path / "index.parquet", workers=0)
+    cp.build_index(dataset, tmp_path / "index.parquet", num_workers=0)
     url, index, options = s3.upload(dataset), s3.upload(tmp_path / "index.parquet"), s3.storage_options
     local = batches(dataset)
     assert torch.equal(batches(url, index=index, storage_options=options), local)
     assert s3.requests == 12
     s3.fail_fraction(0.1, seed=3)
-    assert cp.build_index(url, index, storage_options=options, workers=0).scanned == 0
+    assert cp.build_index(url, index, storage_options=options, num_workers=0).scanned == 0
     assert any(request.fault for request in s3.log)
     for chosen in (index, None):
         assert torch.equal(batches(url, index=chosen, storage_options=options), local)
@@ -84,12 +84,12 @@ def test_an_index_stays_valid_in_a_bucket_and_under_failures(s3, dataset, tmp_pa
 
 def test_a_storage_failure_stops_the_job_and_blames_no_file(s3, dataset, tmp_path):
     url, index, options = s3.upload(dataset), tmp_path / "index.parquet", s3.storage_options
-    cp.build_index(url, tmp_path / "counted.parquet", storage_options=options, workers=0)
+    cp.build_index(url, tmp_path / "counted.parquet", storage_options=options, num_workers=0)
     s3.fail_next(1, "403", after=s3.requests - 5)
     with pytest.raises(cp.StorageError, match=r"^s3://.*access denied"):
-        cp.build_index(url, index, storage_options=options, workers=0)
+        cp.build_index(url, index, storage_options=options, num_workers=0)
     assert not index.exists()
-    report = cp.build_index(url, index, storage_options=options, workers=2)
+    report = cp.build_index(url, index, storage_options=options, num_workers=2)
     assert (report.scanned, report.unreadable) == (5, {})
     assert options["secret"] not in repr(pq.read_table(index).to_pylist())
 
@@ -97,7 +97,7 @@ def test_a_storage_failure_stops_the_job_and_blames_no_file(s3, dataset, tmp_pat
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_indexed_archive_is_never_scanned_in_a_bucket(s3, dataset, tmp_path, layout):
     archive, index = write_archive(tmp_path, dataset, layout), tmp_path / "index.parquet"
-    assert cp.build_index(archive, index, workers=0).scanned == 12
+    assert cp.build_index(archive, index, num_workers=0).scanned == 12
     assert seen(evaluation(archive, index=index)) == labelled()
     pipe = evaluation(s3.upload(archive), index=index, storage_options=s3.storage_options)
     assert [request.method for request in s3.log] == ["HEAD"]
@@ -111,7 +111,7 @@ def test_every_kind_of_archive_reaches_spawned_workers(s3, dataset, tmp_path):
         archive = write_archive(tmp_path, dataset, layout)
         s3.upload(archive, f"shards/{layout}{archive.suffix}")
     url, index, options = f"{s3.bucket}/shards", f"{s3.bucket}/index.parquet", s3.storage_options
-    assert cp.build_index(url, index, storage_options=options, workers=2).scanned == 48
+    assert cp.build_index(url, index, storage_options=options, num_workers=2).scanned == 48
     pipe = evaluation(url, index=index, storage_options=options)
     assert seen(cp.Loader(pipe, num_workers=1, multiprocessing_context="spawn")) == 4 * labelled()
 
@@ -125,7 +125,7 @@ def test_a_remote_archive_without_an_index_is_scanned_once(s3, dataset, tmp_path
 
 def test_a_member_that_changed_in_a_bucket_is_never_decoded_with_old_offsets(s3, dataset, tmp_path):
     archive, index = write_archive(tmp_path, dataset, "tar"), tmp_path / "index.parquet"
-    cp.build_index(archive, index, workers=0)
+    cp.build_index(archive, index, num_workers=0)
     url = s3.upload(bytes(512) + archive.read_bytes()[:-512], "a.tar")
     with pytest.raises(cp.DatasetError, match="changed since it was indexed"):
         list(evaluation(url, index=index, storage_options=s3.storage_options, on_error="mark"))
@@ -133,7 +133,7 @@ def test_a_member_that_changed_in_a_bucket_is_never_decoded_with_old_offsets(s3,
 
 @pytest.mark.parametrize("format", ["files", "tar", "hdf5"])
 def test_a_prepared_dataset_works_wherever_it_is_copied(s3, dataset, tmp_path, format):
-    cp.prepare(dataset, tmp_path / "out", format=format, copy=True, shard_bytes=10_000, workers=0)
+    cp.prepare(dataset, tmp_path / "out", format=format, copy=True, shard_bytes=10_000, num_workers=0)
     pipe = evaluation(s3.upload(tmp_path / "out"), storage_options=s3.storage_options)
     s3.reset_counts()
     assert seen(pipe) == labelled()
@@ -145,6 +145,6 @@ def test_a_prepared_dataset_works_wherever_it_is_copied(s3, dataset, tmp_path, f
 @pytest.mark.parametrize("format", ["files", "tar"])
 def test_prepare_reads_and_writes_buckets(s3, dataset, format):
     url, dest, options = s3.upload(dataset), f"{s3.bucket}/out", {"storage_options": s3.storage_options}
-    assert cp.prepare(url, dest, format=format, workers=2, **options).written == 12
+    assert cp.prepare(url, dest, format=format, num_workers=2, **options).written == 12
     assert cp.prepare(url, dest, format=format, **options).written == 0
     assert seen(evaluation(dest, **options)) == labelled()

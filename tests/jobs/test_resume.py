@@ -53,7 +53,7 @@ def test_a_killed_job_carries_on(dataset, tmp_path, monkeypatch, job):
         real, journal.FLUSH_SECONDS = Reader.at, 0
         Reader.at = held
         tempfile.tempdir = str(tmp_path)
-        run(job, dataset, out, workers=2)
+        run(job, dataset, out, num_workers=2)
 
     process = FORK.Process(target=victim)
     process.start()
@@ -69,24 +69,24 @@ def test_a_killed_job_carries_on(dataset, tmp_path, monkeypatch, job):
             cp.list_videos(out)
     cut = min(out.glob("*.parts/[0-9]*.parquet"))
     cut.write_bytes(cut.read_bytes()[:100])
-    assert run(job, dataset, out, workers=0) == (6, True)
+    assert run(job, dataset, out, num_workers=0) == (6, True)
     assert result(job, dataset, out) == labelled()
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_the_last_rank_to_finish_completes_the_job(dataset, tmp_path, monkeypatch, job):
-    first, complete = run(job, dataset, tmp_path / "out", rank=1, world_size=2, workers=0)
+    first, complete = run(job, dataset, tmp_path / "out", rank=1, world_size=2, num_workers=0)
     assert 0 < first < 12 and not complete
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    assert run(job, dataset, tmp_path / "out", workers=0) == (12 - first, True)
+    assert run(job, dataset, tmp_path / "out", num_workers=0) == (12 - first, True)
     monkeypatch.undo()
     assert result(job, dataset, tmp_path / "out") == labelled()
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_ranks_may_run_at_the_same_time(dataset, tmp_path, job):
-    options = [{"rank": rank, "world_size": 4, "workers": 0} for rank in range(4)]
+    options = [{"rank": rank, "world_size": 4, "num_workers": 0} for rank in range(4)]
     ranks = [FORK.Process(target=run, args=(job, dataset, tmp_path / "out"), kwargs=own) for own in options]
     for rank in ranks:
         rank.start()
@@ -99,12 +99,12 @@ def test_ranks_may_run_at_the_same_time(dataset, tmp_path, job):
 @pytest.mark.parametrize("job", ["files", "tar"])
 def test_a_rerun_of_prepare_mends_what_changed_or_was_lost(folder, tmp_path, job):
     out = tmp_path / "out"
-    run(job, folder, out, workers=0)
+    run(job, folder, out, num_workers=0)
     before = contents(out)
     assert run(job, folder, out) == (0, True)
     assert contents(out) == before
     os.unlink(list(cp.list_videos(out))[5].location.url)
     cp.testing.write_video(folder / "class_000/video_000000.mp4", video_id=50, num_frames=20)
-    assert run(job, folder, out, workers=0) == (2, True)
+    assert run(job, folder, out, num_workers=0) == (2, True)
     assert seen(evaluation(out)) == [(50, 0), *labelled()[1:]]
     assert len(contents(out)) == len(before)

@@ -20,20 +20,27 @@ def normalized(pixels, axis=-4):
     ("shape", "axis"),
     [((2, 3, 4, 5, 5), -4), ((2, 6, 3, 4, 5, 5), -4), ((2, 4, 3, 5, 5), -3), ((2, 3, 5, 5), 1)],
 )
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
-def test_normalize_follows_its_formula_and_leaves_its_input(shape, axis, dtype):
-    pixels = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).to(dtype)
-    before = pixels.clone()
-    torch.testing.assert_close(cp.Normalize(MEAN, STD, channel_axis=axis)(pixels), normalized(pixels, axis))
-    assert cp.Normalize(MEAN, STD, torch.bfloat16, axis)(pixels).dtype == torch.bfloat16
-    assert torch.equal(pixels, before)
+def test_normalize_follows_its_formula_and_finds_the_channels(shape, axis):
+    pixels = torch.randint(256, shape, generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    for options in ({}, {"channel_axis": axis}):
+        torch.testing.assert_close(cp.Normalize(MEAN, STD, **options)(pixels), normalized(pixels, axis))
+    assert cp.Normalize(MEAN, STD, dtype=torch.bfloat16)(pixels).dtype == torch.bfloat16
+    for normalize in (cp.Normalize(0.45, 0.2), cp.Normalize([0.45], (0.2,)), cp.Normalize([0.45] * 3, 0.2)):
+        torch.testing.assert_close(normalize(pixels), (pixels / 255 - 0.45) / 0.2)
 
 
 def test_normalize_refuses_what_does_not_fit():
-    for shape in ((2, 4, 3, 5, 5), (3, 5, 5)):
+    for shape, axis in (
+        ((2, 3, 3, 5, 5), None),
+        ((2, 4, 5, 5), None),
+        ((2, 4, 3, 5, 5), -4),
+        ((3, 5, 5), -4),
+    ):
         with pytest.raises(cp.UsageError, match="channel_axis"):
-            cp.Normalize(MEAN, STD)(torch.zeros(shape))
-    for std in ((1, 0, 1), (1,)):
+            cp.Normalize(MEAN, STD, channel_axis=axis)(torch.zeros(shape, dtype=torch.uint8))
+    with pytest.raises(cp.UsageError, match="takes uint8"):
+        cp.Normalize(MEAN, STD)(torch.rand(2, 3, 4, 5, 5))
+    for std in ((1, 0, 1), (1, 1), "1", None, ()):
         with pytest.raises(cp.UsageError, match="std="):
             cp.Normalize(MEAN, std)
     loader = cp.Loader(numbers(), normalize=cp.Normalize(MEAN, STD))

@@ -148,3 +148,8 @@ def test_repr_shows_the_chain_and_no_secret(dataset):
     assert "seed=7" in text
     assert "batch_size=2" in text
     assert "hunter2" not in text
+
+
+def test_planning_after_torchs_shuffle_points_to_ours(dataset):
+    with pytest.raises(cp.UsageError, match="shuffle with shuffle_epochs"):
+        cp.list_videos(dataset).shuffle().sample_clips(cp.RandomClips(2))

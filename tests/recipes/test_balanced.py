@@ -133,7 +133,9 @@ def test_options_that_would_be_ignored_are_refused(dataset):
 
 def test_a_sampler_and_a_crop_replace_the_recipes_own(dataset):
     options = {"num_frames": 8, "sampler": cp.RandomClips(4), "size": 64, "spatial": cp.CenterCrop(32)}
-    assert next(iter(balanced_batches(dataset, **SHAPE, **options)))["video"].shape == (4, 3, 4, 32, 32)
+    with pytest.warns(cp.ClipPipesWarning, match="has no effect"):
+        pipe = balanced_batches(dataset, **SHAPE, **options)
+    assert next(iter(pipe))["video"].shape == (4, 3, 4, 32, 32)
 
 
 def test_refusals(dataset):

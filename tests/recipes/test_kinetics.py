@@ -16,7 +16,7 @@ def same(first, second):
 
 
 def test_training_batches_hold_what_they_say(dataset):
-    pipe = recipes.kinetics_train(dataset, batch_size=5, spatial=cp.Resize((48, 48)), **SMALL)
+    pipe = recipes.kinetics_train(dataset, batch_size=5, spatial=cp.Resize((48, 48)), num_frames=4, stride=2)
     batches = list(pipe)
     assert len(batches) == len(pipe) == 2
     for batch in batches:
@@ -85,6 +85,40 @@ def test_torchvision_transforms_work(dataset):
     assert same(first, second)
 
 
-def test_a_misspelt_option_is_refused(dataset):
-    with pytest.raises(cp.UsageError, match="did you mean threads"):
-        recipes.kinetics_train(dataset, thread=2)
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("thread", "mean threads"),
+        ("batchsize", "mean batch_size"),
+        ("num_workers", "Loader"),
+        ("zz", "stride"),
+    ],
+)
+def test_an_unknown_option_is_refused_with_advice(dataset, name, advice):
+    with pytest.raises(cp.UsageError, match=f"{name} is not an option of kinetics_train: .*{advice}"):
+        recipes.kinetics_train(dataset, **{name: 2})
+
+
+def test_an_option_that_a_sampler_or_crop_overrules_is_warned_of(dataset, recwarn):
+    own = {"sampler": cp.RandomClips(4), "spatial": cp.RandomCrop(32)}
+    recipes.kinetics_train(dataset, num_frames=4, size=32, flip=False, fps=None, **own)
+    assert not recwarn
+    recipes.kinetics_train(dataset, stride=8, flip=True, **own)
+    assert [str(warning.message).split()[0] for warning in recwarn] == ["stride=8", "flip=True"]
+    assert recwarn[0].filename == __file__
+
+
+@pytest.mark.parametrize("recipe", [recipes.kinetics_train, recipes.kinetics_eval])
+def test_a_pipe_of_videos_is_a_source(dataset, recipe):
+    videos = cp.list_videos(dataset).filter(lambda video: video.index % 3 == 0)
+    pipe = recipe(videos, batch_size=4, **SMALL)
+    [batch] = pipe
+    assert (sorted(batch["video_index"].tolist()), pipe.classes) == ([0, 3, 6, 9], videos.classes)
+    with pytest.raises(cp.UsageError, match="split would have no effect"):
+        recipe(videos, split="train")
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2, 3), (0, 2, 3, 1)])
+def test_a_transform_that_moves_the_channels_is_refused(dataset, order):
+    with pytest.raises(cp.UsageError, match="layout="):
+        next(iter(recipes.kinetics_train(dataset, transform=lambda view: view.permute(order), **SMALL)))

@@ -131,3 +131,19 @@ class OffByOne(IterDataPipe):
 def test_each_kind_of_broken_pipe_is_caught(build, promise):
     with pytest.raises(AssertionError, match=f"not {promise}"):
         check_pipe(build)
+
+
+@pytest.mark.parametrize("tail", ["drop", "pad"])
+def test_batching_after_sharding_passes(dataset, tail):
+    check_pipe(lambda: cp.Pipe(ROWS[:23]).shard(tail=tail).batch(4, drop_last=tail == "drop"))
+    check_pipe(lambda: clips(dataset).shard(tail=tail).decode_clips().batch(2).collate_clips())
+
+
+def test_batches_of_overlapping_shares_are_caught():
+    with pytest.raises(AssertionError, match="not sharded without overlap"):
+        check_pipe(lambda: ByRank("overlap").batch(2).map(list))
+
+
+def test_a_pipe_in_place_of_a_function_is_refused():
+    with pytest.raises(cp.UsageError, match="function that builds"):
+        check_pipe(cp.Pipe(ROWS))

@@ -64,7 +64,7 @@ def test_a_video_with_no_track_has_no_sound():
     assert sounds_from(h264(), [0]) is None and not cp.probe(h264()).has_audio
 
 
-@pytest.mark.parametrize("options", [{"sample_rate": 0}, {"channels": 3}, {"seconds": 0}])
+@pytest.mark.parametrize("options", [{"sample_rate": 0}, {"channels": 3}, {"duration": 0}])
 def test_bad_options_are_refused(options):
     with pytest.raises(cp.UsageError, match=next(iter(options))):
         Audio(**options)
