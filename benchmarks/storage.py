@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import socket
 import statistics
 import subprocess
@@ -137,8 +138,10 @@ def run():
         }
         with Remote("benchmarks.storage") as process:
             proxy.latency_seconds = 0.05
-            rounds = [
-                {name: process.call("epoch", *source) for name, source in sources.items()} for _ in range(5)
+            order = random.Random(0)
+            _, *rounds = [  # The first opens the connections.
+                {name: process.call("epoch", *sources[name]) for name in order.sample(list(sources), 3)}
+                for _ in range(12)
             ]
             speeds = {name: statistics.median(r[name][0] for r in rounds) for name in sources}
             results["clips a second, 50 ms added"] = speeds
