@@ -58,7 +58,8 @@ def read_audio(
         # Matroska indexes only its video, and would reach a place in the sound by reading all before it.
         guide: Any = ("matroska" in container.format.name and container.streams.best("video")) or stream
         native = stream.codec_context.sample_rate
-        layout = av.AudioLayout({1: "mono", 2: "stereo"}[channels] if channels else stream.layout.name)
+        own = stream.codec_context.layout.name
+        layout = av.AudioLayout({1: "mono", 2: "stereo"}[channels] if channels else own)
         rate, sounds, fresh = sample_rate or native, [], True
         for start, end in spans:
             from_start = start - _LEAD_IN <= (stream.start_time or 0) * stream.time_base
