@@ -163,7 +163,7 @@ def compare(title):
     for name, (peer, setup) in setups.items():
         results[name] |= agreements.get(name, {})
         if title == "16x4 256p" and name != "floor":
-            with remote(peer) as process, process.peak_memory() as peak:  # Alone, sharing no pages.
+            with remote(peer) as process, process.peak_memory() as peak:  # In a fresh process.
                 process.call(*setup)
                 epoch(process, name, case)
             results[name]["peak_mb"] = peak[0]

@@ -61,13 +61,19 @@ class Remote:
 
     @contextmanager
     def peak_memory(self):
-        """Yields a list whose one item becomes the tree's highest proportional set size, in MB."""
+        """Yields a list whose one item becomes the tree's peak, in MB.
+
+        That is the root's resident pages and its workers' private ones. A proportional size would give a
+        discount on the libraries that the measuring process has loaded too.
+        """
         peak, done = [0.0], threading.Event()
 
         def watch():
             while not done.wait(0.02):
                 with suppress(psutil.Error):
-                    peak[0] = max(peak[0], sum(p.memory_full_info().pss for p in self.tree()) / 1e6)
+                    root, *workers = self.tree()
+                    size = root.memory_info().rss + sum(worker.memory_full_info().uss for worker in workers)
+                    peak[0] = max(peak[0], size / 1e6)
 
         watcher = threading.Thread(target=watch)
         watcher.start()
