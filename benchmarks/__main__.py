@@ -33,10 +33,10 @@ def main():
     for suite in arguments.suites or ([] if arguments.chart else SUITES):
         module, function = SUITES[suite].split(":")
         run = getattr(importlib.import_module(f"benchmarks.{module}"), function)
-        found = run(*arguments.case) if suite == "peers" else run()
-        results[suite] = results.get(suite, {}) | found
-        saved.write_text(json.dumps(results, indent=1))
-        show({suite: found})
+        for found in run(*arguments.case) if suite == "peers" else [run()]:
+            results[suite] = results.get(suite, {}) | found
+            saved.write_text(json.dumps(results, indent=1))
+            show({suite: found})
     if arguments.chart:
         chart.draw(results["peers"])
 

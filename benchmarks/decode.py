@@ -179,7 +179,8 @@ def other_way(title, case, videos):
 
 
 def peers(*titles):
-    return {title: compare(title) for title in titles or CASES}
+    """A case at a time, since each takes minutes."""
+    return ({title: compare(title)} for title in titles or CASES)
 
 
 def settings():
