@@ -8,6 +8,7 @@ from benchmarks import chart, footage
 
 SUITES = {
     "peers": "decode:peers",
+    "finals": "finals:run",
     "settings": "decode:settings",
     "prepared": "prepared:run",
     "exactness": "exactness:run",
@@ -20,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument(
-        "--case", action="append", default=[], help="only this case of peers, such as '16x4 256p'"
+        "--case", action="append", default=[], help="only this case of peers and finals, such as '16x4 256p'"
     )
     parser.add_argument(
         "--chart", action="store_true", help="redraw docs/images/speed.png from the saved results"
@@ -28,17 +29,17 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - SUITES.keys():
         parser.error(f"no suite is called {unknown.pop()}")
-    saved = footage.WORK / "results.json"
+    saved = footage.RESULTS
     results = json.loads(saved.read_text()) if saved.exists() else {}
     for suite in arguments.suites or ([] if arguments.chart else SUITES):
         module, function = SUITES[suite].split(":")
         run = getattr(importlib.import_module(f"benchmarks.{module}"), function)
-        for found in run(*arguments.case) if suite == "peers" else [run()]:
+        for found in run(*arguments.case) if suite in ("peers", "finals") else [run()]:
             results[suite] = results.get(suite, {}) | found
             saved.write_text(json.dumps(results, indent=1))
             show({suite: found})
     if arguments.chart:
-        chart.draw(results["peers"])
+        chart.draw(results["peers"], results.get("finals", {}))
 
 
 def show(results, indent=""):

@@ -82,26 +82,30 @@ def epoch(process, name, case):
     return process.timed("epoch", name)
 
 
-def race(entries, case):
+def race(entries, case, rounds=ROUNDS):
     """`entries` maps names to (process, clips). All take a turn in each round, in a new order.
 
     The machine's speed drifts, so ratios to the first entry are medians of the ratios within each round.
     """
     times, order = {name: [] for name in entries}, random.Random(0)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name in order.sample(list(entries), len(entries)):
             process, clips = entries[name]
             times[name].append(np.array(epoch(process, name, case)) / clips)
     first = np.array(next(iter(times.values())))
     return {
         name: {
-            "clips_per_second": 1 / np.median(rounds, axis=0)[0],
-            "cpu_ms": 1000 * np.median(rounds, axis=0)[1],
-            "wall_ratio": np.median(rounds / first, axis=0)[0],
-            "cpu_ratio": np.median(rounds / first, axis=0)[1],
+            "clips_per_second": 1 / np.median(own, axis=0)[0],
+            "cpu_ms": 1000 * np.median(own, axis=0)[1],
+            "wall_ratio": np.median(own / first, axis=0)[0],
+            "cpu_ratio": np.median(own / first, axis=0)[1],
         }
-        for name, rounds in times.items()
+        for name, own in times.items()
     }
+
+
+def setup_name(peer, settings, parallel):
+    return ", ".join([peer, *(f"{key}={value}" for key, value in settings.items()), parallel])
 
 
 def peer_setups(peer, process, case, videos, expected, way=""):
@@ -110,8 +114,7 @@ def peer_setups(peer, process, case, videos, expected, way=""):
     tried = {}
 
     def attempt(settings, parallel):
-        name = f"{peer}, {', '.join(f'{k}={v}' for k, v in settings.items())}, {parallel}"
-        name += way and f", {way}"
+        name = setup_name(peer, settings, parallel) + (way and f", {way}")
         process.call("use_peer", name, library, settings, parallel, case, videos)
         agreement = psnr(process.call("first_batch", name), expected)
         if agreement < LEAST_PSNR:
@@ -129,9 +132,7 @@ def peer_setups(peer, process, case, videos, expected, way=""):
     return {name: tried[name][1:] for name in ranked if tried[name][0] < 1.3 * tried[ranked[0]][0]}
 
 
-def compare(title):
-    case = CASES[title]()
-    videos = plan(case)
+def own_setups(title, case, videos):
     ours = [("use_clippipes", "clippipes", case, {}, {}), ("use_floor", "floor", case, videos)]
     if title != "prepared":
         ours.append(("use_clippipes", "clippipes, indexed", case, {"index": footage.index(case["root"])}, {}))
@@ -139,10 +140,16 @@ def compare(title):
         ours.append(("use_clippipes", "clippipes, 2 workers", case, {}, {"num_workers": 2}))
     else:
         ours.append(("use_clippipes", "clippipes, clip by clip", case | {"clip_by_clip": True}, {}, {}))
+    return ours
+
+
+def compare(title):
+    case = CASES[title]()
+    videos = plan(case)
     setups, agreements = {}, {}
     with ExitStack() as stack:
         processes = {who: stack.enter_context(remote(who)) for who in ["clippipes", *PEERS]}
-        for setup in ours:
+        for setup in own_setups(title, case, videos):
             processes["clippipes"].call(*setup)
             processes["clippipes"].call("epoch", setup[1])
             setups[setup[1]] = "clippipes", setup

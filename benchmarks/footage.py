@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 WORK = Path(os.environ.get("CLIPPIPES_BENCH_DIR", Path(__file__).parent / ".work"))
-TOOLS = WORK / "tools"
+TOOLS, RESULTS = WORK / "tools", WORK / "results.json"
 
 
 def real_data():
