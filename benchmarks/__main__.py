@@ -5,41 +5,31 @@ import importlib
 import json
 
 from benchmarks import chart, footage
+from benchmarks.cases import CASES
 
-SUITES = {
-    "peers": "decode:peers",
-    "finals": "finals:run",
-    "settings": "decode:settings",
-    "prepared": "prepared:run",
-    "exactness": "exactness:run",
-    "storage": "storage:run",
-    "scale": "scale:run",
-}
+SUITES = ("peers", "memory", "settings", "prepared", "exactness", "storage", "scale")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
-    parser.add_argument(
-        "--case", action="append", default=[], help="only this case of peers and finals, such as '16x4 256p'"
-    )
+    parser.add_argument("--case", action="append", default=[], choices=CASES, help="only this case of peers")
     parser.add_argument(
         "--chart", action="store_true", help="redraw docs/images/speed.png from the saved results"
     )
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - SUITES.keys():
+    if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is called {unknown.pop()}")
-    saved = footage.RESULTS
+    saved = footage.WORK / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
     for suite in arguments.suites or ([] if arguments.chart else SUITES):
-        module, function = SUITES[suite].split(":")
-        run = getattr(importlib.import_module(f"benchmarks.{module}"), function)
-        for found in run(*arguments.case) if suite in ("peers", "finals") else [run()]:
+        run = importlib.import_module(f"benchmarks.{suite}").run
+        for found in run(*arguments.case) if suite == "peers" else [run()]:
             results[suite] = results.get(suite, {}) | found
             saved.write_text(json.dumps(results, indent=1))
             show({suite: found})
     if arguments.chart:
-        chart.draw(results["peers"], results.get("finals", {}))
+        chart.draw(results["peers"])
 
 
 def show(results, indent=""):

@@ -3,25 +3,16 @@
 from pathlib import Path
 
 
-def speed(library, *races):
-    """Its best set-up's speed as a share of clippipes', from the first of `races` that it ran in."""
-    for results in races:
-        own = [name for name in results if name.split(",")[0] == library and "originals" not in name]
-        if own:
-            return 1 if library == "clippipes" else 1 / min(results[name]["wall_ratio"] for name in own)
-    return 0
-
-
-def draw(results, finals):
+def draw(results):
     from matplotlib.figure import Figure
 
     names = ["clippipes", "SPDL", "TorchCodec", "decord", "pytorchvideo"]
     cases = [case for case in ("16x4 256p", "16x4 720p", "evaluation", "prepared") if case in results]
     figure = Figure(figsize=(2.6 * len(cases) + 1.4, 2.6), layout="constrained")
     for axes, case in zip(figure.subplots(1, len(cases), sharey=True, squeeze=False)[0], cases, strict=True):
-        speeds = [speed(name, finals.get(case, {}), results[case]) for name in names]
+        speeds = [1 / results[case][name]["wall_ratio"] for name in names]
         bars = axes.barh(names, speeds, color=["#1f6feb"] + ["#9aa4af"] * (len(names) - 1))
-        axes.bar_label(bars, [f"{value:.2f}" if value else "other frames" for value in speeds], padding=3)
+        axes.bar_label(bars, fmt="%.2f", padding=3)
         axes.set(title=case.replace("x", "×"), xlabel="relative speed", xlim=(0, 1.25 * max(speeds)))
         axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()

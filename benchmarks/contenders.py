@@ -126,10 +126,8 @@ def _on_threads(load, videos, batch_size):
 
 
 def use_peer(name, library, settings, parallel, case, videos):
-    load = partial(
-        _sample, partial(globals()[library], **settings), case, CORES if parallel == "codec threads" else 1
-    )
     _torch_threads[name] = CORES if parallel == "codec threads" else 1
+    load = partial(_sample, partial(globals()[library.lower()], **settings), case, _torch_threads[name])
     load(videos[0])  # SPDL aborts if two threads make its first call at once.
     if parallel == "threads":
         _epochs[name] = partial(_on_threads, load, videos, case["batch_size"])

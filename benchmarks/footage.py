@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 WORK = Path(os.environ.get("CLIPPIPES_BENCH_DIR", Path(__file__).parent / ".work"))
-TOOLS, RESULTS = WORK / "tools", WORK / "results.json"
+TOOLS = WORK / "tools"
 
 
 def real_data():

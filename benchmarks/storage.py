@@ -105,7 +105,7 @@ def spans(path):
 def run():
     from clippipes.testing import FaultyProxy
 
-    results, local, long = {}, footage.dataset("256p", 192), footage.long_video(20)
+    results, local, long = {}, footage.dataset("256p", 128), footage.long_video(20)
     with seaweedfs() as (endpoint, filesystem), FaultyProxy(endpoint) as proxy:
         filesystem.put(str(local), "videos/kinetics", recursive=True)
         for minutes in (2, 20):
