@@ -1,4 +1,4 @@
-"""Speed against the peers: short heats find each library's best set-up, and those race clippipes."""
+"""Speed against the peers: short heats find each library's best set-ups, and those race clippipes."""
 
 from contextlib import ExitStack
 
@@ -19,8 +19,11 @@ def psnr(first, second):
     return float(10 * np.log10(255**2 / max(error, 1e-9)))
 
 
-def best_setup(peer, process, case, videos, expected):
-    """The fastest (settings, parallel) of those that give the right frames, and its PSNR."""
+def best_setups(peer, process, case, videos, expected):
+    """The fastest (settings, parallel) that give the right frames, each with its PSNR.
+
+    Heats are too short to part near rivals, so two go on.
+    """
     few = videos[: max(4, 2 * case["batch_size"])]  # A batch for each worker, at least.
 
     def heat(setups):
@@ -36,12 +39,22 @@ def best_setup(peer, process, case, videos, expected):
         if not agreeing:
             raise RuntimeError(f"no set-up of {peer} gives the right frames")
         times = race(dict.fromkeys(agreeing, (process, count_clips(few))), case, HEAT_ROUNDS)
-        return agreeing[min(times, key=lambda name: times[name]["wall_ratio"])]
+        return [agreeing[name] for name in sorted(times, key=lambda name: times[name]["wall_ratio"])]
 
-    best = heat((settings, "threads") for settings in PEERS[peer])
+    best, *_ = heat((settings, "threads") for settings in PEERS[peer])
     if peer == "pytorchvideo":  # It has no codec threads, and its workers can hang if forked after a decode.
-        return best
-    return heat((best[0][0], parallel) for parallel in ("threads", "workers", "codec threads"))
+        return [best]
+    return heat((best[0][0], parallel) for parallel in ("threads", "workers", "codec threads"))[:2]
+
+
+def enter(title, peer, process, case, videos, expected):
+    """Race entries for the peer's best set-ups, named "TITLE: SET-UP"."""
+    entries = {}
+    for setup, agreement in best_setups(peer, process, case, videos, expected):
+        name = f"{title}: {setup}, {agreement:.0f} dB"
+        process.call("use_peer", name, peer, *setup, case, videos)
+        entries[name] = process, count_clips(videos)
+    return entries
 
 
 def own_setups(title, case, videos):
@@ -65,7 +78,7 @@ def other_ways(title, case, videos):
 def compare(title):
     case = CASES[title]()
     videos = plan(case)
-    entries, notes = {}, {}
+    entries = {}
     with ExitStack() as stack:
         ours = stack.enter_context(remote("clippipes"))
         processes = {peer: stack.enter_context(remote(peer)) for peer in PEERS}
@@ -77,11 +90,8 @@ def compare(title):
             ours.call("use_clippipes", "expected", work | {"clip_by_clip": False}, {}, {})
             expected = ours.call("first_batch", "expected")
             for peer in ("TorchCodec", "SPDL") if way else PEERS:
-                setup, agreement = best_setup(peer, processes[peer], work, files, expected)
-                processes[peer].call("use_peer", peer + way, peer, *setup, work, files)
-                entries[peer + way] = processes[peer], count_clips(files)
-                notes[peer + way] = {"setup": str(setup), "psnr": agreement}
-        return {name: result | notes.get(name, {}) for name, result in race(entries, case).items()}
+                entries |= enter(peer + way, peer, processes[peer], work, files, expected)
+        return race(entries, case)
 
 
 def run(*titles):

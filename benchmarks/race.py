@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness import Remote
 
-ROUNDS = 9
+ROUNDS = 7
 
 
 def remote(library):

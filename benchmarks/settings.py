@@ -3,7 +3,7 @@
 import clippipes as cp
 from benchmarks import footage
 from benchmarks.cases import CASES, VIDEOS, plan, training
-from benchmarks.peers import best_setup
+from benchmarks.peers import enter
 from benchmarks.race import race, remote
 
 
@@ -21,7 +21,7 @@ def threads_and_workers():
 
 
 def options():
-    """Against SPDL, the fastest peer on this work."""
+    """Against SPDL, which no other peer clearly beats on this work."""
     case, ready = CASES["16x4 256p"](), training(footage.prepared("256p", VIDEOS), 16, 4)
 
     def keyed(clips):
@@ -36,9 +36,7 @@ def options():
     with remote("clippipes") as process, remote("SPDL") as peer:
         process.call("use_clippipes", "expected", case, {}, {})
         videos, expected = plan(case), process.call("first_batch", "expected")
-        setup, _ = best_setup("SPDL", peer, case, videos, expected)
-        peer.call("use_peer", "SPDL", "SPDL", *setup, case, videos)
-        entries = {"SPDL": (peer, VIDEOS)}
+        entries = enter("SPDL", "SPDL", peer, case, videos, expected)
         for name, (work, chosen, clips) in setups.items():
             process.call("use_clippipes", name, work, chosen, {})
             process.call("epoch", name)
