@@ -1,0 +1,70 @@
+"""What release 0.1.0 stored still opens, and its programs still run and give the same samples."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from clippipes import recipes
+from tests.released import cases
+from tests.released.cases import STORED
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(cannot read|replays|left over|throw away)")
+
+RUNS, DATASETS, PUBLIC = (
+    json.loads((STORED / f"{n}.json").read_text()) for n in ("runs", "stored", "public")
+)
+FLAGS, RECIPE_OPTIONS = PUBLIC.pop("flags"), PUBLIC.pop("recipe options")
+ROUNDING = 2
+"""In levels of 255. A crop that moved by a pixel would change red by 5, or green by 7."""
+
+
+def assert_same(found, expected):
+    assert found["items"] == expected["items"]
+    np.testing.assert_allclose(found["pixels"], expected["pixels"], atol=ROUNDING)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_checkpoint_is_followed_by_the_same_samples_frames_and_crops(name):
+    state = RUNS[name]["state"]
+    assert_same(cases.after(cases.CASES[name](STORED), state), RUNS[name])
+    today = cases.checkpoint(cases.CASES[name](STORED))
+    assert (today["epoch"], today["position"]) == (state["epoch"], state["position"])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", DATASETS)
+def test_an_index_or_a_prepared_dataset_opens_whole(name, tmp_path):
+    root = shutil.copytree(STORED, tmp_path / "copy")
+    source = "videos" if name == "index" else f"prepared-{name}"
+    found = cases.read_whole(root / source, index=root / "index.parquet" if name == "index" else None)
+    assert_same(found, DATASETS[name])
+    assert (found["classes"], found["scans"]) == (DATASETS[name]["classes"], 0)
+
+
+def test_every_public_name_keeps_its_arguments_and_their_defaults():
+    today = cases.public_names()
+    assert sorted(PUBLIC.keys() - today.keys()) == []
+    for name, then in PUBLIC.items():
+        positional = [parameter for parameter in then if not parameter.startswith("*")]
+        for before, now in zip(positional, today[name][: len(positional)], strict=True):
+            assert now == before or now.startswith(f"{before}="), name
+        assert set(then[len(positional) :]) <= set(today[name]), name
+        assert all("=" in parameter for parameter in set(today[name]) - set(then)) or not then, name
+
+
+def test_every_command_keeps_its_flags_and_their_defaults():
+    today = cases.flags()
+    assert {name: sorted(set(then) - set(today[name])) for name, then in FLAGS.items()} == {
+        name: [] for name in FLAGS
+    }
+
+
+@pytest.mark.parametrize("recipe", [recipes.kinetics_train, recipes.kinetics_eval, recipes.balanced_batches])
+def test_the_video_recipes_keep_their_shared_options(recipe):
+    options = dict.fromkeys(RECIPE_OPTIONS) | {"strict": False, "on_error": "mark", "layout": "TCHW"}
+    balanced = recipe is recipes.balanced_batches
+    sizes = {"classes_per_batch": 2, "examples_per_class": 1} if balanced else {"batch_size": 2}
+    batch = next(iter(recipe(STORED / "videos", **sizes, **cases.CLIP, **options)))
+    assert batch["video"].shape[-4:] == (2, 3, 16, 16)
