@@ -166,13 +166,13 @@ def use_clippipes(name, case, options, loader_options):
 
 def use_floor(name, case, videos):
     """Only the decoder calls that the frames need, on packets that are already in memory."""
-    from clippipes.video.decoder import new_decoder
-    from clippipes.video.packets import numbered, read_packets
-    from clippipes.video.read import open_video
+    from clippipes.media.video.decoder import new_decoder
+    from clippipes.media.video.packets import numbered, read_packets
+    from clippipes.media.video.read import open_source
 
     plans = []
     for video in videos:
-        file = open_video(video["path"], None)
+        file = open_source(video["path"], None)
         for run in file.table.runs(sorted({frame for frames in video["clips"] for frame in frames})):
             wanted = set(file.table.frame_packet[run.frames].tolist())
             packets = numbered(read_packets(file.reader, file.table, run), file.table, run, wanted)

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks import footage
 from benchmarks.harness import Remote
-from clippipes.video.container import LENIENT_TAGS
+from clippipes.media.video.container import LENIENT_TAGS
 
 LIBRARIES = ("clippipes", "TorchCodec exact", "TorchCodec approximate", "decord", "SPDL", "pytorchvideo")
 

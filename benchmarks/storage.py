@@ -62,7 +62,7 @@ def seaweedfs():
 
 def epoch(source, options):
     """Clips a second, and a hash of the pixels, which is not timed."""
-    from clippipes.video import engine
+    from clippipes.media.video import engine
 
     engine._tables.get().clear()  # As in a large dataset, no header is remembered.
     pipe = cp.recipes.kinetics_train(source, **options)

@@ -1,10 +1,9 @@
 """Composable PyTorch DataPipes that stream exact video clips from disk or S3."""
 
-from clippipes import recipes
-from clippipes.catalog.catalog import Video
-from clippipes.catalog.digits import Digit
-from clippipes.catalog.idx import read_idx
-from clippipes.catalog.tfrecords import Record
+from clippipes.clips.clip import Clip
+from clippipes.core.failures import Failure
+from clippipes.core.map import Map
+from clippipes.core.plan import Plan
 from clippipes.errors import (
     CheckpointError,
     ClipPipesError,
@@ -17,16 +16,15 @@ from clippipes.errors import (
 )
 from clippipes.jobs.index import IndexReport, build_index
 from clippipes.jobs.prepare import PrepareReport, prepare
-from clippipes.loader.accuracy import Accuracy, Scores
-from clippipes.loader.device import Normalize
-from clippipes.loader.loader import Loader
+from clippipes.media.audio import Audio
+from clippipes.media.video.read import VideoInfo, probe, read_frames
 from clippipes.pictures import preview
-from clippipes.pipes.clip import Clip
-from clippipes.pipes.failures import Failure
-from clippipes.pipes.list_digits import list_digits
-from clippipes.pipes.list_tfrecords import list_tfrecords
-from clippipes.pipes.list_videos import list_videos
+from clippipes.pipes.combine import concat, mix
+from clippipes.pipes.listing import list_digits, list_tfrecords, list_videos
 from clippipes.pipes.pipe import Pipe
+from clippipes.runtime.accuracy import Accuracy, Scores
+from clippipes.runtime.device import Normalize
+from clippipes.runtime.loader import Loader
 from clippipes.sampling.clips import (
     ClipSampler,
     FrameNumbers,
@@ -38,9 +36,13 @@ from clippipes.sampling.clips import (
 )
 from clippipes.sampling.spatial import CenterCrop, RandomCrop, RandomResizedCrop, Resize, ThreeCrop
 from clippipes.sampling.timeline import Timeline
+from clippipes.sources.digits.dataset import Digit
+from clippipes.sources.digits.idx import read_idx
+from clippipes.sources.tfrecords.table import Record
+from clippipes.sources.videos.catalog import Video
 from clippipes.storage.cache import DiskCache
-from clippipes.video.audio import Audio
-from clippipes.video.read import VideoInfo, probe, read_frames
+
+from clippipes import recipes  # isort: skip  # Last, since recipes are made of the names above.
 
 __version__ = "0.1.0"
 
@@ -60,9 +62,11 @@ __all__ = [
     "FrameNumbers",
     "IndexReport",
     "Loader",
+    "Map",
     "MissingFileError",
     "Normalize",
     "Pipe",
+    "Plan",
     "PrepareReport",
     "RandomClips",
     "RandomCrop",
@@ -82,9 +86,11 @@ __all__ = [
     "VideoInfo",
     "WholeVideo",
     "build_index",
+    "concat",
     "list_digits",
     "list_tfrecords",
     "list_videos",
+    "mix",
     "prepare",
     "preview",
     "probe",

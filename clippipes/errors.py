@@ -63,3 +63,8 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     """Refuse an argument that is not one of `choices`."""
     if value not in tuple(choices):
         raise UsageError(f"{name}={value!r} is not valid: pass one of {', '.join(map(repr, choices))}")
+
+
+def check_callable(name: str, value: Any) -> None:
+    if not callable(value):
+        raise UsageError(f"{name}={value!r} is not valid: pass a function")

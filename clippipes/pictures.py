@@ -10,8 +10,8 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from clippipes.errors import UsageError, check_int
-from clippipes.loader.device import Normalize
-from clippipes.pipes.collate import check_layout
+from clippipes.runtime.device import Normalize
+from clippipes.stages.collate_clips import check_layout
 
 _PAPER, _INK, _FAINT, _ALERT = "#16181d", "#f2f4f8", "#98a1b0", "#ff8a80"
 _MARGIN, _GAP, _CAPTION = 12, 3, 26

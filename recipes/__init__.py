@@ -1,8 +1,12 @@
-"""Ready pipelines. Each is a short chain of public pipes, to be copied and changed."""
+"""Ready pipelines. Each file uses public names only, so a copy of it runs and can be changed."""
 
-from clippipes.recipes.balanced import balanced_batches
-from clippipes.recipes.kinetics import kinetics_eval, kinetics_train
+from clippipes.recipes import balanced, kinetics, qmnist
+from clippipes.recipes.checked import checked
 from clippipes.recipes.presets import PRESETS, Preset
-from clippipes.recipes.qmnist import qmnist_digits
+
+balanced_batches = checked(balanced.balanced_batches)
+kinetics_eval = checked(kinetics.kinetics_eval)
+kinetics_train = checked(kinetics.kinetics_train)
+qmnist_digits = checked(qmnist.qmnist_digits)
 
 __all__ = ["PRESETS", "Preset", "balanced_batches", "kinetics_eval", "kinetics_train", "qmnist_digits"]

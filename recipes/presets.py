@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
 
-from clippipes.loader.device import Normalize
-from clippipes.sampling.clips import ClipSampler, SpacedClips
-from clippipes.sampling.spatial import CenterCrop, Spatial, ThreeCrop
-from clippipes.sampling.timeline import Timeline
+from clippipes import CenterCrop, ClipSampler, Normalize, SpacedClips, ThreeCrop, Timeline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +13,7 @@ class Preset:
     """`sampler` and `spatial` go to `kinetics_eval`, and `normalize` to `Loader`."""
 
     sampler: ClipSampler
-    spatial: Spatial
+    spatial: Any
     normalize: Normalize
 
 
@@ -23,8 +21,10 @@ class Preset:
 class _SpacedOnStride(SpacedClips):
     """Keeps every `stride`-th frame of the video first, and spaces the clips among those."""
 
-    def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
-        return self.stride * super()._start(timeline, latest // self.stride, clip_index, fraction)
+    def frames(self, timeline: Timeline, clip_index: int, fraction: float) -> list[int]:
+        latest = max(0, timeline.num_frames - self.span) // self.stride
+        start = self.stride * (clip_index * latest // (self.clips_per_video - 1))
+        return [min(frame, timeline.num_frames - 1) for frame in range(start, start + self.span, self.stride)]
 
 
 PRESETS: Mapping[str, Preset] = MappingProxyType(

@@ -29,10 +29,10 @@ from clippipes.cli.output import (
     size_of,
 )
 from clippipes.errors import DatasetError, UsageError
-from clippipes.loader.loader import Loader
 from clippipes.process import usable_cores
 from clippipes.progress import track
 from clippipes.recipes import kinetics_eval, kinetics_train
+from clippipes.runtime.loader import Loader
 from clippipes.stats import Stats
 from clippipes.storage import urls
 

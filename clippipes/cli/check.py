@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from clippipes.catalog.prepared import open_catalog
 from clippipes.cli.options import ClipOptions, Json, Source, SourceOptions, Workers
 from clippipes.cli.output import (
     BAD_FILES,
@@ -22,6 +21,7 @@ from clippipes.jobs.check import check_dataset
 from clippipes.jobs.index import output_url
 from clippipes.jobs.manifest import write_manifest
 from clippipes.sampling.clips import RandomClips
+from clippipes.sources.videos.prepared import open_catalog
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 

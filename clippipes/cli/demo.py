@@ -20,9 +20,9 @@ from clippipes.cli.options import (
 )
 from clippipes.cli.output import count_of, exit_on_failures, say, say_json, say_rows
 from clippipes.cli.preview import picture_url, write_picture
-from clippipes.loader.loader import Loader
 from clippipes.progress import track
 from clippipes.recipes import kinetics_train
+from clippipes.runtime.loader import Loader
 from clippipes.storage.store import Storage
 from clippipes.testing import write_motion_dataset
 

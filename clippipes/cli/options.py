@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from clippipes.catalog.listing import Listing
 from clippipes.errors import UsageError
+from clippipes.sources.videos.listing import Listing
 
 SOURCE_HELP = (
     "A folder, glob, manifest, archive or prepared dataset: a path, or a URL such as s3://bucket/train."

@@ -8,8 +8,8 @@ from clippipes.cli.options import Json, Rank, Source, SourceOptions, Workers, Wo
 from clippipes.cli.output import count_of, finish, size_of
 from clippipes.errors import UsageError
 from clippipes.jobs import prepare as job
-from clippipes.video.audio import Audio
-from clippipes.video.encode import CRF, GOP
+from clippipes.media.audio import Audio
+from clippipes.media.video.encode import CRF, GOP
 
 
 def prepare(

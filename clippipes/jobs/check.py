@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clippipes.catalog.catalog import Catalog
+from clippipes.clips.clip import open_video, segment_of
 from clippipes.errors import BAD_FILE, VideoError, cause_of
 from clippipes.jobs.pool import Pool
-from clippipes.pipes.clip import open_video, segment_of
+from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.read import VideoInfo, describe
+from clippipes.media.video.scan import decoded_table
+from clippipes.media.video.table import FrameTable
 from clippipes.sampling.clips import Strided
+from clippipes.sources.videos.catalog import Catalog
 from clippipes.storage import urls
-from clippipes.video.engine import VideoFile
-from clippipes.video.read import VideoInfo, describe
-from clippipes.video.scan import decoded_table
-from clippipes.video.table import FrameTable
 
 
 @dataclass
@@ -73,7 +73,7 @@ def _inspect(catalog: Catalog, sampler: Strided, deep: bool, rows: NDArray[np.in
     videos = catalog.videos(rows)
     finding = _Finding(urls.redact(catalog.table["name"][rows[0]].as_py()))
     try:
-        table = _table(open_video(videos[0], catalog.storage), deep)
+        table = _table(open_video(videos[0]), deep)
     except BAD_FILE as error:
         finding.bad = dict.fromkeys(rows.tolist(), cause_of(error, videos[0].path))
         return finding

@@ -12,19 +12,20 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from clippipes.catalog.files import common_root, file_table, is_pattern, list_pattern, relative_name
-from clippipes.catalog.listing import Source
-from clippipes.catalog.sources import source_url
+from clippipes.containers.archives import scanned_once
+from clippipes.containers.members import Member, is_archive, is_compressed_tar, is_video
+from clippipes.containers.tar_scan import scan_tar
 from clippipes.errors import ClipPipesError, DatasetError
 from clippipes.process import thread_pool, usable_cores
 from clippipes.progress import track
+from clippipes.sources.videos.files import file_table
+from clippipes.sources.videos.load import source_url
 from clippipes.storage import urls
-from clippipes.storage.archives import scanned_once
 from clippipes.storage.listing import list_files
-from clippipes.storage.members import Member, is_archive, is_compressed_tar, is_video
+from clippipes.storage.patterns import common_root, is_pattern, list_pattern, relative_name
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import FileInfo, Storage
-from clippipes.storage.tar_scan import scan_tar
+from clippipes.storage.urls import Source
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _BLOCK_BYTES = 1 << 20

@@ -4,16 +4,16 @@ import json
 import os
 from contextlib import suppress
 
-from clippipes.catalog.catalog import Catalog
-from clippipes.catalog.files import is_pattern
-from clippipes.catalog.listing import Source
-from clippipes.catalog.prepared import MARKER, Marker, read_marker
-from clippipes.catalog.rows import examples
-from clippipes.catalog.sources import source_url
 from clippipes.errors import MissingFileError, UsageError
+from clippipes.formats.prepared import MARKER, Marker, read_marker
+from clippipes.labels.rows import examples
+from clippipes.sources.videos.catalog import Catalog
+from clippipes.sources.videos.load import source_url
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
+from clippipes.storage.patterns import is_pattern
 from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.urls import Source
 
 
 def check_apart(source: Source, catalog: Catalog, root: str) -> None:

@@ -11,23 +11,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from clippipes.catalog.catalog import location_of
-from clippipes.catalog.files import file_table
-from clippipes.catalog.index import video_sizes, with_file_info
-from clippipes.catalog.index_file import Index
-from clippipes.catalog.index_rows import SCHEMA, Row, index_name, index_names, table_columns
-from clippipes.catalog.listing import Listing, Source
-from clippipes.catalog.rows import strings
-from clippipes.catalog.sources import find_files, load_catalog, source_url
+from clippipes.containers.archives import list_archives, open_member
 from clippipes.errors import BAD_FILE, ClipPipesWarning, DatasetError, UsageError, cause_of
+from clippipes.formats.index_file import Index
+from clippipes.formats.index_rows import SCHEMA, Row, index_name, index_names, table_columns
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.pool import Pool, scratch_folder
+from clippipes.labels.rows import strings
+from clippipes.media.video.scan import full_table
+from clippipes.sources.videos.catalog import location_of
+from clippipes.sources.videos.files import file_table
+from clippipes.sources.videos.index import video_sizes, with_file_info
+from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.load import find_files, load_catalog, source_url
 from clippipes.storage import urls
-from clippipes.storage.archives import list_archives
 from clippipes.storage.local import digest
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import FileInfo, Storage
-from clippipes.video.scan import full_table
+from clippipes.storage.urls import Source
 
 _CHUNK_BYTES = 16 << 20
 _FROM_LISTING = ("origin", "file_size", "file_version", "member", "position", "offset", "entry", "sidecar")
@@ -185,5 +186,5 @@ def _tasks(root: str, wanted: pa.Table, done: Index) -> Iterator[_Task]:
 
 def _index_one(storage: Storage, task: _Task) -> tuple[Row, bool]:
     """The file's row, and whether it had to be scanned."""
-    row = describe_video(Reader.at(storage, task.location), task.earlier)
+    row = describe_video(open_member(storage, task.location), task.earlier)
     return row | task.columns, row is not task.earlier

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clippipes.catalog.index_file import Index, read_parquet, write_parquet, write_unpacked
-from clippipes.catalog.index_rows import SCHEMA, Row
 from clippipes.errors import DatasetError, MissingFileError, UsageError
+from clippipes.formats.index_file import Index, read_parquet, write_parquet, write_unpacked
+from clippipes.formats.index_rows import SCHEMA, Row
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.store import FileInfo, Storage

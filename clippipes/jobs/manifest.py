@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clippipes.catalog.catalog import Catalog
-from clippipes.catalog.labels import encode_labels
-from clippipes.catalog.rows import Notes, Rows, strings
 from clippipes.errors import DatasetError
+from clippipes.labels.numbering import encode_labels
+from clippipes.labels.rows import Notes, Rows, strings
+from clippipes.sources.videos.catalog import Catalog
 from clippipes.storage import urls
 
 

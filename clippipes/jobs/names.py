@@ -6,11 +6,11 @@ from collections import Counter
 
 import pyarrow as pa
 
-from clippipes.catalog.folders import folders_of
-from clippipes.catalog.index_rows import with_entries
+from clippipes.containers.members import is_archive, is_video
+from clippipes.formats.index_rows import with_entries
+from clippipes.sources.videos.folders import folders_of
 from clippipes.storage import urls
 from clippipes.storage.local import digest
-from clippipes.storage.members import is_archive, is_video
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f\\:*?"<>|]|^\.|^(?=__MACOSX$)')
 _OURS = re.compile(r"(?i)\.(json|cls|parquet|parts)$")

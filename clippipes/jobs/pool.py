@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from clippipes.core.ranks import Ranks
 from clippipes.errors import ClipPipesError, check_int
-from clippipes.pipes.ranks import Ranks
 from clippipes.process import usable_cores
 from clippipes.progress import track
 from clippipes.sampling.hashing import key_of
@@ -43,7 +43,7 @@ class Pool:
             num_workers=workers,
             collate_fn=_as_it_is,
             prefetch_factor=4 if workers else None,
-            generator=torch.Generator(),  # Otherwise it draws from the caller's.
+            generator=torch.Generator(),  # Without its own generator, DataLoader consumes the global RNG.
         )
         for result in track(loader, description, count):
             if isinstance(result, ClipPipesError):

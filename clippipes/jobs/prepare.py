@@ -15,15 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clippipes.catalog.catalog import Catalog, location_of
-from clippipes.catalog.classes import Classes
-from clippipes.catalog.index import with_file_info
-from clippipes.catalog.index_file import Index
-from clippipes.catalog.index_rows import Row, with_entries
-from clippipes.catalog.labelling import label_files
-from clippipes.catalog.listing import Listing, Source
-from clippipes.catalog.prepared import INDEX, LABELS, MARKER, Marker, encoded_labels, open_catalog
-from clippipes.catalog.rows import strings
+from clippipes.containers.archives import open_member
+from clippipes.containers.hdf5 import import_h5py
+from clippipes.containers.members import is_compressed_tar
 from clippipes.errors import (
     BAD_FILE,
     DatasetError,
@@ -34,6 +28,9 @@ from clippipes.errors import (
     check_choice,
     check_int,
 )
+from clippipes.formats.index_file import Index
+from clippipes.formats.index_rows import Row, with_entries
+from clippipes.formats.prepared import INDEX, LABELS, MARKER, Marker, encoded_labels
 from clippipes.jobs.compressed import compressed_files, extract, uncompressed
 from clippipes.jobs.destination import check_apart, claim, listing_of, write_if_changed
 from clippipes.jobs.index import chunks_of, describe_video, origins_of, output_url
@@ -41,15 +38,21 @@ from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.names import target_names
 from clippipes.jobs.pool import Pool, scratch_folder
 from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
+from clippipes.labels.classes import Classes
+from clippipes.labels.rows import strings
+from clippipes.media.audio import Audio, as_audio
+from clippipes.media.video.encode import CRF, GOP, Encoding, encode
 from clippipes.sampling.hashing import Ints
 from clippipes.sampling.timeline import exact
+from clippipes.sources.videos.build import label_files
+from clippipes.sources.videos.catalog import Catalog, location_of
+from clippipes.sources.videos.index import with_file_info
+from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.prepared import open_catalog
 from clippipes.storage import urls
-from clippipes.storage.hdf5 import import_h5py
-from clippipes.storage.members import is_compressed_tar
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import FileInfo, Storage
-from clippipes.video.audio import Audio, as_audio
-from clippipes.video.encode import CRF, GOP, Encoding, encode
+from clippipes.storage.urls import Source
 
 Format = Literal["files", "tar", "hdf5"]
 
@@ -232,7 +235,7 @@ def _convert(
     storage: Storage, encoding: Encoding | None, scratch: Path, root: str | None, task: _Task
 ) -> Piece:
     """Make one video in `scratch`, and given a `root` move it there."""
-    reader, path = Reader.at(storage, task.location), scratch / uuid.uuid4().hex
+    reader, path = open_member(storage, task.location), scratch / uuid.uuid4().hex
     try:
         if encoding is None:
             with path.open("wb") as file:

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clippipes.catalog.files import sidecar_cell
-from clippipes.catalog.index_rows import Row
+from clippipes.containers.hdf5 import import_h5py
+from clippipes.containers.hdf5_scan import scan_hdf5
+from clippipes.containers.members import Member
+from clippipes.containers.tar_scan import scan_tar
+from clippipes.formats.index_rows import Row
+from clippipes.sources.videos.files import sidecar_cell
 from clippipes.storage import urls
-from clippipes.storage.hdf5 import import_h5py
-from clippipes.storage.hdf5_scan import scan_hdf5
 from clippipes.storage.local import digest
-from clippipes.storage.members import Member
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
-from clippipes.storage.tar_scan import scan_tar
 
 SHARD_NAME = r"shard-[0-9a-f]{12}\.(tar|h5)"
 

@@ -1,1 +1,1 @@
-"""`Pipe`, and the stages that its methods chain."""
+"""`Pipe`, and the functions that start one."""

@@ -1,193 +1,185 @@
-"""`Pipe`: the one `IterDataPipe`, whose methods chain the stages."""
+"""`Pipe`, whose methods chain the stages."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from multiprocessing import current_process
 from typing import Any, TypeVar
 
-from torch.utils.data import Dataset, IterableDataset, IterDataPipe, get_worker_info
-
+from clippipes.clips.clip import Clip
+from clippipes.clips.transform import Transform
+from clippipes.core.datapipe import StagePipe
+from clippipes.core.items import Key
+from clippipes.core.map import Map
+from clippipes.core.plan import Plan
+from clippipes.core.ranks import Ranks
+from clippipes.core.stage import Stage
+from clippipes.core.torch_pipes import IterDataPipe
 from clippipes.errors import UsageError, check_int
-from clippipes.pipes.balance import BatchByClass, ClassKey, SampleWeighted, Small
-from clippipes.pipes.batch import BatchPlan, BatchStream
-from clippipes.pipes.bucket import BucketByClass, WhenFull
-from clippipes.pipes.cells import Cell
-from clippipes.pipes.clip import Clip
-from clippipes.pipes.collate import CollateClips
-from clippipes.pipes.decode import DecodeClips, OnError
-from clippipes.pipes.digits import CollateDigits
-from clippipes.pipes.failures import Failure
-from clippipes.pipes.filter import FilterPlan, FilterStream
-from clippipes.pipes.items import Key
-from clippipes.pipes.map import MapPlan, MapStream
-from clippipes.pipes.ranks import Ranks
-from clippipes.pipes.read_ranges import ReadRanges
-from clippipes.pipes.records import ParseRecords
-from clippipes.pipes.sample_clips import SampleClips
-from clippipes.pipes.shard import Shard, Tail
-from clippipes.pipes.shuffle import Shuffle
-from clippipes.pipes.sources import Foreign, Indexable, outer_run
-from clippipes.pipes.stage import GAP, Plan, Run, Stage
-from clippipes.pipes.transform import Transform
+from clippipes.media.audio import Audio, as_audio
 from clippipes.sampling.clips import ClipSampler
 from clippipes.sampling.spatial import Spatial
-from clippipes.stats import Stats
+from clippipes.stages.batch import Batch
+from clippipes.stages.batch_by_class import BatchByClass, Small
+from clippipes.stages.bucket_by_class import BucketByClass, WhenFull
+from clippipes.stages.by_class import ClassKey
+from clippipes.stages.collate_clips import CollateClips
+from clippipes.stages.collate_digits import CollateDigits
+from clippipes.stages.decode_clips import DecodeClips, OnError
+from clippipes.stages.filter import FilterOnce, FilterStream
+from clippipes.stages.flat_map import FlatMap
+from clippipes.stages.map import MapFunction
+from clippipes.stages.parse_records import ParseRecords
+from clippipes.stages.read_ranges import ReadRanges
+from clippipes.stages.sample_clips import SampleClips
+from clippipes.stages.sample_weighted import SampleWeighted
+from clippipes.stages.shard import Shard, Tail, before_shard
+from clippipes.stages.shuffle import Shuffle
+from clippipes.stages.split import Part, parts_of
+from clippipes.stages.take import Take, TakeSteps
 from clippipes.storage.cache import DiskCache
 from clippipes.storage.urls import StrPath
-from clippipes.video.audio import Audio, as_audio
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
 
-class Pipe(IterDataPipe[T]):
-    """A chain of stages. Each method returns a new, longer pipe and leaves this one as it is.
+class Pipe(StagePipe[T]):
+    """A chain of stages, and a torch `IterDataPipe`. Each method returns a new pipe, and leaves this one be.
 
-    `Pipe(source)` starts one from a list or map-style dataset, which gives random access, or from any
-    other iterable, which every worker runs whole and a resume replays.
+    Args:
+        source: A list or map-style dataset, which gives random access, or any other iterable, which every
+            worker runs whole and a resume replays.
+
+    Example:
+        >>> pipe = cp.Pipe(range(10)).filter(lambda n: n % 2).map(str).batch(2)
+        >>> len(pipe), pipe[1]
+        (3, ['5', '7'])
     """
 
-    def __init__(self, source: Iterable[T] | Dataset[T] | Stage) -> None:
-        self._stats = Stats()
-        wrapped = [source] if isinstance(source, Pipe) else _pipes_within(source, set())
-        # One (epoch, when it was set) for this pipe and for each that it came from. The latest counts.
-        self._epochs: tuple[Cell, ...] = (*(cell for pipe in wrapped for cell in pipe._epochs), Cell())
-        self._stage: Stage
-        if isinstance(source, Pipe | Stage):
-            self._stage = source._stage if isinstance(source, Pipe) else source
-        elif isinstance(source, str | bytes | Mapping) or (
-            not hasattr(source, "__iter__") and not hasattr(source, "__getitem__")
-        ):
+    def then(self, stage: Map | Plan) -> "Pipe[Any]":
+        """Add a stage of your own.
+
+        Args:
+            stage: An instance of a subclass of `cp.Map` or `cp.Plan`. It is copied, so it can be used again.
+                A `Plan` sees the whole epoch even after `shard`, and the ranks share what it gives.
+        """
+        if not isinstance(stage, Map | Plan):
             raise UsageError(
-                f"Pipe takes a list, a dataset or an iterable, not a {type(source).__name__}; "
-                "for a path, use list_videos"
+                f"then takes an instance of a cp.Map or cp.Plan subclass, not {stage!r}: for a function, "
+                "use map"
             )
-        elif (
-            hasattr(source, "__getitem__")
-            and hasattr(source, "__len__")
-            and not isinstance(source, IterableDataset)
-        ):
-            self._stage = Indexable(None, source)
-        else:
-            self._stage = Foreign(None, source, [pipe._stage for pipe in wrapped])
+        if isinstance(stage, Map):
+            return self._add(stage)
+        if type(stage).items is Plan.items and type(stage).by_id is Plan.by_id:
+            raise UsageError(
+                f"{stage.stage_name} is a cp.Plan with no items(self, positions, run): define it"
+            )
+        self._require_random_access(stage.stage_name)
+        return (
+            self._ending_in(before_shard(self._stage, stage)) if self._stage.facts.ranks else self._add(stage)
+        )
 
-    @property
-    def classes(self) -> list[str] | None:
-        """The class names, in label order, or None for unlabelled data."""
-        return self._stage.classes
+    def map(self, fn: Callable[[T], U], *, seed: int | None = None) -> "Pipe[U]":  # type: ignore[override]
+        """Apply a function to each item, in the rank and worker that own it.
 
-    @property
-    def epoch(self) -> int:
-        return max((cell.get() for cell in self._epochs), key=lambda setting: setting[1])[0]
+        Args:
+            fn: Takes an item, which after `batch` is a list, and returns the new one.
+            seed: Seeds torch, `random` and numpy for each item, from this, the epoch and the item. The
+                results are then the same after a resume, and for any workers.
+        """
+        return self._add(MapFunction(fn, seed))
 
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass, for this pipe, those built on it, and persistent workers."""
-        check_int("epoch", epoch, minimum=0)
-        self._epochs[-1].set(int(epoch), time.time_ns())
+    def flat_map(self, fn: Callable[[T], Iterable[U]], count: int, *, seed: int | None = None) -> "Pipe[U]":
+        """Turn each item into exactly `count` items.
 
-    @property
-    def failures(self) -> list[Failure]:
-        """The (path, cause) of each bad file met in this process, or by a `Loader`'s workers."""
-        decode = self._stage.find(DecodeClips)
-        return [] if decode is None else decode.log.failures
+        Args:
+            fn: Takes an item, and returns or yields the new ones. It is called once for those that are
+                neighbours in a batch or in a worker's steps. After `shard`, they stay on their item's rank.
+            count: How many it gives.
+            seed: As in `map`.
 
-    def stats(self) -> dict[str, float]:
-        """Counts and seconds from plain loops over this pipe. A `Loader` keeps its own."""
-        return dict(self._stats)
-
-    def __len__(self) -> int:
-        """This rank's steps in an epoch."""
-        length = self._stage.length()
-        if length is None:
-            raise TypeError("this pipe has no len(): it filters or buckets a stream, or its source has none")
-        return length
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __iter__(self) -> Iterator[T]:
-        # Not a generator, so that the epoch is read now, and torch does not rewrite our errors.
-        outer, info = outer_run.get(), get_worker_info()
-        run = Run(epoch=outer.epoch, stats=outer.stats) if outer else Run(epoch=self.epoch, stats=self._stats)
-        if info is None:
-            self._begin()
-        elif self._stage.find(Shard) or getattr(info.dataset, "_datapipe", info.dataset) is self:
-            run = Run(epoch=run.epoch, worker=info.id, workers=info.num_workers)
-        return self._items(run)
-
-    def _items(self, run: Run) -> Iterator[T]:
-        with closing(self._stage.stream(run)) as stream:
-            yield from (item for item in stream if item is not GAP)
-
-    def _begin(self) -> None:
-        """What a rank's main process does before a pass, and before it starts workers."""
-        shard = self._stage.find(Shard)
-        if outer_run.get() is None:
-            for cell in self._epochs:
-                cell.claim()
-            if shard is not None:
-                shard.check_agreement()
-
-    def set_seed(self, seed: int) -> None:
-        """Called by `DataLoader` before each pass. The seed is ignored: stages take their own."""
-        if not current_process().daemon:  # Workers call it too, before they have a worker info.
-            self._begin()
-
-    def __repr__(self) -> str:
-        return "\n  .".join(map(repr, self._stage.chain()))
-
-    __str__ = __repr__
-
-    def _then(self, stage: Stage) -> "Pipe[Any]":
-        pipe: Pipe[Any] = Pipe(self)
-        pipe._stage = stage
-        return pipe
-
-    def _plan(self, method: str, *, fixed: bool = False) -> Plan:
-        stage = self._stage
-        if not isinstance(stage, Plan):
-            stream = next(step for step in stage.chain() if not isinstance(step, Plan))
-            fix = f"call it before {stream.name}()" if stream.source is not None else "start from a list"
-            if isinstance(stream, Foreign) and stream.inner:
-                fix = "call it before that stage, and shuffle with shuffle_epochs()"
-            also = ", or use bucket_by_class" if method == "batch_by_class" else ""
-            raise UsageError(f"{method} needs random access, and {stream!r} is a stream: {fix}{also}")
-        if fixed and not stage.fixed:
-            raise UsageError(f"{method} needs single examples: call it before batching or weighting")
-        return stage
-
-    def map(self, fn: Callable[[T], U]) -> "Pipe[U]":  # type: ignore[override]
-        """Apply `fn` to each item. Only the rank and worker that own an item run it."""
-        stage = self._stage
-        return self._then(MapPlan(stage, fn) if isinstance(stage, Plan) else MapStream(stage, fn))
+        Example:
+            >>> list(cp.Pipe([1, 2]).flat_map(lambda n: [n, -n], count=2))
+            [1, -1, 2, -2]
+        """
+        stage, facts = FlatMap(fn, count, seed), self._stage.facts
+        if facts.ranks and not facts.stream:
+            return self._ending_in(before_shard(self._stage, stage, count))
+        return self._add(stage)
 
     def filter(self, fn: Callable[[T], Any]) -> "Pipe[T]":  # type: ignore[override]
-        """Keep the items for which `fn` is true.
+        """Keep the items that pass a test.
 
-        Before batching and sharding it runs once, now, and the pipe keeps its `len`. Later it runs
-        on each pass, the pipe has no `len`, and after `shard` it is refused for several ranks.
+        Args:
+            fn: The test. On a listing or its clips it runs once, now, and the pipe keeps its `len`. After
+                mixing, batching or decoding it runs on each pass, and the pipe has no `len`. After `shard`
+                it is refused for several ranks.
         """
-        stage = self._stage
-        planned = isinstance(stage, Plan) and stage.fixed
-        return self._then(FilterPlan(stage, fn) if planned else FilterStream(stage, fn))  # type: ignore[arg-type]
+        facts = self._stage.facts
+        return self._add(FilterStream(fn) if facts.stream or facts.variable else FilterOnce(fn))
+
+    def take(self, count: int) -> "Pipe[T]":
+        """The first items of each epoch, or all if there are fewer.
+
+        Args:
+            count: How many. After `shard`, it counts each rank's own.
+        """
+        check_int("count", count, minimum=0)
+        facts = self._stage.facts
+        return self._add(
+            TakeSteps(int(count), facts.ranks) if facts.stream or facts.ranks else Take(int(count))
+        )
+
+    def split(
+        self, sizes: Sequence[float], *, seed: int = 0, by: Key | None = None, stratify: Key | None = None
+    ) -> "list[Pipe[T]]":
+        """Disjoint random parts, the same in every epoch and on every rank. Each keeps all the class names.
+
+        Args:
+            sizes: Fractions that add up to 1, or whole numbers that add up to the length.
+            seed: Decides which example goes where.
+            by: A field, column or function. Examples with one value stay in one part, so sizes are near
+                rather than exact.
+            stratify: The same, such as "label". Each part takes its share of every value.
+
+        Example:
+            >>> [len(part) for part in cp.Pipe(range(10)).split([0.8, 0.2])]
+            [8, 2]
+        """
+        self._require_examples("split")
+        if variable := self._stage.facts.variable:
+            raise UsageError(f"split needs the same examples in every epoch: call it before {variable}()")
+        sizes = list(sizes) if isinstance(sizes, Iterable) else sizes
+        parts = parts_of(self._stage, sizes, seed, by, stratify)
+        return [self._add(Part(part, parts)) for part in range(len(sizes))]
 
     def batch(self, batch_size: int, drop_last: bool = False) -> "Pipe[list[T]]":  # type: ignore[override]
-        """Group items into lists of `batch_size`."""
-        kind = BatchPlan if isinstance(self._stage, Plan) else BatchStream
-        return self._then(kind(self._stage, batch_size, drop_last))
+        """Group items into lists.
+
+        Args:
+            batch_size: The items in each.
+            drop_last: Leave out a last, short list.
+        """
+        return self._add(Batch(batch_size, drop_last))
 
     def shuffle_epochs(self, seed: int = 0) -> "Pipe[T]":
-        """A full shuffle, new each epoch and the same on every rank."""
-        return self._then(Shuffle(self._plan("shuffle_epochs"), seed))
+        """A full shuffle, new each epoch and the same on every rank.
+
+        Args:
+            seed: With the epoch, it decides the order.
+        """
+        self._require_unsharded("shuffle_epochs")
+        return self._add(Shuffle(seed))
 
     def sample_clips(self, sampler: ClipSampler, *, seed: int = 0, as_views: bool = False) -> "Pipe[Clip]":
-        """Plan each video's clips, as samples of their own or, with `as_views`, as the views of one.
+        """Plan each video's clips.
 
-        `seed` also decides crops and seeds the transform.
+        Args:
+            sampler: Which frames make a clip, such as `RandomClips(16, stride=4)`.
+            seed: Decides random clips and crops, and seeds the transform.
+            as_views: Keep a video's clips together, as the views of one sample.
         """
-        return self._then(SampleClips(self._plan("sample_clips"), sampler, seed, as_views))
+        self._require_unsharded("sample_clips")
+        return self._add(SampleClips(sampler, seed, as_views))
 
     def batch_by_class(
         self,
@@ -202,13 +194,20 @@ class Pipe(IterDataPipe[T]):
     ) -> "Pipe[list[T]]":
         """Shuffled batches of exactly P distinct classes with K examples each, whatever the input order.
 
-        Classes take even turns, and each epoch takes a class's least recently used examples. An epoch
-        is `num_batches` over all ranks, by default N // (P * K). `key` is a field, a function, or a
-        sequence of every example's class.
+        Classes take even turns, and each epoch takes a class's least recently used examples.
+
+        Args:
+            classes_per_batch: P.
+            examples_per_class: K.
+            key: What a class is: a field, a column, a function, or a sequence of every example's class.
+            seed: Decides the order.
+            small_classes: A class with fewer than K examples repeats them, is dropped, or raises.
+            num_batches: An epoch's batches over all ranks. By default N // (P * K).
+            distinct_across_ranks: The ranks of a step share no class.
         """
-        plan = self._plan("batch_by_class", fixed=True)
+        self._require_examples("batch_by_class", ", or use bucket_by_class")
         options = (classes_per_batch, examples_per_class, small_classes, num_batches, distinct_across_ranks)
-        return self._then(BatchByClass(plan, key, seed, *options))
+        return self._add(BatchByClass(key, seed, *options))
 
     def bucket_by_class(
         self,
@@ -219,14 +218,16 @@ class Pipe(IterDataPipe[T]):
         buffer_size: int = 10_000,
         when_full: WhenFull = "raise",
     ) -> "Pipe[list[T]]":
-        """Exact P×K batches from any stream, endless ones too, holding at most `buffer_size` examples.
+        """Exact P×K batches from any stream, endless ones too. What is lost is warned of, and in `stats()`.
 
-        A full buffer raises, or drops one example for each that arrives. What is dropped, and what
-        is left over at the end, is warned of and counted in `stats()`.
+        Args:
+            classes_per_batch: P.
+            examples_per_class: K.
+            key: What a class is: a field, a column or a function.
+            buffer_size: The most examples that are held.
+            when_full: A full buffer raises, or drops one example for each that arrives.
         """
-        return self._then(
-            BucketByClass(self._stage, classes_per_batch, examples_per_class, key, buffer_size, when_full)
-        )
+        return self._add(BucketByClass(classes_per_batch, examples_per_class, key, buffer_size, when_full))
 
     def sample_weighted(
         self,
@@ -237,9 +238,17 @@ class Pipe(IterDataPipe[T]):
         seed: int = 0,
         num_samples: int | None = None,
     ) -> "Pipe[T]":
-        """A shuffled epoch in which a class's share goes by size times weight, or by size ** `power`."""
-        plan = self._plan("sample_weighted", fixed=True)
-        return self._then(SampleWeighted(plan, key, seed, weights, power, num_samples))
+        """A shuffled epoch in which rare classes can come more often.
+
+        Args:
+            weights: A class's share goes by its size times its weight, given by label or by name.
+            power: Or by its size to this power: 1 is the natural mix, and 0 is uniform.
+            key: What a class is, as in `batch_by_class`.
+            seed: Decides the order.
+            num_samples: The draws in an epoch. By default, the pipe's length.
+        """
+        self._require_examples("sample_weighted")
+        return self._add(SampleWeighted(key, seed, weights, power, num_samples))
 
     def shard(
         self,
@@ -251,10 +260,14 @@ class Pipe(IterDataPipe[T]):
     ) -> "Pipe[T]":
         """Give each rank the same number of items, which its workers take in turns.
 
-        What does not fill a last step is dropped, or padded with copies whose `valid` is False.
-        "keep" pads only when there are several ranks.
+        Args:
+            rank: With `world_size`, in place of those of the process group or of torchrun.
+            world_size: 1 alone makes a pipe that one rank runs whole.
+            group: The process group to split among, if not the default one.
+            tail: What does not fill a last step is dropped, or padded with copies whose `valid` is False.
+                "keep" pads only when there are several ranks.
         """
-        return self._then(Shard(self._stage, Ranks(rank, world_size, group), tail))
+        return self._add(Shard(Ranks(rank, world_size, group), tail))
 
     def read_ranges(
         self,
@@ -266,12 +279,13 @@ class Pipe(IterDataPipe[T]):
     ) -> "Pipe[Any]":
         """Fetch ahead what clips or records need, or turn (url, start, end) tuples into bytes, in order.
 
-        It holds at most `max_bytes` ahead. Storage options and cache default to the listing's.
+        Args:
+            concurrency: The requests under way at once.
+            max_bytes: The most that is held ahead.
+            storage_options: In place of the listing's.
+            cache: In place of the listing's.
         """
-        storage = None
-        if storage_options is not None or cache is not None:
-            storage = self._stage.storage.changed(storage_options, cache)
-        return self._then(ReadRanges(self._stage, concurrency, max_bytes, storage))
+        return self._add(ReadRanges(concurrency, max_bytes, storage_options, cache))
 
     def decode_clips(
         self,
@@ -286,43 +300,63 @@ class Pipe(IterDataPipe[T]):
     ) -> "Pipe[Any]":
         """Turn each clip into a dict whose `video` is uint8 (T, C, H, W), or (V, T, C, H, W) for views.
 
-        A bad file raises, is skipped, is replaced by a video of its class, or is marked not `valid`.
-        More than `max_failures` of them, by default 5% of the dataset or 20, stop the run.
+        Args:
+            spatial: The crop and size, such as `CenterCrop(224)`. By default, frames are whole.
+            transform: Takes and returns one (T, C, H, W) view, with the global generators seeded for it.
+            audio: True or an `Audio` adds the clip's sound.
+            threads: Decode threads in each worker. By default, its share of the cores.
+            on_error: A bad file raises, is skipped, gives way to one of its class, or is marked invalid.
+            max_failures: More bad files than this stop the run. By default 5% of the dataset, or 20.
+            hwaccel: "cuda" or "cuda:N" decodes with NVDEC.
         """
-        sound = as_audio(audio)
-        return self._then(
-            DecodeClips(self._stage, spatial, transform, sound, threads, on_error, max_failures, hwaccel)
+        return self._add(
+            DecodeClips(spatial, transform, as_audio(audio), threads, on_error, max_failures, hwaccel)
         )
 
     def collate_clips(self, layout: str = "CTHW") -> "Pipe[dict[str, Any]]":
-        """Turn each list of decoded clips into one dict of tensors. The default layout copies no pixels."""
-        return self._then(CollateClips(self._stage, layout))
+        """Turn each list of decoded clips into one dict of tensors.
+
+        Args:
+            layout: The order of a clip's axes. The default copies no pixels.
+        """
+        return self._add(CollateClips(layout))
 
     def collate_digits(self) -> "Pipe[dict[str, Any]]":
         """Turn each list of digits into `image`, `label`, `index`, `valid` and QMNIST's `extended_label`."""
-        return self._then(CollateDigits(self._stage))
+        return self._add(CollateDigits())
 
     def parse_records(self, fn: Callable[[bytes], Any]) -> "Pipe[Any]":
-        """Turn each record into a dict of `label`, `index`, `valid` and what `fn` makes of its bytes.
+        """Turn each record into a dict of `label`, `index`, `valid` and more. Lists of records stay lists.
 
-        A dict from `fn` is merged in, and anything else goes under `data`. Lists of records stay lists.
-        `read_ranges` is added if the pipe has none.
+        Args:
+            fn: Takes a record's bytes, which are read here if the pipe has no `read_ranges`. A dict that it
+                returns is merged in, and anything else goes under `data`.
         """
-        read = self if self._stage.find(ReadRanges) else self.read_ranges()
-        return self._then(ParseRecords(read._stage, fn))
+        return (self if self._stage.facts.read_ahead else self.read_ranges())._add(ParseRecords(fn))
 
+    def _add(self, stage: Stage) -> "Pipe[Any]":
+        return self._ending_in(stage.after(self._stage))
 
-def _pipes_within(source: Any, seen: set[int]) -> list[Pipe[Any]]:
-    """The pipes of ours that a foreign dataset wraps, at any depth."""
-    if isinstance(source, Pipe):
-        return [source]
-    if not isinstance(source, IterableDataset) or id(source) in seen:
-        return []
-    seen.add(id(source))
-    members = (
-        m for value in vars(source).values() for m in (value if isinstance(value, tuple) else (value,))
-    )
-    return [pipe for member in members for pipe in _pipes_within(member, seen)]
+    def _ending_in(self, stage: Stage) -> "Pipe[Any]":
+        pipe: Pipe[Any] = Pipe(self)
+        pipe._stage = stage
+        return pipe
+
+    def _require_random_access(self, method: str, advice: str = "") -> None:
+        if stream := self._stage.facts.stream:
+            raise UsageError(f"{method} needs random access, and {stream}{advice}")
+
+    def _require_unsharded(self, method: str, advice: str = "") -> None:
+        self._require_random_access(method, advice)
+        if self._stage.facts.ranks:
+            raise UsageError(f"{method} needs the whole dataset: call it before shard(){advice}")
+
+    def _require_examples(self, method: str, advice: str = "") -> None:
+        self._require_unsharded(method, advice)
+        if self._stage.facts.decoded:
+            raise UsageError(f"{method} plans from the listing: call it before decode_clips(){advice}")
+        if self._stage.facts.batched:
+            raise UsageError(f"{method} needs single examples: call it before batching")
 
 
 def _chained(method: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -331,6 +365,7 @@ def _chained(method: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 # So that a chain carries on from any other DataPipe. Names are global, and torch has map, filter and batch.
 for _method in (
+    "flat_map",
     "shuffle_epochs",
     "sample_clips",
     "batch_by_class",

@@ -1,1 +1,1 @@
-"""URLs to bytes: listing, ranges, retries, caches and archive members."""
+"""URLs to bytes: listing, ranges, retries and caches."""

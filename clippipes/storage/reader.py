@@ -9,7 +9,6 @@ from typing import IO, Any
 from clippipes.errors import StorageError, UsageError
 from clippipes.stats import Stats
 from clippipes.storage import urls
-from clippipes.storage.hdf5 import read_entry
 from clippipes.storage.store import FileInfo, Storage
 
 Range = tuple[int, int]
@@ -29,10 +28,14 @@ class Location:
     size: int | None = None
     """The length of the part; None for a whole file."""
     entry: str | None = None
-    """An HDF5 entry that has no offset and is read through h5py."""
+    """The name of a part that has no offset, which only its container can read."""
 
     def __repr__(self) -> str:
         return f"Location({urls.redact(self.url)!r}, offset={self.offset}, size={self.size})"
+
+
+ReadEntry = Callable[[Storage, Location, str, int, int], bytes]
+"""Gives bytes [start, end) of a named entry of a file, for containers whose members have no offset."""
 
 
 def merge_ranges(ranges: Iterable[Range], gap: int = MERGE_GAP_BYTES) -> list[Range]:
@@ -68,7 +71,13 @@ class Reader:
         self._held: list[tuple[int, bytes]] = []
 
     @classmethod
-    def at(cls, storage: Storage, location: Location, name: str | None = None) -> "Reader":
+    def at(
+        cls,
+        storage: Storage,
+        location: Location,
+        name: str | None = None,
+        read_entry: ReadEntry | None = None,
+    ) -> "Reader":
         """Read `location`. No request is made until its size or its bytes are needed."""
         url, stats, local = location.url, Stats(), urls.is_local(location.url)
         known = None if local else location.file  # A local file is cheap to look at afresh.
@@ -87,11 +96,8 @@ class Reader:
             return (info().size or 0) if location.size is None else location.size
 
         def fetch(start: int, end: int) -> bytes:
-            if location.entry is not None:
-                whole = Location(url, info())
-                return read_entry(
-                    (storage.token, whole), lambda: cls.at(storage, whole).open(), location.entry, start, end
-                )
+            if read_entry is not None and location.entry is not None:
+                return read_entry(storage, Location(url, info()), location.entry, start, end)
             end = end if location.size is None else min(end, location.size)
             at = location.offset
             return storage.read(url, at + start, at + end, stats, info() if storage.cache else None)

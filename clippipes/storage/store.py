@@ -27,6 +27,7 @@ T = TypeVar("T")
 _URL_SYNTAX = "%/:?#[]@!$&'()*+,;="
 
 _filesystems: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(256))
+_options_of_token: dict[str, dict[str, Any]] = {}
 
 
 class FileInfo(NamedTuple):
@@ -50,6 +51,12 @@ class Storage:
         self.cache = cache if cache is None or isinstance(cache, DiskCache) else DiskCache(cache)
         self.token = digest(self._options, *map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")))
         """Tells apart equal URLs on different endpoints, in this process's memory."""
+        _options_of_token[self.token] = self._options
+
+    @classmethod
+    def of_token(cls, token: str, cache: DiskCache | None) -> "Storage":
+        """Storage with the options that gave `token` in this process, or else with none."""
+        return cls(_options_of_token.get(token), cache)
 
     def changed(self, options: Mapping[str, Any] | None, cache: DiskCache | urls.StrPath | None) -> "Storage":
         """This storage, with whichever of `options` and `cache` are given."""
@@ -64,6 +71,7 @@ class Storage:
         for path, data in state.pop("memory").items():
             MemoryFileSystem().pipe_file(path, data)
         vars(self).update(state)
+        _options_of_token[self.token] = self._options
 
     def request(self, url: str, call: Callable[[Any, str], T], stats: Stats | None = None) -> T:
         """Run `call(filesystem, path)`, with retries and with our errors."""

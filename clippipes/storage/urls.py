@@ -2,9 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterable
+from typing import Any
 from urllib.parse import quote
 
 StrPath = str | os.PathLike[str]
+Source = StrPath | Iterable[StrPath | tuple[StrPath, Any]]
+"""A path, URL or pattern, or several of them, each with or without a label."""
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _USER = re.compile(r"(?:(?<=://)[^/\s@]*:|(?<=http://)|(?<=https://))[^/\s?]*@")

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import pickle
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,13 +16,14 @@ import numpy as np
 import torch
 
 from clippipes.errors import ClipPipesWarning, UsageError
-from clippipes.loader.loader import Loader
 from clippipes.pipes.pipe import Pipe
+from clippipes.runtime.loader import Loader
 from clippipes.testing.ranks import interleave, simulate
 
 Build = Callable[[], Any]
 
 _MOST_ITEMS = 1000
+_WASTE = ".*only to throw away"
 
 
 def check_pipe(build: Callable[[], Iterable[Any]], *, world_sizes: Sequence[int] = (2, 3)) -> None:
@@ -29,10 +31,25 @@ def check_pipe(build: Callable[[], Iterable[Any]], *, world_sizes: Sequence[int]
 
     It must be re-iterable, deterministic, picklable, of the length that it claims, and resumable at every
     step. If it splits itself among workers or ranks, the shares must neither overlap nor miss, but for a
-    dropped or padded last step, and ranks must take equally many steps. `world_sizes=()` skips the ranks.
+    dropped or padded last step, and ranks must take equally many steps. A pipe whose ranks or workers decode
+    what they throw away passes, with one warning.
+
+    Args:
+        build: Makes the pipe anew at each call.
+        world_sizes: The numbers of ranks to try. `()` skips the ranks.
     """
     if not callable(build):
         raise UsageError("check_pipe takes a function that builds the pipe: pass, say, `lambda: ...`")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _WASTE, ClipPipesWarning)
+        _check(build, world_sizes)
+        Pipe(build())._begin(workers=2)
+    waste = [found for found in caught if re.match(_WASTE, str(found.message))]
+    for found in {str(w.message): w for w in caught if w not in waste[1:]}.values():
+        warnings.warn(found.message, stacklevel=2)
+
+
+def _check(build: Build, world_sizes: Sequence[int]) -> None:
     pipe = build()
     whole = _prints(islice(pipe, _MOST_ITEMS + 1))
     if not 0 < len(whole) <= _MOST_ITEMS:

@@ -8,15 +8,15 @@ import h5py
 import numpy as np
 import pytest
 
-from clippipes.catalog.listing import Listing
-from clippipes.catalog.sources import load_catalog
+from clippipes.containers import archives
+from clippipes.containers.hdf5_scan import scan_hdf5
+from clippipes.containers.members import Member
+from clippipes.containers.tar_scan import scan_tar
 from clippipes.errors import ClipPipesError, ClipPipesWarning, DatasetError
-from clippipes.storage import archives
-from clippipes.storage.hdf5_scan import scan_hdf5
-from clippipes.storage.members import Member
+from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.load import load_catalog
 from clippipes.storage.reader import Reader
 from clippipes.storage.store import Storage
-from clippipes.storage.tar_scan import scan_tar
 from tests.catalog.trees import column, contents, load, pairs, tree, write, write_tar
 
 pytestmark = pytest.mark.filterwarnings("error::clippipes.errors.ClipPipesWarning")
@@ -103,7 +103,8 @@ def test_a_garbled_tar_gives_only_our_errors(tmp_path):
 
 def test_a_scan_is_kept_until_the_archive_changes(tmp_path, monkeypatch):
     scans = []
-    monkeypatch.setattr(archives, "scan_tar", lambda reader: scans.append(1) or scan_tar(reader))
+    counting = archives.CONTAINERS[0]._replace(scan=lambda reader: scans.append(1) or scan_tar(reader))
+    monkeypatch.setattr(archives, "CONTAINERS", [counting])
     shard = write_tar(tmp_path / "s.tar", SHARD)
     assert (load(shard).table, len(scans)) == (load(shard).table, 1)
     assert contents(load(write_tar(shard, {"n.mp4": b"new" * 9000}))) == [b"new" * 9000]

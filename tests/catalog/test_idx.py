@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import clippipes as cp
-from clippipes.catalog.idx import IdxFile
+from clippipes.sources.digits.idx import IdxFile
 from clippipes.storage.store import Storage
 from tests.idx_files import PACKERS, TYPES, idx_bytes, write_idx
 from tests.storage.web import web_server

@@ -8,9 +8,9 @@ import fsspec
 import numpy as np
 import pytest
 
-from clippipes.catalog.listing import Listing
-from clippipes.catalog.sources import load_catalog
 from clippipes.errors import ClipPipesWarning, DatasetError, MissingFileError, UsageError
+from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.load import load_catalog
 from clippipes.storage.store import Storage
 from tests.catalog.trees import column, contents, load, pairs, tree, write
 

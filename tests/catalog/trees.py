@@ -3,9 +3,9 @@
 import io
 import tarfile
 
-from clippipes.catalog.listing import Listing
-from clippipes.catalog.sources import load_catalog
-from clippipes.storage.reader import Reader
+from clippipes.containers.archives import open_member
+from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.load import load_catalog
 from clippipes.storage.store import Storage
 
 
@@ -51,5 +51,5 @@ def pairs(catalog):
 
 def contents(catalog):
     """Each video's bytes, read from where the catalog says they are."""
-    readers = [Reader.at(catalog.storage, video.location) for video in catalog.videos(range(len(catalog)))]
+    readers = [open_member(catalog.storage, video.location) for video in catalog.videos(range(len(catalog)))]
     return [bytes(reader.read(0, reader.size)) for reader in readers]

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 import clippipes as cp
-from clippipes.pipes import shard
+from clippipes.stages import shard
 from tests.distributed.launch import run_ranks
 from tests.loader.tools import (
     damaged,

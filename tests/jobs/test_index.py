@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import clippipes as cp
-from clippipes.catalog.index_rows import pack_table, unpack_table
+from clippipes.formats.frame_table import pack_table, unpack_table
+from clippipes.media.video.scan import full_table
 from clippipes.storage.reader import Reader
 from clippipes.testing import write_video
-from clippipes.video.scan import full_table
 from tests.jobs.tools import evaluation, labelled, seen, write_tar
 
 pytestmark = pytest.mark.filterwarnings("error::clippipes.ClipPipesWarning")

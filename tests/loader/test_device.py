@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import clippipes as cp
-from clippipes.pipes.failures import Failure
+from clippipes.core.failures import Failure
 from tests.loader.tools import numbers, shown, train
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.25, 0.3)

@@ -1,7 +1,7 @@
 import copy
 import json
 import random
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,21 +10,20 @@ import torch
 import clippipes as cp
 from clippipes import recipes
 from clippipes.testing import FaultyFolder
-from tests.loader.tools import damaged, evaluation, in_turn, indices, noisy, numbers, summary, train
+from tests.loader.tools import (
+    damaged,
+    evaluation,
+    in_turn,
+    indices,
+    noisy,
+    numbers,
+    resumed,
+    state_after,
+    summary,
+    train,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
-
-
-def state_after(pipe, steps, **options):
-    loader = cp.Loader(pipe, **options)
-    assert len(list(islice(loader, steps))) == steps
-    return json.loads(json.dumps(loader.state_dict()))
-
-
-def resumed(pipe, state, **options):
-    loader = cp.Loader(pipe, **options)
-    loader.load_state_dict(state)
-    return loader
 
 
 PIPES = {

@@ -1,10 +1,12 @@
 """What the loader's and the distributed tests share."""
 
 import hashlib
+import json
 import multiprocessing
 import random
 import shutil
 import threading
+from itertools import islice
 
 import numpy as np
 import psutil
@@ -106,3 +108,15 @@ def expected_scores(failed=()):
         for k in (1, 5):
             scores[f"{name}_top{k}"] = (np.argsort(-values)[..., :k] == labels[:, None, None]).any(-1).mean()
     return scores
+
+
+def state_after(pipe, steps, **options):
+    loader = cp.Loader(pipe, **options)
+    assert len(list(islice(loader, steps))) == steps
+    return json.loads(json.dumps(loader.state_dict()))
+
+
+def resumed(pipe, state, **options):
+    loader = cp.Loader(pipe, **options)
+    loader.load_state_dict(state)
+    return loader

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import clippipes as cp
-from clippipes.catalog.digits_files import QMNIST_MD5
 from clippipes.recipes import balanced_batches, qmnist_digits
+from clippipes.sources.digits.files import QMNIST_MD5
 from clippipes.testing import check_pipe
 from tests.idx_files import random_digits, write_idx, write_qmnist
 from tests.storage.web import web_server

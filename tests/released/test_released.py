@@ -4,9 +4,11 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 from clippipes import recipes
+from clippipes.formats.frame_table import pack_table, unpack_table
 from tests.released import cases
 from tests.released.cases import STORED
 
@@ -68,3 +70,25 @@ def test_the_video_recipes_keep_their_shared_options(recipe):
     sizes = {"classes_per_batch": 2, "examples_per_class": 1} if balanced else {"batch_size": 2}
     batch = next(iter(recipe(STORED / "videos", **sizes, **cases.CLIP, **options)))
     assert batch["video"].shape[-4:] == (2, 3, 16, 16)
+
+
+def test_tables_of_every_route_are_read_and_written_as_they_were():
+    cells = [
+        (STORED / "header.table").read_bytes(),
+        *(cell for name in ("index", "demuxed") for cell in frame_tables(STORED / f"{name}.parquet")),
+    ]
+    tables = [unpack_table(cell) for cell in cells]
+    assert {(table.route.value, table.direct) for table in tables} == {
+        ("header", True),
+        ("packets", True),
+        ("packets", False),
+        ("decode", True),
+    }
+    assert [pack_table(table) for table in tables] == cells
+    found = cases.read_whole(STORED / "demuxed", index=STORED / "demuxed.parquet")
+    assert_same(found, json.loads((STORED / "demuxed.json").read_text()))
+    assert found["scans"] == 0
+
+
+def frame_tables(index):
+    return pyarrow.parquet.read_table(index)["frame_table"].to_pylist()

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import clippipes as cp
+from clippipes.media.audio import Audio, read_audio
+from clippipes.media.video.scan import quick_table
 from clippipes.storage.reader import Reader
-from clippipes.video.audio import Audio, read_audio
-from clippipes.video.scan import quick_table
 from tests.video.sound import FLASH_FRAMES, RATE, with_sound
 from tests.video.zoo import h264
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import clippipes as cp
-from clippipes.video.read import open_video
+from clippipes.media.video.read import open_source
 from tests.storage.web import web_server
 from tests.video.sound import with_sound
 from tests.video.zoo import ZOO, encode, h264, pictures, plain_decode
@@ -163,7 +163,7 @@ def test_containers_are_closed_after_errors_and_abandoned_reads(monkeypatch):
     monkeypatch.setattr(
         av, "open", lambda *args, **options: opened.append(real(*args, **options)) or opened[-1]
     )
-    frames = open_video(data, None).decode(range(32))
+    frames = open_source(data, None).decode(range(32))
     next(frames)
     frames.close()
     with pytest.raises(cp.VideoError):

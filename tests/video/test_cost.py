@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import clippipes as cp
+from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.scan import full_table
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 from clippipes.testing import FaultyFolder
-from clippipes.video.engine import VideoFile
-from clippipes.video.scan import full_table
 from tests.video.zoo import ZOO, encode, h264, header_first, pictures, plain_decode, remux
 
 
@@ -127,7 +127,7 @@ def test_a_flaky_server_gives_the_same_frames(s3, name):
 
 @pytest.mark.parametrize("name", ["header_last.mp4", "h264.matroska", "h264.mpegts", "mpeg2.vob"])
 def test_a_storage_failure_at_any_read_is_never_taken_for_damage(name, monkeypatch):
-    monkeypatch.setattr("clippipes.video.layout._FIRST_READ_BYTES", 256)
+    monkeypatch.setattr("clippipes.media.video.layout._FIRST_READ_BYTES", 256)
     data, reads = ZOO[name](), []
 
     def read(failing_at):

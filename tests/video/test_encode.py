@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import clippipes as cp
+from clippipes.media.audio import read_audio
+from clippipes.media.video.encode import Encoding, encode
+from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.read import timeline_of
+from clippipes.media.video.scan import full_table
 from clippipes.storage.reader import Reader
 from clippipes.testing import read_stamps, write_video
-from clippipes.video.audio import read_audio
-from clippipes.video.encode import Encoding, encode
-from clippipes.video.engine import VideoFile
-from clippipes.video.read import timeline_of
-from clippipes.video.scan import full_table
 from tests.video import zoo
 from tests.video.sound import FLASH_FRAMES, with_sound
 
@@ -94,7 +94,7 @@ def test_a_strided_clip_decodes_few_frames_that_it_does_not_need(again, tmp_path
 
 @pytest.mark.parametrize(("format", "start"), [("mp4", 0), ("matroska", 2)])
 def test_sound_stays_in_step(again, monkeypatch, format, start):
-    monkeypatch.setattr("clippipes.video.encode._SOUND_SECONDS", 1)
+    monkeypatch.setattr("clippipes.media.video.encode._SOUND_SECONDS", 1)
     source = with_sound(format, "aac" if format == "mp4" else "flac", start=start)
     assert not cp.probe(again(source)).has_audio
     result = again(source, audio=cp.Audio(channels=2))

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import clippipes as cp
+from clippipes.media.pixels import Painter
+from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.scan import full_table, quick_table
 from clippipes.sampling.spatial import View
 from clippipes.storage.reader import Reader
-from clippipes.video.engine import VideoFile
-from clippipes.video.pixels import Painter
-from clippipes.video.scan import full_table, quick_table
 from tests.video.zoo import ZOO, h264, plain_decode
 
 

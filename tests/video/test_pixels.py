@@ -10,9 +10,9 @@ import torch
 from torch.nn.functional import interpolate
 
 import clippipes as cp
+from clippipes.media.pixels import Painter
+from clippipes.media.video.read import open_source
 from clippipes.sampling.spatial import CenterCrop, RandomCrop, RandomResizedCrop, Resize, ThreeCrop
-from clippipes.video.pixels import Painter
-from clippipes.video.read import open_video
 from tests.video.zoo import ZOO, encode, h264, plain_decode
 
 TURNS = [(degrees, mirrored) for degrees in (0, 90, 180, 270) for mirrored in (False, True)]
@@ -31,7 +31,7 @@ def turned(degrees, mirrored, format="mp4"):
 
 def paint(source, number, spatial, seed=0):
     """Each view of one frame, with what torch makes of the same view of the native frame."""
-    video, native = open_video(source, None), cp.read_frames(source, [number]).float()
+    video, native = open_source(source, None), cp.read_frames(source, [number]).float()
     painter = Painter(video.table, spatial.interpolation, spatial.antialias)
     ((_, frame),) = video.decode([number])
     for view in spatial.views(video.table.height, video.table.width, Random(seed)):

@@ -7,7 +7,7 @@ from functools import cache, partial
 import av
 import numpy as np
 
-from clippipes.video.container import LENIENT_TAGS
+from clippipes.media.video.container import LENIENT_TAGS
 
 H264 = {
     "preset": "veryfast",

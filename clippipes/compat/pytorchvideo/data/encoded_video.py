@@ -10,11 +10,11 @@ import torch
 
 from clippipes.compat.pytorchvideo.data.clip_sampling import Seconds
 from clippipes.errors import ClipPipesWarning, VideoError, check_choice
+from clippipes.media.audio import read_audio
+from clippipes.media.video.read import VideoSource, open_source, timeline_of, whole_frames
+from clippipes.media.video.table import FrameTable
 from clippipes.sampling.timeline import exact
 from clippipes.storage import urls
-from clippipes.video.audio import read_audio
-from clippipes.video.read import VideoSource, open_video, timeline_of, whole_frames
-from clippipes.video.table import FrameTable
 
 DECODERS = ("pyav", "torchvision", "decord")
 """All three names select the clippipes engine."""
@@ -41,7 +41,7 @@ class EncodedVideo:
         self._name, self._decode_audio = video_name, decode_audio
         self._last: tuple[range, torch.Tensor] | None = None
         with _as_load_error():
-            self._video = open_video(file, storage_options)
+            self._video = open_source(file, storage_options)
             self._video.table  # noqa: B018 - a bad file is refused now.
 
     @classmethod

@@ -7,12 +7,12 @@ from typing import Any
 
 from torch.utils.data import RandomSampler
 
-from clippipes.catalog.annotations import read_annotations
-from clippipes.catalog.rows import Notes, Query
 from clippipes.compat.pytorchvideo.data.clip_sampling import ClipSampler
 from clippipes.compat.pytorchvideo.data.labeled_video_dataset import LabeledVideoDataset, Transform
 from clippipes.compat.pytorchvideo.data.labeled_video_paths import Options
 from clippipes.errors import DatasetError
+from clippipes.labels.annotations import read_annotations
+from clippipes.labels.rows import Notes, Query
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 

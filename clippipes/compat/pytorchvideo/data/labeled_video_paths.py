@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from clippipes.catalog.path_list import read_path_list
-from clippipes.catalog.rows import Notes
-from clippipes.catalog.text import read_content
+from clippipes.containers.members import is_video
 from clippipes.errors import DatasetError
+from clippipes.labels.readers.path_list import read_path_list
+from clippipes.labels.rows import Notes
+from clippipes.labels.text import read_content
 from clippipes.storage import urls
 from clippipes.storage.listing import is_hidden, list_files
-from clippipes.storage.members import is_video
 from clippipes.storage.store import Storage
 
 Options = Mapping[str, Any] | None

@@ -1,1 +1,0 @@
-"""Folders, label files, archives and record files to a columnar table of examples."""

@@ -1,0 +1,1 @@
+"""A planned clip, and the work that turns it into a sample."""

@@ -1,0 +1,112 @@
+"""The videos in a tar or HDF5 file, found by a scan that each machine makes once."""
+
+import json
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from clippipes.containers.hdf5 import read_entry
+from clippipes.containers.hdf5_scan import scan_hdf5
+from clippipes.containers.members import Member, archive_of
+from clippipes.containers.tar_scan import scan_tar
+from clippipes.errors import ClipPipesWarning, MissingFileError
+from clippipes.process import thread_pool
+from clippipes.storage import urls
+from clippipes.storage.local import derived_file
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import FileInfo, Storage
+
+SCAN_VERSION = 1
+"""Part of the cache key, so that no release reads another's scans."""
+
+SCAN_THREADS = 8
+
+
+class Container(NamedTuple):
+    suffixes: tuple[str, ...]
+    magic: bytes
+    magic_offset: int
+    scan: Callable[[Reader], list[Member]]
+
+
+CONTAINERS = (
+    Container((".tar",), b"ustar", 257, scan_tar),
+    Container((".h5", ".hdf5", ".hdf"), b"\x89HDF\r\n\x1a\n", 0, scan_hdf5),
+)
+
+
+def container_of(head: bytes) -> Container | None:
+    """The kind of archive that begins with these bytes."""
+    return next((kind for kind in CONTAINERS if head.startswith(kind.magic, kind.magic_offset)), None)
+
+
+def list_members(storage: Storage, url: str, info: FileInfo) -> list[Member]:
+    """The archive's videos, sorted by name; the rows of one HDF5 dataset keep their order.
+
+    The scan is remembered under the file's URL, size and version. A remote scan gives a warning.
+    """
+    return list_archives(storage, [(url, info)])[0]
+
+
+def open_member(storage: Storage, location: Location, name: str | None = None) -> Reader:
+    """A reader of one video's bytes, whether it is a loose file or an archive's member."""
+    return Reader.at(storage, location, name, read_entry)
+
+
+def locate(storage: Storage, url: str) -> Location:
+    """Where a file's bytes are, or those of a member that is named as `shard.tar/video.mp4`."""
+    archive = archive_of(url)
+    if archive is None or (info := storage.info(archive)).is_folder:
+        return Location(url)
+    for member in list_members(storage, archive, info):
+        if f"{archive}/{member.name}" == url:
+            return Location(archive, info, member.offset or 0, member.size, member.entry)
+    raise MissingFileError(f"{urls.redact(url)}: the archive holds no such video; check the name")
+
+
+def list_archives(storage: Storage, archives: Sequence[tuple[str, FileInfo]]) -> list[list[Member]]:
+    """`list_members` of each archive, with remote ones scanned side by side under a single warning."""
+    warned = threading.Lock()
+    if all(urls.is_local(url) for url, _ in archives):
+        return [_members(storage, url, info, warned) for url, info in archives]
+    with thread_pool(SCAN_THREADS, "list") as pool:
+        return list(
+            pool.map(lambda url, info: _members(storage, url, info, warned), *zip(*archives, strict=True))
+        )
+
+
+def _members(storage: Storage, url: str, info: FileInfo, warned: threading.Lock) -> list[Member]:
+    def scan() -> list[Member]:
+        if urls.scheme(url) not in ("file", "memory") and warned.acquire(blocking=False):
+            warnings.warn(
+                f"scanning archives in {urls.redact(urls.parent(url))} for their videos, once on this "
+                "machine; an index from `clippipes index`, passed as index=, makes that unnecessary",
+                ClipPipesWarning,
+                stacklevel=1,
+            )
+        reader = Reader.at(storage, Location(url, info))
+        suffix = "." + urls.without_query(url).lower().rpartition(".")[2]
+        kind = next((kind for kind in CONTAINERS if suffix in kind.suffixes), None)
+        return (kind or container_of(bytes(reader.read(0, 512))) or CONTAINERS[0]).scan(reader)
+
+    return scanned_once(url, info, scan)
+
+
+def scanned_once(url: str, info: FileInfo, scan: Callable[[], list[Member]]) -> list[Member]:
+    """What `scan` gives, or gave earlier on this machine for the same file."""
+
+    def build(path: Path) -> None:
+        path.write_text(json.dumps([asdict(member) for member in scan()]))
+
+    if info.version is None:  # Nothing would tell a later file from this one.
+        return scan()
+    key = ("members", SCAN_VERSION, urls.redact(url), info.size, info.version)
+    path = derived_file(key, build)
+    try:
+        return [Member(**fields) for fields in json.loads(path.read_bytes())]
+    except (ValueError, TypeError):  # Cut short by a power failure.
+        path.unlink(missing_ok=True)
+        return scan()

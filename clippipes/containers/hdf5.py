@@ -1,0 +1,47 @@
+"""HDF5 entries that have no byte offset (chunked, compressed or variable-length), read through h5py."""
+
+import atexit
+from typing import Any
+
+from clippipes.errors import ClipPipesError, DatasetError, StorageError
+from clippipes.process import Memo, PerProcess
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import Storage
+
+_files: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(16))
+_elements: PerProcess[Memo[bytes]] = PerProcess(lambda: Memo(64 << 20, len))
+
+# HDF5 closes what is left open after the interpreter has gone, and crashes on a Python file object.
+atexit.register(lambda: _files.get().clear())
+
+
+def import_h5py() -> Any:
+    try:
+        import h5py
+    except ImportError:
+        raise DatasetError(
+            "HDF5 files need h5py: install clippipes' hdf5 extra, or run `pip install h5py`"
+        ) from None
+    return h5py
+
+
+def entry_name(dataset: str, row: int | None = None) -> str:
+    """The `Location.entry` of a whole dataset, or of one row of a variable-length dataset."""
+    return f"{'' if row is None else row}:{dataset}"
+
+
+def read_entry(storage: Storage, file: Location, entry: str, start: int, end: int) -> bytes:
+    """Bytes [start, end) of `entry`."""
+    key, (row, _, name) = (storage.token, file), entry.partition(":")
+    try:
+        dataset = _files.get().get(key, lambda: import_h5py().File(Reader.at(storage, file).open(), "r"))[
+            name
+        ]
+        if not row:
+            return bytes(dataset[start:end].tobytes())
+        # HDF5 reads a variable-length element only whole.
+        return _elements.get().get((key, entry), lambda: dataset[int(row)].tobytes())[start:end]
+    except ClipPipesError:
+        raise
+    except (OSError, KeyError, IndexError, ValueError, RuntimeError) as error:
+        raise StorageError(f"HDF5 entry {name!r} cannot be read ({error}); was the file changed?") from None

@@ -1,0 +1,156 @@
+"""Iterables that are not ours, and the pipes of ours that they wrap."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from torch.utils.data._utils import worker as torch_worker
+
+from clippipes.core import torch_pipes
+from clippipes.core.facts import Facts, merged
+from clippipes.core.failures import FailureLog
+from clippipes.core.plan import search_for_stand_ins
+from clippipes.core.relabel import Relabel
+from clippipes.core.run import Run, Start
+from clippipes.core.runner import replay, warn_of_waste
+from clippipes.core.stage import Stage, sequence_of, upstream
+from clippipes.errors import ClipPipesWarning, UsageError
+
+
+class Outer(NamedTuple):
+    """The pass that a wrapper is being pulled in, and the facts to which it merges its pipes, if it does."""
+
+    run: Run
+    merges_to: Facts | None = None
+
+
+outer: ContextVar[Outer | None] = ContextVar("outer", default=None)
+
+
+@contextmanager
+def inside(context: Outer) -> Iterator[None]:
+    """Show `context` to wrapped pipes. Other workers are hidden, or a dataset would be split twice."""
+    info, token = torch_worker._worker_info, outer.set(context)
+    torch_worker._worker_info = None
+    try:
+        yield
+    finally:
+        torch_worker._worker_info = info
+        outer.reset(token)
+
+
+def facts_through(wrapper: Any, inner: list[Stage]) -> Facts:
+    """What still holds of the `inner` stages' items, after a wrapper whose code is unknown."""
+    known = merged([stage.facts for stage in inner])
+    return replace(
+        known,
+        classes=getattr(wrapper, "classes", None) or (inner[0].facts.classes if inner else None),
+        logs=(FailureLog(), *known.logs),
+        wrapped=known.ranks is not None,
+        listing=None,
+        stream=None,
+        gaps=False,
+        batch_size=1,
+        batched=False,
+        distinct_across_ranks=False,
+    )
+
+
+@dataclass(eq=False, repr=False)
+class Foreign(Stage):
+    """Any other iterable. Every worker runs all of it and keeps its own turns, and a resume replays it."""
+
+    NAME = "Pipe"
+    iterable: Any
+    inner: list[Stage] = field(default_factory=list)
+    """The pipes of ours that it wraps."""
+    wrappers: list[Any] = field(default_factory=list)
+    """The iterable, and every other that lies between it and those pipes."""
+
+    def setup(self) -> None:
+        fix = (
+            "call it before that stage, and shuffle with shuffle_epochs()"
+            if self.inner
+            else "start from a list"
+        )
+        self.facts = replace(facts_through(self.iterable, self.inner), stream=f"{self!r} is a stream: {fix}")
+        self._shufflers = torch_pipes.Shufflers(self.wrappers)
+        self._used, self._merges = False, False
+        if len({tuple(stage.facts.classes) for stage in self.inner if stage.facts.classes}) > 1:
+            self._merge_classes()
+        self._check_level()
+
+    def _merge_classes(self) -> None:
+        if getattr(self.iterable, "classes", None) or torch_pipes.pairs_items(self.wrappers):
+            return
+        if torch_pipes.joins_items(self.wrappers):
+            self._merges = True
+            self.declare(classes=merged([stage.facts for stage in self.inner]).classes)
+            return
+        message = (
+            f"{self!r} wraps pipes with different classes, and leaves each one's labels as they are: "
+            "cp.concat and cp.mix merge classes by name"
+        )
+        warnings.warn(message, ClipPipesWarning, stacklevel=1)
+
+    def _check_level(self) -> None:
+        if torch_pipes.filters_items(self.wrappers):
+            self.facts.require_one_rank("a filter after shard()", "filter before shard()")
+
+    def before_pass(self, workers: int) -> None:
+        self._check_level()
+        for stage in (stage for last in self.inner for stage in upstream(last)):
+            stage.before_pass(0)
+        warn_of_waste(self, workers, "workers", "write the wrapper with map, flat_map or then")
+
+    def identity(self) -> dict[str, Any]:
+        # The position counts this rank's items, so the wrapped pipes must keep their step as well.
+        wrapped = [[stage.facts.step_samples, sequence_of(stage)] for stage in self.inner]
+        return {"wrapped": wrapped} if wrapped else {}
+
+    def epoch_samples(self) -> None:
+        return None
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        if not torch_pipes.keeps_items(self.wrappers):  # It may have left out or changed what is inside.
+            return
+        if len(self.inner) == 1:
+            yield from self.inner[0].stand_ins(item, run, any_class)
+            return
+        for stage in (stage for stage in self.inner if not stage.facts.stream and not stage.facts.ranks):
+            others = search_for_stand_ins(stage, item, run, any_class)
+            yield from map(Relabel(stage.facts, self.facts), others) if self._merges else others
+
+    def stream_length(self, start: Start) -> int | None:
+        try:
+            return max(0, len(self.iterable) - start.position)
+        except (TypeError, NotImplementedError):
+            return None
+
+    def stream_steps(self, run: Run) -> Iterator[Any]:
+        return run.own(replay(self._pull(run), run, self))
+
+    def _pull(self, run: Run) -> Iterator[Any]:
+        if self._used and isinstance(self.iterable, Iterator):
+            raise UsageError(
+                f"{self!r} was used up by an earlier pass: give Pipe something re-iterable, like a list"
+            )
+        self._used, end, context = True, object(), Outer(run, self.facts if self._merges else None)
+        if hasattr(self.iterable, "set_epoch"):
+            self.iterable.set_epoch(run.epoch)
+        self._shufflers.set_epoch(run.epoch)
+        torch_pipes.undo_worker_sharding(self.wrappers)
+        with inside(context):
+            items = iter(self.iterable)
+        while True:
+            with inside(context):
+                item = next(items, end)
+            if item is end:
+                return
+            yield item
+
+    def __repr__(self) -> str:
+        return f"Pipe({type(self.iterable).__name__})"

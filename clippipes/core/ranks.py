@@ -1,0 +1,124 @@
+"""Which rank this is, and a way for ranks to compare notes that cannot hang."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch.distributed as dist
+
+from clippipes.errors import UsageError, check_int
+from clippipes.process import is_spawning
+from clippipes.storage.local import digest
+
+_LINGER_SECONDS = 5.0
+
+_exchanges: Counter[str] = Counter()
+
+
+def _in_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _of_launcher() -> tuple[int, int] | None:
+    rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
+    if not rank or not world_size:
+        return None
+    if not rank.isdecimal() or not world_size.isdecimal():
+        raise UsageError(
+            f"RANK={rank!r} and WORLD_SIZE={world_size!r} must be whole numbers: mend or unset them"
+        )
+    return int(rank), int(world_size)
+
+
+def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline, pause = time.monotonic() + seconds, 0.001
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(pause := min(1.5 * pause, 0.25))
+    return met
+
+
+class Ranks:
+    """Rank and world size: from arguments, else the process group, else torchrun's variables.
+
+    They are looked up on use, since frameworks make the process group after the pipes.
+    """
+
+    def __init__(self, rank: int | None = None, world_size: int | None = None, group: Any = None) -> None:
+        if rank is not None:
+            check_int("rank", rank, minimum=0)
+        if world_size is not None:
+            check_int("world_size", world_size)
+        self._rank, self._world_size = 0 if world_size == 1 and rank is None else rank, world_size
+        self._parents: tuple[int, int] | None = None
+        self._members: list[int] | None = None
+        if group is not None:
+            # `new_group` gives a number, in place of a group, to the ranks that it leaves out.
+            if not _in_group() or not isinstance(group, dist.ProcessGroup):
+                raise UsageError(
+                    f"group={group!r} is not a process group with this rank in it: pass one that is"
+                )
+            self._parents = dist.get_rank(group), dist.get_world_size(group)
+            self._members = dist.get_process_group_ranks(group)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group.
+        return {**vars(self), "_parents": self._of_group() if is_spawning() else self._parents}
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether one rank was asked for, whatever the job has."""
+        return self._world_size == 1
+
+    def resolve(self) -> tuple[int, int]:
+        rank, world_size = self._of_group() or _of_launcher() or (0, 1)
+        if self._rank is None and self._world_size not in (None, world_size):
+            raise UsageError(f"world_size={self._world_size} is not the job's own: pass rank= with it")
+        rank, world_size = rank if self._rank is None else self._rank, self._world_size or world_size
+        if rank >= world_size:
+            raise UsageError(f"rank={rank} is not valid with world_size={world_size}: ranks count from 0")
+        return int(rank), int(world_size)
+
+    def exchange(
+        self, topic: str, value: Any, timeout: float, *, withdraw: bool = False
+    ) -> dict[int, Any] | None:
+        """Post a JSON value, and collect those that ranks post within `timeout` seconds, by rank.
+
+        This uses the job's key-value store and no collective, so an absent rank costs only the wait.
+        A rank that comes later still finds the post, unless `withdraw` is set: then an exchange that
+        is incomplete leaves no trace, and gives None for each rank that did come.
+        Returns None where these ranks are not those of a process group.
+        """
+        rank, world_size = self.resolve()
+        if world_size == 1 or not _in_group() or self._of_group() != (rank, world_size):
+            return None
+        # torchrun's store outlives the ranks that it restarts.
+        topic = f"clippipes/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{digest(self._members)}/{topic}"
+        _exchanges[topic] += 1
+        *keys, readers = (f"{topic}/{_exchanges[topic]}/{name}" for name in (*range(world_size), "readers"))
+        store, posts = dist.distributed_c10d._get_default_store(), {rank: value}
+        with suppress(dist.DistNetworkError):  # The store has gone with its rank, which counts as absent.
+            store.set(keys[rank], json.dumps(value))
+            complete = _wait_for(lambda: store.check(keys), timeout)
+            present = [other for other, key in enumerate(keys) if complete or store.check([key])]
+            if withdraw and len(present) < world_size:
+                _exchanges[topic] -= 1
+                store.delete_key(keys[rank])
+                return dict.fromkeys(present)
+            values = store.multi_get([keys[other] for other in present])
+            posts = {other: json.loads(value) for other, value in zip(present, values, strict=True)}
+            store.add(readers, 1)
+            if dist.get_rank() == 0:  # It may hold the store, and be about to exit.
+                _wait_for(lambda: store.add(readers, 0) >= len(present), _LINGER_SECONDS)
+        return posts
+
+    def _of_group(self) -> tuple[int, int] | None:
+        if self._members is None and _in_group():
+            return dist.get_rank(), dist.get_world_size()
+        return self._parents
+
+    def __repr__(self) -> str:
+        return "{} of {}".format(*self.resolve())

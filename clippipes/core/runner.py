@@ -1,0 +1,65 @@
+"""Run a stage: turn a worker's steps into positions, or follow a stream."""
+
+import warnings
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from clippipes.core.run import GAP, Run, Start
+from clippipes.core.stage import Stage, exactly, upstream
+from clippipes.errors import ClipPipesWarning
+
+
+def run_pass(stage: Stage, run: Run) -> Generator[Any, None, None]:
+    """`steps`, and then the end of the run's threads, however the pass ends."""
+    with run:
+        yield from steps(stage, run)
+
+
+def steps(stage: Stage, run: Run) -> Iterator[Any]:
+    """An item or a `GAP` for each of this worker's steps."""
+    if stage.facts.stream:
+        yield from stage.stream_steps(run)
+        return
+    rest = stage.resumed(run.start)
+    for positions in run.own_steps(len(rest), stage.facts.batch_size):
+        yield from exactly(rest.items(positions, run), len(positions), stage)
+
+
+def steps_left(stage: Stage, start: Start) -> int | None:
+    """This rank's steps from `start` on, if they are known."""
+    return stage.stream_length(start) if stage.facts.stream else len(stage.resumed(start))
+
+
+def items_left(stage: Stage, start: Start) -> int | None:
+    return None if stage.facts.gaps else steps_left(stage, start)
+
+
+def all_items(stage: Stage, run: Run) -> Iterator[Any]:
+    """Every worker's items from `run.start` on, with no gaps: for a stream stage that must see them all."""
+    if not stage.facts.gaps:
+        return steps(stage, run.whole())
+    items = steps(stage, replace(run.whole(), start=Start()))
+    return replay((item for item in items if item is not GAP), run, stage)
+
+
+def replay(items: Iterable[Any], run: Run, stage: Stage) -> Iterator[Any]:
+    """Skip to `run.start` the slow way, for a stage with no random access."""
+    skipped = run.start.position // stage.facts.step_samples
+    if skipped and run.worker == 0:
+        message = (
+            f"{stage!r} has no random access, so resuming replays the {skipped:,} items before the checkpoint"
+        )
+        warnings.warn(message, ClipPipesWarning, stacklevel=1)
+    return islice(items, skipped, None)
+
+
+def warn_of_waste(stage: Stage, sharers: int, who: str, fix: str) -> None:
+    """Once for a stream stage that has each of several ranks or workers decode all of its input."""
+    if stage.facts.decoded and sharers > 1 and not any("_warned" in vars(s) for s in upstream(stage)):
+        vars(stage)["_warned"] = True
+        message = (
+            f"at {stage!r}, each of the {sharers} {who} decodes every clip, only to throw away most: {fix}"
+        )
+        warnings.warn(message, ClipPipesWarning, stacklevel=1)

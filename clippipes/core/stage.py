@@ -1,0 +1,175 @@
+"""The contract between stages.
+
+A stage has a length, and gives the items at any positions of an epoch. So a worker computes only its own
+steps, wherever `shard` stands, and a checkpoint is only a position. A stage whose `facts.stream` is set has
+no random access, and gives its steps in order instead.
+"""
+
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import fields, is_dataclass, replace
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+
+from clippipes.core.facts import Facts, merged
+from clippipes.core.items import Key, field_of
+from clippipes.core.run import Run, Start
+from clippipes.errors import UsageError
+from clippipes.sampling.hashing import Ints
+
+
+class Stage:
+    parents: tuple["Stage", ...] = ()
+    facts = Facts()
+    keeps_examples = False
+    """Whether an id is the same example in every epoch, given that it is in the parents."""
+
+    def setup(self) -> None:
+        """Called once `parents` are set, to check them and to `declare` what this stage changes."""
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    def items(self, positions: Ints, run: Run) -> Iterable[Any]:
+        """The items at `positions` of epoch `run.epoch`, lazily and in that order."""
+        positions = np.asarray(positions, np.int64)
+        if len(positions) and not 0 <= positions.min() <= positions.max() < len(self):
+            raise UsageError(
+                f"{self!r} has {len(self)} items, and the next stage asked for positions {positions.min()} "
+                f"to {positions.max()}: mend that stage's __len__ or items"
+            )
+        return self.by_id(self.ids_at(positions, run.epoch), run)
+
+    def identity(self) -> dict[str, Any]:
+        """This stage's own part in fixing the sequence of samples, as JSON values, for checkpoints."""
+        return {}
+
+    # A stage that keeps examples apart from their order defines these in place of `items`. Then it can be
+    # filtered, split and balanced once, and not in every epoch.
+
+    def ids_at(self, positions: Ints, epoch: int) -> Ints:
+        return positions
+
+    def by_id(self, ids: Ints, run: Run) -> Iterable[Any]:
+        return self.items(ids, run)
+
+    def column_of(self, key: Key, epoch: int) -> Any:
+        """`key` of every item, by id, as an array or a list."""
+        return [field_of(item, key) for item in every_item(self, epoch)]
+
+    # The rest has defaults that suit most stages.
+
+    def resumed(self, start: Start) -> "Stage":
+        """This stage without the steps before `start`."""
+        skipped = min(start.position // self.facts.batch_size, len(self))
+        return _Rest(skipped).after(self) if skipped else self
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        """Samples that may replace an unreadable `item`, in an order that depends on it and the epoch."""
+        return self.parent.stand_ins(item, run, any_class)
+
+    def epoch_samples(self) -> int | None:
+        """The samples in an epoch, over all ranks and before any are dropped or padded, if known."""
+        return self.parent.epoch_samples()
+
+    def before_pass(self, workers: int) -> None:
+        """Called in the rank's main process, when the process group is known."""
+
+    def stream_steps(self, run: Run) -> Iterator[Any]:
+        """Without random access: an item or a `GAP` for each of this worker's steps."""
+        raise NotImplementedError
+
+    def stream_length(self, start: Start) -> int | None:
+        return None
+
+    # For stages to use.
+
+    @property
+    def parent(self) -> "Stage":
+        return self.parents[0]
+
+    @property
+    def stage_name(self) -> str:
+        return getattr(type(self), "NAME", type(self).__name__)
+
+    def declare(self, **facts: Any) -> None:
+        """Say how this stage's items differ from its parent's, as in `declare(classes=[...])`."""
+        vars(self)["facts"] = replace(self.facts, **facts)
+
+    def after(self, *parents: "Stage") -> Self:
+        """A copy of this stage that reads from `parents`."""
+        stage = self.with_parents(*parents)
+        vars(stage)["facts"] = facts = merged([parent.facts for parent in parents])
+        if parents and not stage.keeps_examples:
+            stage.declare(variable=facts.variable or stage.stage_name)
+        stage.setup()
+        return stage
+
+    def with_parents(self, *parents: "Stage") -> Self:
+        """Like `after`, for parents with the same facts as before."""
+        stage = copy(self)
+        vars(stage)["parents"] = parents
+        return stage
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={getattr(v, '__qualname__', None) or repr(v)}" for k, v in settings_of(self).items())
+        return f"{self.stage_name}({', '.join(shown)})"
+
+
+class _Rest(Stage):
+    def __init__(self, skipped: int) -> None:
+        self.skipped = skipped
+
+    def __len__(self) -> int:
+        return len(self.parent) - self.skipped
+
+    def ids_at(self, positions: Ints, epoch: int) -> Ints:
+        return self.parent.ids_at(positions + self.skipped, epoch)
+
+    def by_id(self, ids: Ints, run: Run) -> Iterable[Any]:
+        return self.parent.by_id(ids, run)
+
+
+def settings_of(stage: Stage) -> dict[str, Any]:
+    if is_dataclass(stage):
+        names = [field.name for field in fields(stage) if field.repr]
+    else:
+        names = [name for name in vars(stage) if name[0] != "_" and name not in ("parents", "facts")]
+    return {name: value for name in names if (value := getattr(stage, name)) is not None}
+
+
+def every_item(stage: Stage, epoch: int = 0) -> Iterator[Any]:
+    """All of a stage's items, by id."""
+    with Run(epoch=epoch) as run:
+        for ids in run.own_steps(len(stage), stage.facts.batch_size):
+            yield from exactly(stage.by_id(ids, run), len(ids), stage)
+
+
+def exactly(items: Iterable[Any], count: int, stage: Stage) -> Iterator[Any]:
+    """`items`, which must number `count`. One too few or too many would shift every later sample."""
+    items, found = iter(items), 0
+    for found, item in enumerate(islice(items, count), 1):  # noqa: B007
+        yield item
+    if found < count or any(True for _ in items):
+        raise UsageError(
+            f"{stage!r}, or a stage before it, gave {found if found < count else 'more'} items for {count} "
+            "positions: items() must give one for each"
+        )
+
+
+def upstream(stage: Stage) -> Iterator[Stage]:
+    """`stage` and all before it, sources first."""
+    for parent in stage.parents:
+        yield from upstream(parent)
+    yield stage
+
+
+def sequence_of(stage: Stage) -> list[dict[str, Any]]:
+    """All that fixes the global sequence of samples."""
+    before = [entry for parent in stage.parents for entry in sequence_of(parent)]
+    return [*before, {"stage": stage.stage_name, **known}] if (known := stage.identity()) else before

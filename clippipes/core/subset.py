@@ -1,0 +1,40 @@
+"""The base of stages that keep the same examples in every epoch, in their parent's order."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clippipes.core.expansion import Expansion
+from clippipes.core.items import Key, rows_of_column
+from clippipes.core.plan import Plan
+from clippipes.core.run import Run
+from clippipes.sampling.hashing import Ints
+from clippipes.storage.local import digest
+
+
+class Subset(Plan):
+    keeps_examples = True
+
+    def keep(self, chosen: NDArray[np.bool_]) -> None:
+        """Call it in `setup`, with a flag for each of the parent's ids."""
+        self._kept, self._expansion = np.flatnonzero(chosen), Expansion(self.parent, chosen.astype(np.int64))
+        self._fingerprint = digest(np.packbits(chosen).tobytes())[:16]
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def ids_at(self, positions: Ints, epoch: int) -> Ints:
+        return self._expansion.ids_at(positions, epoch)
+
+    def by_id(self, ids: Ints, run: Run) -> Iterable[Any]:
+        return self.parent.by_id(self._kept[ids], run)
+
+    def column_of(self, key: Key, epoch: int) -> Any:
+        if callable(key):  # It may not be meant for the items that were left out.
+            return super().column_of(key, epoch)
+        return rows_of_column(self.parent.column_of(key, epoch), self._kept)
+
+    def identity(self) -> dict[str, Any]:
+        return {"examples": len(self), "selection": self._fingerprint}

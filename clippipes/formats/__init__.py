@@ -1,0 +1,1 @@
+"""What users store: indexes, prepared datasets and checkpoints, each with a version."""

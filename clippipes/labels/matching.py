@@ -1,0 +1,126 @@
+"""Pair annotation rows with the files of a listing, with no request to storage."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clippipes.containers.members import is_video
+from clippipes.errors import DatasetError
+from clippipes.labels.classes import spelling
+from clippipes.labels.paths import tidy_paths
+from clippipes.labels.rows import Notes, Rows, examples
+from clippipes.storage import urls
+
+
+def match_rows(rows: Rows, root: str, names: pa.Array, notes: Notes) -> NDArray[np.int64]:
+    """Each row's place in `names`, or -1. What is left over on either side goes into `notes`."""
+    found = _by_id(rows, names.to_pylist()) if rows.by_id else _by_path(rows, root, names)
+    wanted = np.ones(len(found), bool) if rows.wanted is None else rows.wanted
+    missing = np.flatnonzero(wanted & (found < 0))
+    lost = examples(rows.keys.take(missing[:4]).to_pylist())
+    if len(missing) == wanted.sum():
+        raise DatasetError(
+            f"{urls.redact(rows.origin)}: none of its {len(missing)} row(s) names a video in "
+            f"{urls.redact(root)}: the rows have {lost}, and the videos are "
+            f"{examples(names[:4].to_pylist())}; check the source and the split"
+        )
+    if len(missing):
+        notes.add(
+            f"{len(missing)} of {wanted.sum()} rows have no video in {root} and are left out: {lost} "
+            f"(the first is {rows.where(int(missing[0]))})"
+        )
+    unnamed = np.setdiff1d(np.arange(len(names)), found)
+    if len(unnamed):
+        notes.add(
+            f"{len(unnamed)} of {len(names)} videos have no row in {rows.origin} and are left out: "
+            f"{examples(names.take(unnamed[:4]).to_pylist())}"
+        )
+    return found
+
+
+def _by_path(rows: Rows, root: str, names: pa.Array) -> NDArray[np.int64]:
+    """One reading of the paths serves the whole file, so that a missing video never borrows a namesake."""
+    keys = tidy_paths(rows.keys, root, root)
+    exact = pc.index_in(keys, names)
+    if not exact.null_count:
+        return np.asarray(exact, np.int64)
+    files = [_composed(name) for name in names.to_pylist()]
+    whole = _lookup((name, _stem(name)) for name in files)
+    folder = urls.parent(rows.origin)
+    readings: list[Callable[[], pa.Array]] = [lambda: keys, lambda: tidy_paths(rows.keys, folder, root)]
+    if urls.is_local(root):
+        readings.append(lambda: tidy_paths(rows.keys, os.path.realpath(root), os.path.realpath(root)))
+    tried = [
+        _choose(rows, files, [whole.get(_composed(key)) for key in read().to_pylist()]) for read in readings
+    ]
+    best = max(tried, key=lambda found: int((found >= 0).sum()))
+    if (best >= 0).any():
+        return best
+    # The paths may leave out folders, or begin with the last folders of the root.
+    paths = [
+        _composed(key).removeprefix("./") for key in pc.replace_substring(rows.keys, "\\", "/").to_pylist()
+    ]
+    depths = {path.count("/") + 1 for path in paths}
+
+    def tails(name: str) -> list[str]:
+        parts = f"{root}/{name}".split("/")
+        found = ["/".join(parts[-depth:]) for depth in depths]
+        return [*found, *map(_stem, found)]
+
+    ends = _lookup(map(tails, files))
+    return _choose(rows, files, [ends.get(path) for path in paths])
+
+
+def _by_id(rows: Rows, files: list[str]) -> NDArray[np.int64]:
+    stems = _lookup([_stem(_composed(name.rpartition("/")[2]))] for name in files)
+    found = [stems.get(_stem(_composed(key))) for key in rows.keys.to_pylist()]
+    if rows.short_keys is not None:
+        claimed: dict[str, int] = {}
+        for row, key in enumerate(rows.short_keys.to_pylist()):
+            if found[row] is None and key in stems:
+                found[row], first = stems[key], claimed.setdefault(key, row)
+                if first != row and rows.keys[first] != rows.keys[row]:
+                    raise DatasetError(
+                        f"{rows.where(row)}: {files[stems[key][0]]} could be this clip or that of "
+                        f"{rows.where(first)}; name the file {rows.keys[row]}, with its suffix"
+                    )
+    return _choose(rows, files, found)
+
+
+def _lookup(spellings: Iterable[Iterable[str]]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for place, keys in enumerate(spellings):
+        for key in set(keys):
+            found[key].append(place)
+    return found
+
+
+def _choose(rows: Rows, files: list[str], candidates: list[list[int] | None]) -> NDArray[np.int64]:
+    """Among namesakes, a row's file is the one in its class's folder."""
+    found = np.array([places[0] if places else -1 for places in candidates], np.int64)
+    for row, places in enumerate(candidates):
+        if places and len(places) > 1:
+            label = spelling(rows.labels[row].as_py() or "")
+            own = [place for place in places if label in map(spelling, files[place].split("/")[:-1])]
+            if len(own) != 1 and (rows.wanted is None or rows.wanted[row]):
+                raise DatasetError(
+                    f"{rows.where(row)}: {rows.keys[row].as_py()!r} could be any of "
+                    f"{examples(files[place] for place in places)}; narrow the source, or remove a copy"
+                )
+            found[row] = (own or places)[0]
+    return found
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] if is_video(name) else name
+
+
+def _composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and most other software does not."""
+    return name if name.isascii() else unicodedata.normalize("NFKC", name)

@@ -1,1 +1,0 @@
-"""Run a pipe on torchdata, with epochs and checkpoints."""

@@ -1,0 +1,117 @@
+"""A clip's own span of sound."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from clippipes.errors import UsageError, check_choice, check_int
+from clippipes.media.video.container import demux, only, open_container
+from clippipes.storage.reader import Reader
+
+Samples = NDArray[np.float32]
+
+_LEAD_IN = Fraction(1, 2)  # Lossy decoders need some packets before their output is right.
+_MARGIN = Fraction(1, 25)  # Real sound on each side of the span, for the resampling filter.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audio:
+    """Asks for each clip's sound, as float32 (channels, samples) from the time of its first frame.
+
+    Every clip gets `duration` seconds, cut or padded with silence. By default that is the length of a
+    clip, in the dataset's first readable video where the sampler follows each video's own rate.
+    """
+
+    sample_rate: int = 16000
+    channels: int = 1
+    duration: float | None = None
+
+    def __post_init__(self) -> None:
+        check_int("sample_rate", self.sample_rate)
+        check_choice("channels", self.channels, (1, 2))
+        if self.duration is not None and not self.duration > 0:
+            raise UsageError(f"duration={self.duration!r} is not valid: pass a positive number")
+
+
+def as_audio(audio: Audio | bool | None) -> Audio | None:
+    return Audio() if audio is True else audio or None
+
+
+def read_audio(
+    reader: Reader, spans: list[tuple[Fraction, Fraction]], sample_rate: int | None, channels: int | None
+) -> list[Samples] | None:
+    """The sound in each [start, end) of the file's clock, or None if there is no track.
+
+    Silence stands where the track has no samples. A rate or channel count of None keeps the track's own.
+    """
+    with open_container(reader) as container:
+        stream: Any = container.streams.best("audio")
+        if stream is None or stream.codec_context is None or not stream.codec_context.sample_rate:
+            return None
+        only(container, stream)
+        stream.codec_context.thread_count = 1
+        # Matroska indexes only its video, and would reach a place in the sound by reading all before it.
+        guide: Any = ("matroska" in container.format.name and container.streams.best("video")) or stream
+        native = stream.codec_context.sample_rate
+        own = stream.codec_context.layout.name
+        layout = av.AudioLayout({1: "mono", 2: "stereo"}[channels] if channels else own)
+        rate, sounds, fresh = sample_rate or native, [], True
+        for start, end in spans:
+            from_start = start - _LEAD_IN <= (stream.start_time or 0) * stream.time_base
+            if from_start and not fresh:  # Only a new demuxer trims the codec's priming samples reliably.
+                sounds += read_audio(reader, [(start, end)], sample_rate, channels) or []
+                continue
+            if not from_start:
+                with suppress(av.FFmpegError):  # A file that cannot seek is read on from where it is.
+                    container.seek(int((start - _LEAD_IN) / guide.time_base), stream=guide)
+            fresh = False
+            sound = _gather(container, stream, start - _MARGIN, end + _MARGIN, layout)
+            skip, length = round(_MARGIN * rate), round((end - start) * rate)
+            sound = _resample(sound, layout, native, rate)[:, skip : skip + length]
+            sounds.append(np.pad(sound, ((0, 0), (0, length - sound.shape[1]))))
+        return sounds
+
+
+def _gather(container: Any, stream: Any, start: Fraction, end: Fraction, layout: av.AudioLayout) -> Samples:
+    """The samples of [start, end) at the track's own rate, each placed by its timestamp."""
+    rate = stream.codec_context.sample_rate
+    sound = np.zeros((layout.nb_channels, round((end - start) * rate)), np.float32)
+    mixer, source, at = None, None, None
+    for packet in demux(container, stream):
+        try:
+            frames = stream.codec_context.decode(packet)
+        except av.InvalidDataError:  # A seek may land inside a packet.
+            continue
+        for frame in frames:
+            if frame.pts is not None:
+                stamped = round((frame.pts * stream.time_base - start) * rate)
+                # Timestamps are rounded, often to milliseconds: only a real gap overrules the count.
+                at = stamped if at is None or abs(stamped - at) > rate // 200 else at
+            if at is None:
+                continue
+            if mixer is None or source != (frame.format.name, frame.layout.name, frame.sample_rate):
+                source = (frame.format.name, frame.layout.name, frame.sample_rate)
+                mixer = av.AudioResampler("fltp", layout, rate)
+            frame.pts = None
+            for mixed in mixer.resample(frame):
+                samples = mixed.to_ndarray()[:, max(0, -at) : max(0, sound.shape[1] - at)]
+                sound[:, max(0, at) : max(0, at) + samples.shape[1]] = samples
+                at += mixed.samples
+            if at >= sound.shape[1]:
+                return sound
+    return sound
+
+
+def _resample(sound: Samples, layout: av.AudioLayout, native: int, rate: int) -> Samples:
+    if rate == native:
+        return sound
+    frame = av.AudioFrame.from_ndarray(sound, "fltp", layout.name)
+    frame.sample_rate = native
+    resampler = av.AudioResampler("fltp", layout, rate)
+    parts = [part.to_ndarray() for part in resampler.resample(frame) + resampler.resample(None)]
+    return np.concatenate(parts, axis=1, dtype=np.float32)

@@ -1,0 +1,156 @@
+"""Decoded frames to upright, cropped and scaled RGB."""
+
+import threading
+import zlib
+from typing import Any
+
+import av
+import numpy as np
+import torch
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from clippipes.errors import UsageError
+from clippipes.limits import MAX_CLIP_BYTES
+from clippipes.media.video.table import FrameTable
+from clippipes.sampling.spatial import Box, View
+
+Pixels = NDArray[np.uint8]
+
+_PLANAR_420 = {"yuv420p": np.uint8, "yuvj420p": np.uint8, "yuv420p10le": np.uint16}
+
+
+class _Scalers(threading.local):
+    """A thread's own. Each sets itself up again only when the frames or the size change."""
+
+    def __init__(self) -> None:
+        self.scale, self.convert = VideoReformatter(), VideoReformatter()
+
+
+_scalers = _Scalers()
+
+
+def check_clip_size(shape: tuple[int, ...], name: str) -> None:
+    if (size := int(np.prod(shape, dtype=object))) > MAX_CLIP_BYTES:
+        raise UsageError(
+            f"{name}: frames of shape {shape} take {size >> 20:,} MiB, past the limit of "
+            f"{MAX_CLIP_BYTES >> 20:,} MiB; ask for fewer frames or a smaller size"
+        )
+
+
+def orientation_of(frame: av.VideoFrame) -> int:
+    """The frame's display matrix, to the nearest quarter turn, as `FrameTable.orientation`."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 0
+    a, b, _, c, d = np.frombuffer(memoryview(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        return int(1 | (b < 0) << 1 | (c < 0) << 2)
+    return int((d < 0) << 1 | (a < 0) << 2)
+
+
+def pixel_checksum(frame: av.VideoFrame) -> int:
+    checksum = frame.width << 16 | frame.height
+    sample_bytes = (frame.format.components[0].bits + 7) // 8 if frame.format.components else 1
+    pixel_bytes = sample_bytes if frame.format.is_planar else frame.format.padded_bits_per_pixel / 8
+    for plane in frame.planes:
+        rows = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
+        checksum = zlib.crc32(rows[:, : int(plane.width * pixel_bytes)].tobytes(), checksum)
+    return checksum
+
+
+class Painter:
+    """Paints the frames of one video through one clip's views. Views that share a scaling pay for it once."""
+
+    def __init__(self, table: FrameTable, interpolation: str = "fast", antialias: bool = True) -> None:
+        self._table, self._interpolation, self._antialias = table, interpolation, antialias
+        turned = table.orientation & 1
+        self._stored = (table.width, table.height) if turned else (table.height, table.width)
+        self._frame: av.VideoFrame | None = None
+        self._scaled: dict[tuple[Box, tuple[int, int]], list[Pixels]] = {}
+
+    def paint(self, frame: av.VideoFrame, view: View, out: Pixels) -> None:
+        """Write `view` of `frame` into `out`, which is (3, H, W) with any strides."""
+        if frame is not self._frame:
+            self._frame, self._scaled = frame, {}
+        channels = self._scaled.get((view.source, view.size))
+        if channels is None:
+            channels = self._scaled[view.source, view.size] = self._channels(frame, view.source, view.size)
+        if view.crop[2:] != view.size:
+            window = view.crop.slices
+            channels = [channel[window] for channel in channels]
+        out = out[:, :, ::-1] if view.flip else out
+        out[0], out[1], out[2] = channels
+
+    def _channels(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
+        if size == (source.height, source.width):
+            return [self._upright(channel)[source.slices] for channel in self._rgb(frame).transpose(2, 0, 1)]
+        if self._interpolation == "fast":
+            channels = self._fast(frame, source, size)
+            return [self._upright(channel) for channel in channels] if self._table.orientation else channels
+        image = self._upright(self._rgb(frame))[source.slices]
+        tensor = torch.from_numpy(image.astype(np.float32)).permute(2, 0, 1)[None]
+        antialias = self._antialias and self._interpolation != "nearest"
+        scaled = torch.nn.functional.interpolate(tensor, size, mode=self._interpolation, antialias=antialias)
+        return list(scaled[0].round_().clamp_(0, 255).to(torch.uint8).numpy())
+
+    def _rgb(self, frame: av.VideoFrame) -> Any:
+        """The whole frame as stored, (H, W, 3). After a change of size it is scaled to the first size."""
+        height, width = self._stored
+        return _scalers.convert.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
+
+    def _fast(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
+        """Crop and scale before going to RGB, where there is half as much to scale."""
+        box = self._as_stored(source) if self._table.orientation else source
+        height, width = size[::-1] if self._table.orientation & 1 else size
+        sample, steady = _PLANAR_420.get(frame.format.name), (frame.height, frame.width) == self._stored
+        # FFmpeg would scale an interlaced frame field by field. A crop is not marked as interlaced.
+        if not steady or (box.height, box.width) != self._stored or frame.interlaced_frame:
+            if sample and steady and not (box.top | box.left | box.height | box.width) & 1:
+                frame = _crop_420(frame, box, sample)
+            else:
+                window = np.ascontiguousarray(self._rgb(frame)[box.slices])
+                frame, sample = av.VideoFrame.from_ndarray(window, "rgb24"), None
+        finish = _scalers.scale
+        if sample and _suits_two_steps(box, height, width):
+            frame, finish = finish.reformat(frame, width, height, "yuv422p", threads=1), _scalers.convert
+        green, blue, red = finish.reformat(frame, width, height, "gbrp", threads=1).planes
+        return [rows_of(red), rows_of(green), rows_of(blue)]
+
+    def _as_stored(self, box: Box) -> Box:
+        turn, table = self._table.orientation, self._table
+        top = table.height - box.top - box.height if turn & 2 else box.top
+        left = table.width - box.left - box.width if turn & 4 else box.left
+        return Box(left, top, box.width, box.height) if turn & 1 else Box(top, left, box.height, box.width)
+
+    def _upright(self, image: Pixels) -> Pixels:
+        turn = self._table.orientation
+        return (image.swapaxes(0, 1) if turn & 1 else image)[
+            :: -1 if turn & 2 else 1, :: -1 if turn & 4 else 1
+        ]
+
+
+def _suits_two_steps(source: Box, height: int, width: int) -> bool:
+    """Whether to scale in YUV at half the width of chroma, and then convert, which is a third faster.
+
+    It must keep most of the source's chroma, and halving an odd size would shift it. FFmpeg's converter
+    leaves the last columns unwritten at widths of 1 to 8 past a multiple of 16.
+    """
+    return 5 * width >= 3 * source.width and not (height | width) & 1 and not 0 < width % 16 <= 8
+
+
+def rows_of(plane: Any, sample: Any = np.uint8) -> Any:
+    """A view of a plane's samples, without the padding."""
+    return np.ndarray((plane.height, plane.width), sample, plane, 0, (plane.line_size, sample().itemsize))
+
+
+def _crop_420(frame: av.VideoFrame, box: Box, sample: Any) -> av.VideoFrame:
+    """A frame that views part of another, with nothing copied."""
+    half = Box(*(value // 2 for value in box))
+    windows = tuple(
+        rows_of(plane, sample)[part.slices]
+        for plane, part in zip(frame.planes, (box, half, half), strict=True)
+    )
+    cropped = av.VideoFrame.from_dlpack(windows, format=frame.format.name)
+    cropped.colorspace, cropped.color_range = frame.colorspace, frame.color_range
+    return cropped

@@ -1,0 +1,1 @@
+"""Frame tables, exact decoding, and encoding."""

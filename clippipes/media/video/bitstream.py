@@ -1,0 +1,160 @@
+"""What a packet's own first bytes say, where a container's flags are not enough."""
+
+import io
+from array import array
+from collections.abc import Iterable, Iterator
+
+from clippipes.media.video.order import Data, PictureOrder
+from clippipes.media.video.table import StreamFormat
+
+H264_DISPOSABLE = b"\1"
+"""The header of an H.264 slice that no other picture refers to."""
+
+_PARAMETER_SETS = {"h264": (7, 8), "hevc": (33, 34)}
+_SLICE_HEADER_BYTES = 64
+
+
+def can_skip_frames(format: StreamFormat) -> bool:
+    """Whether skipping unwanted non-reference frames is proven to leave the others as they are.
+
+    HEVC's "non-reference" pictures may still be referred to from a higher temporal layer.
+    """
+    if format.codec == "hevc":
+        return _length_size(format) > 0 and format.extradata[21] >> 3 & 7 == 1
+    return format.codec == "h264"
+
+
+def disposable_mark(format: StreamFormat) -> int | None:
+    """Where in a packet to look for `H264_DISPOSABLE`, if there is one place."""
+    return (_length_size(format) or None) if format.codec == "h264" else None
+
+
+def is_clean_start(format: StreamFormat, packet: Data) -> bool:
+    """Whether decoding from this keyframe is exact at once. Decoders of other codecs refuse a false start."""
+    if format.codec == "hevc":
+        return any(16 <= unit[0] >> 1 <= 21 for unit in nal_units(format, packet))
+    if format.codec == "h264":
+        return any(
+            unit[0] & 31 == 5 or (unit[0] & 31 == 6 and _recovers_at_once(bytes(unit)))
+            for unit in nal_units(format, packet)
+        )
+    return True
+
+
+def without_pixels(format: StreamFormat, packet: Data) -> Data:
+    """An H.264 packet cut off just after its first slice's header. Any other is returned whole.
+
+    A decoder makes a frame of it with the right size, format and side data, in a fraction of the time.
+    """
+    prefix, kept = _length_size(format), b""
+    if format.codec != "h264" or not prefix:
+        return packet
+    for unit in nal_units(format, packet):
+        is_slice = unit[0] & 31 in (1, 5)
+        unit = unit[:_SLICE_HEADER_BYTES] if is_slice else unit
+        kept += len(unit).to_bytes(prefix) + unit
+        if is_slice:
+            break
+    return kept
+
+
+def picture_order(format: StreamFormat) -> PictureOrder | None:
+    """A follower of the display order, for the codecs whose slice headers tell it."""
+    return PictureOrder(format.codec, _header_units(format)) if format.codec in _PARAMETER_SETS else None
+
+
+class PacketCheck:
+    """Follows a stream, to see that each packet gives one frame and that the parameters never change."""
+
+    def __init__(self, format: StreamFormat) -> None:
+        self._format, self._order = format, picture_order(format)
+        self._known = self._parameter_sets(_header_units(format)) if self._order else set()
+        # Parameter sets that the first packet has and the header lacks. Every keyframe must repeat them.
+        self._unlisted: set[bytes] = set()
+        self.begins_plainly = True
+        """False if the first packet has such sets, or shows a cut at an open GOP: more cuts may follow."""
+        self.counts = array("q")
+        """For H.264 and HEVC, a number for each packet that sorts them into display order."""
+
+    def passes(self, packet: Data, is_keyframe: bool) -> bool:
+        codec = self._format.codec
+        if codec == "vp8":
+            return bool(packet[0] & 0x10)
+        if codec == "vp9":  # A superframe, a frame shown again, or a new frame that is shown.
+            flags = packet[0] << (packet[0] & 0x30 == 0x30)
+            return packet[-1] & 0xE0 == 0xC0 or bool(flags & 0x0A)
+        if self._order is None:
+            return True
+        units = nal_units(self._format, packet)
+        if codec == "h264":
+            pictures = sum(unit[0] & 31 in (1, 5) and unit[1] >= 0x80 for unit in units)
+        elif any(unit[0] >> 1 in (16, 17, 18, 36, 37) for unit in units):
+            return False  # A splice, after which leading pictures are dropped.
+        else:
+            pictures = sum(unit[0] >> 1 < 32 and unit[2] >= 0x80 for unit in units)
+        own, count = self._parameter_sets(units), self._order.count(units)
+        if not self.counts:
+            self._unlisted = own - self._known
+            self.begins_plainly = self._order.is_idr and not self._unlisted
+            self._known |= own
+        self.counts.append(count or 0)
+        steady = own <= self._known and (self._unlisted <= own or not is_keyframe)
+        return steady and pictures == 1 and count is not None
+
+    def _parameter_sets(self, units: Iterable[Data]) -> set[bytes]:
+        kinds, h264 = _PARAMETER_SETS[self._format.codec], self._format.codec == "h264"
+        return {
+            bytes(unit).rstrip(b"\0") for unit in units if (unit[0] & 31 if h264 else unit[0] >> 1) in kinds
+        }
+
+
+def _header_units(format: StreamFormat) -> Iterator[Data]:
+    """The NAL units of the extradata, which lists them in groups unless it uses start codes."""
+    if not _length_size(format):
+        yield from nal_units(format, format.extradata)
+        return
+    h264 = format.codec == "h264"
+    file = io.BytesIO(format.extradata[5 if h264 else 22 :])
+    for _ in range(2 if h264 else int.from_bytes(file.read(1))):
+        count = int.from_bytes(file.read(1)) & 31 if h264 else int.from_bytes(file.read(3)[1:])
+        for _ in range(count):
+            if len(unit := file.read(int.from_bytes(file.read(2)))) < 3:
+                return
+            yield unit
+
+
+def _length_size(format: StreamFormat) -> int:
+    """The bytes in each NAL unit's length prefix, or 0 where start codes separate the units."""
+    at = 4 if format.codec == "h264" else 21
+    return (format.extradata[at] & 3) + 1 if len(format.extradata) > at and format.extradata[0] == 1 else 0
+
+
+def nal_units(format: StreamFormat, packet: Data) -> list[Data]:
+    """The packet's NAL units, padded to at least three bytes."""
+    prefix, at, size = _length_size(format), 0, len(packet)
+    if not prefix:
+        return [unit.ljust(3, b"\0") for unit in bytes(packet).split(b"\0\0\1")[1:]]
+    units = []
+    while (start := at + prefix) < size:
+        at = start + int.from_bytes(packet[at:start])
+        unit = packet[start:at]
+        units.append(unit if len(unit) >= 3 else bytes(unit).ljust(3, b"\0"))
+    return units
+
+
+def _recovers_at_once(sei: bytes) -> bool:
+    """Whether an H.264 SEI unit holds a recovery point with a count of zero and an exact match."""
+    data = iter(sei[1:].replace(b"\0\0\3", b"\0\0"))
+
+    def number() -> int:
+        total = 0
+        while (byte := next(data, 0)) == 255:
+            total += 255
+        return total + byte
+
+    for _ in range(16):
+        kind, size = number(), number()
+        payload = [byte for _, byte in zip(range(size), data, strict=False)]
+        if kind == 6:
+            return bool(payload) and payload[0] >= 0xC0
+    return False

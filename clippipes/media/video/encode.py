@@ -1,0 +1,205 @@
+"""Re-encode a video so that strided clips of it decode fast."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from clippipes.errors import UsageError, VideoError, check_choice, check_int
+from clippipes.media.audio import Audio, read_audio
+from clippipes.media.pixels import rows_of
+from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.read import timeline_of
+from clippipes.media.video.table import FrameTable
+from clippipes.sampling.timeline import Timeline, exact
+from clippipes.storage.reader import Reader
+
+GOP, CRF = 24, 23
+
+# Runs of seven B-frames that nothing refers to. No bits go to tricks that only please an eye.
+_X264 = "scenecut=0:open-gop=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1:psy=0:aq-mode=0"
+_SOUND_SECONDS = 30  # Sound is read this much at a time, which bounds the memory for a long video.
+_BT601, _LIMITED_RANGE = 5, 1
+_KEPT_MATRICES = (1, 4, 5, 6, 7, 9)  # FFmpeg's numbers for those that its scaler knows.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """H.264 in MP4, with closed GOPs, and B-frames that nothing refers to, which a decoder can skip."""
+
+    short_side: int | None = 256
+    gop: int = GOP
+    crf: int = CRF
+    fps: float | Fraction | None = None
+    audio: Audio | None = None
+
+    def __post_init__(self) -> None:
+        if self.short_side is not None:
+            check_int("short_side", self.short_side, 2)
+        check_int("gop", self.gop)
+        check_int("crf", self.crf)
+        if self.crf > 51:
+            raise UsageError(f"crf={self.crf} is not valid: pass a number from 1 (best) to 51 (smallest)")
+        if self.fps is not None and not (isinstance(self.fps, Real) and 0.001 <= float(self.fps) <= 1000):
+            raise UsageError(f"fps={self.fps!r} is not valid: pass a rate from 0.001 to 1000, or None")
+        if self.audio is not None:
+            if not isinstance(self.audio, Audio) or self.audio.duration is not None:
+                raise UsageError(
+                    f"audio={self.audio!r} is not valid: pass True, or an Audio without duration"
+                )
+            check_choice("sample_rate", self.audio.sample_rate, av.Codec("aac", "w").audio_rates or ())
+
+    def size(self, table: FrameTable) -> tuple[int, int]:
+        """Height and width: even, as the codec needs, and never above the source's."""
+        short = min(table.height, table.width)
+        scale = min(Fraction(1), Fraction(self.short_side or short, short))
+        height, width = (
+            max(2, min(2 * round(side * scale / 2), side & ~1)) for side in (table.height, table.width)
+        )
+        return height, width
+
+
+def encode(reader: Reader, path: Path, encoding: Encoding) -> int:
+    """Write the video to `path`, upright, and return its number of frames.
+
+    Frame i stays frame i, at the same time after the first. With `fps`, the frames are those that a sampler
+    with that `fps` picks from the source.
+    """
+    video = VideoFile(reader)
+    try:
+        return video.read(lambda table: _write(video, table, path, encoding))
+    except av.FFmpegError as error:
+        if isinstance(error, OSError):  # The disk's fault, and not the video's.
+            raise
+        raise VideoError(f"{reader.name}: it cannot be re-encoded ({error.strerror})") from None
+
+
+def _write(video: VideoFile, table: FrameTable, path: Path, encoding: Encoding) -> int:
+    source, fps = timeline_of(table), None if encoding.fps is None else exact(encoding.fps)
+    count = source.length_at(fps)
+    copies = np.bincount(source.frames_at(list(range(count)), fps), minlength=source.num_frames)
+    timeline = source if fps is None else Timeline(np.arange(count), count, 1 / fps)
+    clock = Fraction(1, timeline.time_base.denominator)
+    ticks = (
+        (np.append(timeline.pts, timeline.end_pts) - timeline.pts[0]) * timeline.time_base.numerator
+    ).tolist()
+    durations = dict(zip(ticks, np.diff(ticks).tolist(), strict=False))
+    # A finer clock than the source's would pass rounded times off as exact.
+    scale = str(clock.denominator)
+    options = {"movflags": "+faststart", "fflags": "+bitexact", "video_track_timescale": scale}
+    with av.open(str(path), "w", format="mp4", options=options) as output:
+        size = encoding.size(table)
+        stream = _add_video(output, encoding, size, timeline.fps, clock)
+        sound = (
+            None if encoding.audio is None or not table.has_audio else _Sound(output, video, encoding.audio)
+        )
+
+        def mux(frame: av.VideoFrame | None) -> None:
+            for packet in stream.encode(frame):
+                packet.duration = durations[packet.pts]
+                output.mux(packet)
+
+        scaler, written = VideoReformatter(), 0
+        for number, frame in _in_order(video, table):
+            if not copies[number]:
+                continue
+            picture = _picture(frame, table.orientation, size, scaler)
+            if not written:
+                for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
+                    setattr(stream.codec_context, name, getattr(picture, name))
+            for _ in range(copies[number]):
+                picture.pts, picture.time_base, picture.pict_type = ticks[written], clock, 0
+                mux(picture)
+                written += 1
+            if sound is not None:
+                sound.reach(ticks[written] * clock, timeline.duration)
+        mux(None)
+        if sound is not None:
+            output.mux(sound.stream.encode(None))
+    return count
+
+
+def _add_video(output: Any, encoding: Encoding, size: tuple[int, int], fps: Fraction, clock: Fraction) -> Any:
+    stream = output.add_stream("libx264", fps.limit_denominator(1001) or 1)
+    context, stream.time_base = stream.codec_context, clock
+    context.height, context.width = size
+    context.pix_fmt, context.time_base, context.thread_count = "yuv420p", clock, 1
+    context.options = {
+        "preset": "medium",
+        "tune": "fastdecode",
+        "crf": str(encoding.crf),
+        "x264-params": f"keyint={encoding.gop}:{_X264}",
+    }
+    return stream
+
+
+def _in_order(video: VideoFile, table: FrameTable) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Every frame once. Equal frames from one packet are each given more than once by the engine."""
+    due = 0
+    for number, frame in video.decode(range(table.num_frames)):
+        if number == due:
+            yield number, frame
+            due += 1
+    if due < table.num_frames:
+        raise VideoError(f"{video.reader.name}: damaged at frame {due}")
+
+
+def _picture(
+    frame: av.VideoFrame, orientation: int, size: tuple[int, int], scaler: VideoReformatter
+) -> av.VideoFrame:
+    """`frame` as upright 8-bit 4:2:0, with tags that lead back to the same RGB."""
+    height, width = size[::-1] if orientation & 1 else size
+    is_yuv = not (frame.format.is_rgb or frame.format.has_palette)
+    matrix = frame.colorspace if is_yuv and frame.colorspace in _KEPT_MATRICES else _BT601
+    if not is_yuv or frame.colorspace not in (*_KEPT_MATRICES, 2) or "yuv" not in frame.format.name:
+        frame = av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24", threads=1), "rgb24")
+    full = frame.color_range == 2 or "yuvj" in frame.format.name or frame.format.is_rgb
+    scaled = scaler.reformat(
+        frame,
+        width,
+        height,
+        "yuv420p",
+        interpolation="BICUBIC",
+        src_color_range=2 if full else _LIMITED_RANGE,
+        dst_color_range=_LIMITED_RANGE,
+        threads=1,
+        **({"dst_colorspace": "ITU601"} if frame.format.is_rgb else {}),  # type: ignore[arg-type]
+    )
+    # A new frame also leaves behind the display matrix, which the encoder would write into the stream.
+    picture = av.VideoFrame(size[1], size[0], "yuv420p")
+    for source, target in zip(scaled.planes, picture.planes, strict=True):
+        rows = rows_of(source).T if orientation & 1 else rows_of(source)
+        rows_of(target)[...] = rows[:: -1 if orientation & 2 else 1, :: -1 if orientation & 4 else 1]
+    picture.colorspace, picture.color_range = matrix, _LIMITED_RANGE
+    picture.color_primaries, picture.color_trc = frame.color_primaries, frame.color_trc
+    return picture
+
+
+class _Sound:
+    """The source's sound as AAC, on a clock that starts at the first frame."""
+
+    def __init__(self, output: Any, video: VideoFile, audio: Audio) -> None:
+        self._output, self._video, self._audio, self._written = output, video, audio, 0
+        self._layout = "mono" if audio.channels == 1 else "stereo"
+        self.stream = output.add_stream("aac", audio.sample_rate, layout=self._layout)
+
+    def reach(self, seconds: Fraction, duration: Fraction) -> None:
+        """Write on until `seconds`, and not past `duration`."""
+        table, rate = self._video.table, self._audio.sample_rate
+        start = int(table.frame_pts[0]) * table.time_base
+        while self._written < int(seconds * rate):
+            end = min(self._written + _SOUND_SECONDS * rate, int(duration * rate))
+            span = (start + Fraction(self._written, rate), start + Fraction(end, rate))
+            for samples in read_audio(self._video.reader, [span], rate, self._audio.channels) or ():
+                frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples), "fltp", self._layout)
+                frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), self._written
+                self._output.mux(self.stream.encode(frame))
+            self._written = end

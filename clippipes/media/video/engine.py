@@ -1,0 +1,258 @@
+"""The one decoding engine: seek to a keyframe, feed only what is needed, and check what comes out."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import av
+import numpy as np
+
+from clippipes.errors import ClipPipesWarning, DatasetError, VideoError
+from clippipes.media.pixels import pixel_checksum
+from clippipes.media.video.bitstream import can_skip_frames, is_clean_start, nal_units, picture_order
+from clippipes.media.video.decoder import new_decoder
+from clippipes.media.video.layout import WHOLE_FILE_BYTES
+from clippipes.media.video.packets import Contents, FileChanged, byte_ranges, numbered, read_packets
+from clippipes.media.video.scan import decoded_table, full_table, quick_table
+from clippipes.media.video.table import FrameTable, PacketRun, Route
+from clippipes.process import Memo, PerProcess
+from clippipes.storage.reader import Range, Reader
+
+T = TypeVar("T")
+Frames = Iterator[tuple[int, av.VideoFrame]]
+
+TABLE_CACHE_BYTES = 32 << 20
+_HELD_BYTES = 32 << 20
+_BUNCH = 32
+
+_tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
+
+
+class TableMismatch(Exception):
+    """The decoder did not give what the table promised."""
+
+
+class VideoFile:
+    """Exact access to the frames of one video. It holds nothing open, and serves one thread at a time.
+
+    `indexed` is its table from an index. `in_archive` says that its offset in an archive came from there too.
+    """
+
+    def __init__(
+        self, reader: Reader, indexed: FrameTable | None = None, *, in_archive: bool = False
+    ) -> None:
+        self.reader = reader
+        self._table, self._indexed, self._in_archive = indexed, indexed is not None, in_archive
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # Fetched bytes stay in their process. Another one opens the video anew.
+
+    @property
+    def table(self) -> FrameTable:
+        if self._table is None:
+            with self.reader.stats.timing("open_seconds"):
+                self._table = self._remembered("quick", lambda: quick_table(self.reader))
+        return self._table
+
+    @property
+    def is_best_read_whole(self) -> bool:
+        """Whether it is small, and nothing is known yet of where its frames are."""
+        identity = self.reader.identity
+        known = self._table is not None or (identity and _tables.get().peek(("quick", identity())))
+        return not known and self.reader.size <= WHOLE_FILE_BYTES
+
+    def ranges(self, frames: Iterable[int]) -> list[Range]:
+        """The bytes that `decode` will read for `frames`."""
+        return byte_ranges(self.table, self.table.runs(sorted(set(frames))))
+
+    def read(self, work: Callable[[FrameTable], T]) -> T:
+        """Run `work`, which calls `decode`. Should the table prove wrong, mend it and run `work` again.
+
+        A mended table may count the frames differently, so `work` picks its frames from the one it is given.
+        """
+        while True:
+            try:
+                return work(self.table)
+            except (FileChanged, TableMismatch) as problem:
+                self._mend(problem)
+
+    def decode(self, frames: Iterable[int], hwaccel: str | None = None) -> Frames:
+        """Each of `frames` once, with its number, in one pass. Call it within `read`."""
+        table = self.table
+        runs = table.runs(sorted(set(frames)))
+        if self.reader.remote:  # Left to themselves, neighbouring runs would cost a request each.
+            ranges = byte_ranges(table, runs)
+            for start, end in ranges if sum(b - a for a, b in ranges) <= _HELD_BYTES else ():
+                self.reader.hold(start, end)
+        if table.route is not Route.DECODE:
+            for run in runs:
+                yield from self._by_timestamp(run, hwaccel)
+            return
+        missing = {frame for run in runs for frame in run.frames}
+        for run in runs:
+            for number, frame in self._by_checksum(run):
+                missing.discard(number)
+                yield number, frame
+        if missing:
+            first_frame = min(run.first_frame for run in runs if missing.intersection(run.frames))
+            yield from self._by_counting(
+                PacketRun(0, len(table.packet_size) - 1, first_frame, sorted(missing))
+            )
+
+    def _by_timestamp(self, run: PacketRun, hwaccel: str | None) -> Frames:
+        table = self.table
+        inside = np.flatnonzero((table.frame_packet >= run.first) & (table.frame_packet <= run.last))
+        numbers = dict(zip(table.frame_packet[inside].tolist(), inside.tolist(), strict=True))
+        wanted = set(table.frame_packet[run.frames].tolist())
+        keep = set(wanted) if table.format.reorder_depth > 0 and can_skip_frames(table.format) else None
+        contents = read_packets(self.reader, table, run)
+        if table.route is Route.HEADER:
+            contents = _verify_against_header(contents, table, run, numbers)
+        previous = -1
+        try:
+            for frame in self._feed(contents, run, keep, hwaccel):
+                number = numbers.get(frame.pts, -1)
+                if number < run.first_frame:
+                    continue
+                if frame.is_corrupt or number <= previous:
+                    raise TableMismatch
+                previous = number
+                if frame.pts in wanted:
+                    wanted.remove(frame.pts)
+                    yield number, frame
+        except av.FFmpegError:
+            raise TableMismatch from None
+        if wanted:
+            raise TableMismatch
+
+    def _by_checksum(self, run: PacketRun) -> Frames:
+        """Those of the run's frames whose pixels match the start-to-end decode, unless it meets damage."""
+        table = self.table
+        wanted: dict[int | None, list[int]] = {}
+        for number in run.frames:
+            wanted.setdefault(int(table.frame_packet[number]), []).append(number)
+        leading = set(table.frame_packet[max(0, run.first_frame - 32) : run.first_frame].tolist())
+        try:
+            for frame in self._feed(read_packets(self.reader, table, run), run):
+                if frame.is_corrupt and frame.pts not in leading:
+                    raise self._damaged(run)
+                if frame.pts in wanted:
+                    checksum = pixel_checksum(frame)
+                    yield from ((n, frame) for n in wanted[frame.pts] if table.frame_checksum[n] == checksum)
+        except av.FFmpegError:
+            return
+
+    def _by_counting(self, run: PacketRun) -> Frames:
+        """The definition itself: decode from the first packet, and count. Slow, and never wrong."""
+        shown, wanted, number = set(self.table.frame_packet.tolist()), set(run.frames), 0
+        try:
+            for frame in self._feed(read_packets(self.reader, self.table, run), run, lenient=True):
+                if frame.pts is not None and frame.pts not in shown:
+                    continue
+                if frame.is_corrupt and number >= run.first_frame:
+                    break
+                if number in wanted:
+                    if pixel_checksum(frame) != self.table.frame_checksum[number]:
+                        if self._indexed:  # Older codecs round differently on other processors and builds.
+                            raise TableMismatch
+                        break
+                    yield number, frame
+                if number == run.frames[-1]:
+                    return
+                number += 1
+        except av.FFmpegError:
+            pass
+        raise self._damaged(run)
+
+    def _feed(
+        self,
+        contents: Contents,
+        run: PacketRun,
+        keep: set[int] | None = None,
+        hwaccel: str | None = None,
+        *,
+        lenient: bool = False,
+    ) -> Iterator[av.VideoFrame]:
+        """Decode a run. Given `keep`, the decoder skips other packets that nothing refers to."""
+        decoder, stats, started = new_decoder(self.table.format, hwaccel), self.reader.stats, not lenient
+        with closing(numbered(contents, self.table, run, keep)) as packets:
+            # Made in bunches: between decoder calls, the same Python would run on cold caches.
+            bunches = iter(lambda: list(islice(packets, _BUNCH)), [])
+            for packet in chain(chain.from_iterable(bunches), [None]):
+                if keep is not None and packet is not None:
+                    decoder.skip_frame = "DEFAULT" if packet.pts in keep else "NONREF"
+                try:
+                    frames = decoder.decode(packet)
+                except av.InvalidDataError:
+                    if started:
+                        raise
+                    continue  # As in the scan: a stream that was cut between keyframes.
+                if frames:
+                    started = True
+                    stats["frames_decoded"] += len(frames)
+                    yield from frames
+
+    def _mend(self, problem: Exception) -> None:
+        name = self.reader.name
+        if isinstance(problem, FileChanged) and self._indexed:
+            message = f"{name} has changed since it was indexed; run `clippipes index` again"
+            if self._in_archive:
+                raise DatasetError(message)
+            warnings.warn(f"{message}. Reading it without the index", ClipPipesWarning, stacklevel=1)
+            self._table, self._indexed = None, False
+        elif self.table.route is Route.DECODE and not self._indexed:
+            raise VideoError(f"{name}: the file changed while it was being read")
+        else:
+            # Either the container misled us or the stream is damaged. Look closer, a step at a time.
+            if self.table.route is not Route.HEADER:
+                self._table = self._remembered("decoded", lambda: decoded_table(self.reader, strict=True))
+            else:
+                self._table = self._remembered("full", lambda: full_table(self.reader))
+            if self.reader.identity is not None and not self._indexed:
+                _tables.get().put(("quick", self.reader.identity()), self._table)
+            self._indexed = False
+
+    def _remembered(self, kind: str, make: Callable[[], FrameTable]) -> FrameTable:
+        if self.reader.identity is None:
+            return make()
+        key = (kind, self.reader.identity())
+        self.reader.stats["header_hits"] += _tables.get().peek(key) is not None
+        return _tables.get().get(key, make)
+
+    def _damaged(self, run: PacketRun) -> VideoError:
+        return VideoError(
+            f"{self.reader.name}: damaged between frames {run.first_frame} and {max(run.frames)}"
+        )
+
+
+def _verify_against_header(
+    packets: Contents, table: FrameTable, run: PacketRun, numbers: dict[int, int]
+) -> Contents:
+    """Pass on packets that no scan has seen, while their own bytes agree with what the header said of them.
+
+    Only part of the stream is in view, so being in order is not enough: each picture's count must put it
+    as far from its keyframe as the header does, in frames or, where a cut left a gap, in time.
+    """
+    order, period = picture_order(table.format), table.end_pts - int(table.frame_pts[-1])
+    origin: tuple[int, int] | None = None
+    steps = {1, 2}  # Encoders count either frames or fields.
+    for at, packet in enumerate(packets, run.first):
+        data = memoryview(packet)
+        if at == run.first > 0 and not is_clean_start(table.format, data):
+            raise TableMismatch
+        if order is not None:
+            count, number = order.count(nal_units(table.format, data)), numbers.get(at)
+            if count is None:
+                raise TableMismatch
+            origin = None if order.is_idr else origin
+            if number is not None:
+                origin = origin or (count, number)
+                if steps != {2} or count - origin[0] != 2 * (number - origin[1]):  # Else, the usual case.
+                    ticks = table.frame_pts.item(number) - table.frame_pts.item(origin[1])
+                    distances = (number - origin[1], round(ticks / period))
+                    steps = {step for step in steps if (count - origin[0]) / step in distances}
+                if not steps:
+                    raise TableMismatch
+        yield packet

@@ -1,0 +1,139 @@
+"""The packets of a run: cut straight from byte ranges, or else found again by the demuxer."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+import av
+import numpy as np
+
+from clippipes.media.video.bitstream import H264_DISPOSABLE, disposable_mark
+from clippipes.media.video.container import demux, only, open_container
+from clippipes.media.video.decoder import bare_packet
+from clippipes.media.video.table import FrameTable, PacketRun
+from clippipes.storage.reader import MERGE_GAP_BYTES, Range, Reader, merge_ranges
+
+Contents = Generator["memoryview | av.Packet[Any]", None, None]
+Packets = Generator["av.Packet[Any]", None, None]
+
+_CHUNK_BYTES = 8 << 20
+
+
+class FileChanged(Exception):
+    """The file's bytes are not those that its table was made from."""
+
+
+def byte_ranges(table: FrameTable, runs: list[PacketRun]) -> list[Range]:
+    """The ranges that hold the packets of `runs`, with near ones merged."""
+    ranges: list[Range] = []
+    for run in runs:
+        margin = 0 if table.direct else 3
+        packets = slice(max(0, run.first - margin), run.last + 1 + margin)
+        starts = table.packet_offset[packets]
+        starts, ends = starts[starts >= 0], (starts + table.packet_size[packets])[starts >= 0]
+        if not len(starts):
+            continue
+        apart = (starts[1:] > ends[:-1] + MERGE_GAP_BYTES) | (starts[1:] < starts[:-1])
+        cuts = np.append(0, np.flatnonzero(apart) + 1)
+        ranges += zip(starts[cuts].tolist(), np.maximum.reduceat(ends, cuts).tolist(), strict=True)
+    return merge_ranges(ranges)
+
+
+def read_packets(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:
+    """The content of the run's packets, each checked against the table."""
+    return _cut(reader, table, run) if table.direct else _demuxed(reader, table, run)
+
+
+def numbered(contents: Contents, table: FrameTable, run: PacketRun, keep: set[int] | None = None) -> Packets:
+    """Packets for a decoder, with their numbers as `pts`.
+
+    Given `keep`, other packets are left out where their first bytes show that nothing refers to them.
+    """
+    keys = set(
+        table.key_packet[slice(*np.searchsorted(table.key_packet, (run.first, run.last + 1)))].tolist()
+    )
+    at = None if keep is None else disposable_mark(table.format)
+    with closing(contents):
+        for number, content in enumerate(contents, run.first):
+            if isinstance(content, memoryview):
+                if at is not None and content[at : at + 1] == H264_DISPOSABLE and number not in (keep or ()):
+                    continue
+                content = bare_packet(content)
+            content.pts, content.dts = number, None
+            if number in keys:  # Some decoders, such as PNG's, take any other packet for a difference.
+                content.is_keyframe = True
+            yield content
+
+
+def _cut(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:
+    span = slice(run.first, run.last + 1)
+    checksums = iter(table.packet_checksum[span].tolist())
+    chunk, chunk_start, ranges = memoryview(b""), 0, None
+    for offset, size in zip(
+        table.packet_offset[span].tolist(), table.packet_size[span].tolist(), strict=True
+    ):
+        if not chunk_start <= offset <= chunk_start + len(chunk) - size:
+            chunk, chunk_start = reader.held_from(offset), offset
+            if len(chunk) < size:
+                ranges = ranges or byte_ranges(table, [run])
+                end = next((end for start, end in ranges if start <= offset < end), offset)
+                chunk = reader.read(offset, max(offset + size, min(end, offset + _CHUNK_BYTES)))
+        data = chunk[offset - chunk_start : offset - chunk_start + size]
+        checksum = next(checksums, None)
+        if len(data) < size or (checksum is not None and checksum != zlib.crc32(data)):
+            raise FileChanged
+        yield data
+
+
+def _demuxed(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:
+    """Packets are known by their checksums, so a seek that lands badly costs only a read from the start."""
+    number = run.first
+    for seek in (True, False) if run.first else (False,):
+        with open_container(reader) as container:
+            if table.format.stream_index >= len(container.streams):
+                break
+            stream = container.streams[table.format.stream_index]
+            only(container, stream)
+            found = (
+                _after_seek(container, stream, table, run)
+                if seek
+                else islice(demux(container, stream), number, None)
+            )
+            for packet in found:
+                if zlib.crc32(memoryview(packet)) != table.packet_checksum[number]:
+                    break
+                yield packet
+                number += 1
+                if number > run.last:
+                    return
+    raise FileChanged
+
+
+def _after_seek(container: Any, stream: Any, table: FrameTable, run: PacketRun) -> Iterator[av.Packet[Any]]:
+    target = int(table.packet_offset[run.first])
+    try:
+        if container.format.name in ("mpegts", "mpeg", "h264", "hevc", "m4v", "mpegvideo"):
+            container.seek(
+                int(table.packet_offset[: max(1, run.first - 1)].max(initial=0)), unsupported_byte_offset=True
+            )
+        else:
+            seconds = int(table.frame_pts[min(run.first_frame, table.num_frames - 1)]) * table.time_base
+            container.seek(int(seconds / stream.time_base), stream=stream)
+        packets = demux(container, stream)
+        later = table.packet_offset[run.first + 1 :]
+        past = int(later[later > max(target, 0)].min(initial=1 << 62))
+        for packet in packets:
+            if (
+                zlib.crc32(memoryview(packet)) == table.packet_checksum[run.first]
+                and (packet.pos or target) >= target
+            ):
+                yield packet
+                yield from packets
+            if (packet.pos or 0) > past:
+                return
+    except av.FFmpegError:
+        return

@@ -1,0 +1,103 @@
+"""`probe` and `read_frames`: one video, with no pipeline."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import torch
+
+from clippipes.containers.archives import locate, open_member
+from clippipes.errors import UsageError
+from clippipes.media.pixels import Painter, check_clip_size
+from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.table import FrameTable
+from clippipes.sampling.spatial import View
+from clippipes.sampling.timeline import Timeline
+from clippipes.storage import urls
+from clippipes.storage.reader import Reader
+from clippipes.storage.store import Storage
+
+VideoSource = urls.StrPath | bytes | bytearray | memoryview | IO[bytes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoInfo:
+    """A video as it is delivered: upright, and with the frames that a start-to-end decode gives."""
+
+    num_frames: int
+    width: int
+    height: int
+    fps: float
+    """The average rate."""
+    duration: float
+    """In seconds."""
+    codec: str
+    has_audio: bool
+
+
+def probe(source: VideoSource, *, storage_options: Mapping[str, Any] | None = None) -> VideoInfo:
+    """Describe a video: a path or URL, even `shard.tar/video.mp4`, bytes, or a binary file."""
+    return describe(open_source(source, storage_options).table)
+
+
+def read_frames(
+    source: VideoSource, frames: Iterable[int], *, storage_options: Mapping[str, Any] | None = None
+) -> torch.Tensor:
+    """The numbered frames as uint8 RGB (T, C, H, W), in the order given. Repeats are allowed.
+
+    They are pixel-identical to the same frames of a start-to-end decode.
+    """
+    video = open_source(source, storage_options)
+    try:
+        numbers = [operator.index(frame) for frame in frames]
+    except TypeError:
+        raise UsageError(f"frames={frames!r} is not valid: pass a list of whole frame numbers") from None
+    return video.read(lambda table: whole_frames(video, table, numbers))
+
+
+def whole_frames(video: VideoFile, table: FrameTable, numbers: Sequence[int]) -> torch.Tensor:
+    """The work of `read_frames`, to be run within `video.read`."""
+    places: dict[int, list[int]] = {}
+    for place, number in enumerate(numbers):
+        if not 0 <= number < table.num_frames:
+            raise UsageError(
+                f"{video.reader.name}: frame {number} is out of range; "
+                f"it has {table.num_frames} frames, numbered from 0"
+            )
+        places.setdefault(number, []).append(place)
+    shape = (len(numbers), 3, table.height, table.width)
+    check_clip_size(shape, video.reader.name)
+    out = torch.empty(shape, dtype=torch.uint8)
+    painter, view, pixels = Painter(table), View.whole(table.height, table.width), out.numpy()
+    for number, frame in video.decode(places) if places else ():
+        for place in places[number]:
+            painter.paint(frame, view, pixels[place])
+    return out
+
+
+def open_source(source: VideoSource, storage_options: Mapping[str, Any] | None) -> VideoFile:
+    if isinstance(source, str | os.PathLike):
+        storage, url = Storage(storage_options), urls.normalize(source)
+        return VideoFile(open_member(storage, locate(storage, url), url))
+    if not isinstance(source, bytes | bytearray | memoryview) and not hasattr(source, "read"):
+        raise UsageError(f"a {type(source).__name__} is no video: pass a path or URL, bytes or a binary file")
+    return VideoFile(Reader.of(source))
+
+
+def timeline_of(table: FrameTable) -> Timeline:
+    return Timeline(table.frame_pts, table.end_pts, table.time_base, table.key_frame)
+
+
+def describe(table: FrameTable) -> VideoInfo:
+    timeline = timeline_of(table)
+    return VideoInfo(
+        num_frames=table.num_frames,
+        width=table.width,
+        height=table.height,
+        fps=float(timeline.fps),
+        duration=float(table.num_frames / timeline.fps),
+        codec=table.format.codec,
+        has_audio=table.has_audio,
+    )

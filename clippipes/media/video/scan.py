@@ -1,0 +1,252 @@
+"""Make a frame table by the cheapest route that can be trusted.
+
+1. From an MP4's header and the start of its first packet.
+2. By reading every packet, where each gives one frame and the timestamps are sound.
+3. By decoding everything and keeping a checksum of each frame, which any later decode must match.
+"""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import replace
+from fractions import Fraction
+from itertools import chain
+from statistics import median_low
+from typing import Any
+
+import av
+import numpy as np
+
+from clippipes.errors import VideoError
+from clippipes.limits import MAX_FRAME_PIXELS, MAX_VIDEO_PACKETS
+from clippipes.media.pixels import orientation_of, pixel_checksum
+from clippipes.media.video.bitstream import PacketCheck, is_clean_start, without_pixels
+from clippipes.media.video.container import demux, open_container, video_stream
+from clippipes.media.video.decoder import bare_packet, describe_stream, new_decoder
+from clippipes.media.video.layout import inspect_layout, truncated
+from clippipes.media.video.mp4 import listed_packets
+from clippipes.media.video.order import Data
+from clippipes.media.video.packet_log import NO_PTS, PacketList, PacketLog, changes_format
+from clippipes.media.video.table import FrameTable, Route, StreamFormat
+from clippipes.sampling.hashing import Ints
+from clippipes.storage.reader import Reader
+
+_TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
+_ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
+_FINEST_TICKS = 90_000
+
+
+def quick_table(reader: Reader) -> FrameTable:
+    """The table for training, which reads as little as it can."""
+    moov = inspect_layout(reader)
+    table = None if moov is None else _from_header(reader, moov)
+    return table or full_table(reader)
+
+
+def full_table(reader: Reader) -> FrameTable:
+    """The table for an index, with a checksum of every packet."""
+    inspect_layout(reader)
+    if reader.remote and reader.size <= 16 << 20:  # It may be read more than once.
+        reader.hold(0, reader.size)
+    reader.stats["scans"] += 1
+    return _from_packets(reader) or decoded_table(reader)
+
+
+def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
+    """The table from a start-to-end decode. `strict` also refuses damage that the decoder conceals."""
+    with open_container(reader) as container:
+        stream = video_stream(container, reader.name)
+        format = describe_stream(stream)
+        log, first = PacketLog(reader, checked=MAX_VIDEO_PACKETS), None
+        decoder, tags, checksums, keys = new_decoder(format), array("q"), array("q"), array("q")
+        for packet in chain(demux(container, stream), [None]):
+            if packet is not None:
+                log.add(packet)
+                packet.pts, packet.dts = len(log.pts) - 1, None
+            try:
+                first = first or next(iter(stream.codec_context.decode(packet)), None)
+                frames = decoder.decode(packet)
+            except av.InvalidDataError:
+                if tags:
+                    raise VideoError(f"{reader.name}: damaged after frame {len(tags) - 1}") from None
+                continue  # A stream that was cut between keyframes.
+            for frame in frames:
+                if strict and frame.is_corrupt:
+                    raise VideoError(f"{reader.name}: damaged at frame {len(tags)}")
+                tag = len(log.pts) - 1 if frame.pts is None else frame.pts
+                if log.key[tag] and tag > (tags[keys[-1]] if keys else 0):
+                    keys.append(len(tags))
+                tags.append(tag)
+                checksums.append(pixel_checksum(frame))
+        if first is None or not tags:
+            raise VideoError(f"{reader.name}: no frame could be decoded")
+        reader.stats["frames_decoded"] += len(tags)
+        packets, key_frames = np.array(tags), np.array(keys, np.int64)
+        pts, time_base = np.array(log.pts)[packets], stream.time_base
+        if time_base is None or pts.min() == NO_PTS or (np.diff(pts) <= 0).any():
+            pts, time_base = _even_times(stream, len(pts))
+        table = _table(
+            stream, format, first, log.packets(), pts, time_base, packets, packets[key_frames], key_frames
+        )
+        return replace(table, route=Route.DECODE, frame_checksum=np.array(checksums))
+
+
+def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
+    with open_container(reader, header_only=True) as container:
+        best = None
+        if len(container.streams.video) > 1:
+            with open_container(reader) as probed:  # FFmpeg's choice depends on its trial decoding.
+                best = video_stream(probed, reader.name).index
+        stream = video_stream(container, reader.name, best)
+        format = describe_stream(stream)
+        listed = listed_packets(stream, moov) if _may_be_trusted("mov", stream, format) else None
+        if listed is None or listed.shape[1] > MAX_VIDEO_PACKETS:
+            return None
+        offset, size, pts, key, discard = listed
+        if (end := int((offset + size).max())) > reader.size:
+            raise truncated(reader, end)
+        packet, check = next(demux(container, stream), None), PacketCheck(format)
+        if packet is None or packet.pts is None or packet.pos != offset[0] or changes_format(packet):
+            return None
+        if not check.passes(memoryview(packet), packet.is_keyframe) or not check.begins_plainly:
+            return None
+        packets = PacketList(offset.copy(), size.copy(), pts + (packet.pts - pts[0]), key > 0, discard > 0)
+        first = _first_frame(stream, without_pixels(format, memoryview(packet))) if key[0] else None
+        return _by_timestamp(stream, format, first, packets, None)
+
+
+def _from_packets(reader: Reader) -> FrameTable | None:
+    with open_container(reader) as container:
+        stream = video_stream(container, reader.name)
+        format = describe_stream(stream)
+        if not _may_be_trusted(container.format.name, stream, format):
+            return None
+        log, check, first = PacketLog(reader, checked=32), PacketCheck(format), None
+        for packet in demux(container, stream):
+            data = memoryview(packet)
+            if packet.is_corrupt or changes_format(packet) or not check.passes(data, packet.is_keyframe):
+                return None
+            if first is None and not (packet.is_keyframe and (first := _first_frame(stream, data))):
+                return None
+            if packet.is_keyframe:
+                packet.is_keyframe = is_clean_start(format, data)
+            log.add(packet)
+        return _by_timestamp(
+            stream, format, first, log.packets(), np.array(check.counts) if check.counts else None
+        )
+
+
+def _by_timestamp(
+    stream: av.VideoStream,
+    format: StreamFormat,
+    first: av.VideoFrame | None,
+    packets: PacketList,
+    counts: Ints | None,
+) -> FrameTable | None:
+    """The table that the packets' timestamps imply, or None at any sign that a decode would differ."""
+    if first is None or stream.time_base is None:
+        return None
+    if packets.size.min() <= (8 if format.codec in ("h264", "hevc", "mpeg4") else 0):  # It holds no picture.
+        return None
+    format = replace(format, reorder_depth=stream.codec_context.reorder_depth)
+    pts, shown = packets.pts, ~packets.discard
+    order = np.argsort(pts, kind="stable")
+    if not _timestamps_are_sound(pts, order, shown, counts, format.reorder_depth):
+        return None
+    frames, keys = order[shown[order]], np.flatnonzero(packets.key)
+    key_frames = np.searchsorted(pts[frames], pts[keys])
+    return _table(stream, format, first, packets, pts[frames], stream.time_base, frames, keys, key_frames)
+
+
+def _rate(stream: av.VideoStream) -> Fraction:
+    return Fraction(stream.average_rate or stream.guessed_rate or 25)
+
+
+def _even_times(stream: av.VideoStream, count: int) -> tuple[Ints, Fraction]:
+    """Timestamps at the stream's rate, and their unit. They begin when it does, so sound stays in step."""
+    period, start = 1 / _rate(stream), (stream.start_time or 0) * (stream.time_base or 0)
+    ticks = period.denominator * -(-_FINEST_TICKS // period.denominator)
+    return round(start * ticks) + int(period * ticks) * np.arange(count), Fraction(1, ticks)
+
+
+def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat) -> bool:
+    # Other MPEG-4 encoders pack B-frames, skip frames, or name their own IDCT in the first packet only.
+    plain_mpeg4 = format.codec == "mpeg4" and b"Lavc" in format.extradata
+    known = format.codec in _ONE_FRAME_A_PACKET or plain_mpeg4 or stream.codec_context.codec.intra_only
+    return known and container.split(",")[0] in _TIMED_CONTAINERS
+
+
+def _first_frame(stream: av.VideoStream, packet: Data) -> av.VideoFrame | None:
+    """The first packet's frame, unless it shows a stream that is coded as fields, or 4:4:4 H.264.
+
+    The decoder reads old 4:4:4 files rightly only if it has seen the encoder's name in the first packet.
+    """
+    context = stream.codec_context
+    context.thread_count = 1
+    context.reorder_depth = 0  # Learn the bitstream's own depth, not the container's guess.
+    context.options = {"max_pixels": str(MAX_FRAME_PIXELS), "ec": "0"}  # The pixels need no concealing.
+    try:
+        frames = context.decode(bare_packet(packet)) + context.decode(None)
+    except av.FFmpegError:
+        return None
+    if len(frames) != 1 or frames[0].interlaced_frame:
+        return None
+    return None if context.name == "h264" and "42" not in frames[0].format.name else frames[0]
+
+
+def _timestamps_are_sound(
+    pts: Ints, order: Ints, shown: Any, counts: Ints | None, reorder_depth: int
+) -> bool:
+    """Whether sorting by timestamp gives the order in which the decoder shows the frames.
+
+    `counts`, where every packet was read, is that order in the stream's own words.
+    """
+    visible = np.flatnonzero(shown[order])
+    if pts.min() == NO_PTS or (np.diff(pts[order]) == 0).any() or not len(visible):
+        return False
+    if visible[-1] - visible[0] + 1 != len(visible):  # An edit list that cuts out the middle.
+        return False
+    if pts[order[visible[0]]] < pts[0]:  # Cut at an open GOP: these frames lack their references.
+        return False
+    depth = int((order - np.arange(len(order))).max())
+    if counts is not None:
+        return depth <= reorder_depth and bool((np.diff(counts[order]) > 0).all())
+    # A stream that may reorder, with timestamps that never do, was remuxed from a container without them.
+    return depth <= reorder_depth and (depth > 0 or reorder_depth == 0)
+
+
+def _table(
+    stream: av.VideoStream,
+    format: StreamFormat,
+    first: av.VideoFrame,
+    packets: PacketList,
+    pts: Ints,
+    time_base: Fraction,
+    frame_packets: Ints,
+    key_packets: Ints,
+    key_frames: Ints,
+) -> FrameTable:
+    orientation = orientation_of(first)
+    width, height = (first.height, first.width) if orientation & 1 else (first.width, first.height)
+    usable = (key_packets > 0) & (key_frames == np.maximum.accumulate(key_frames))
+    gaps = np.diff(pts[-16:]).tolist()
+    last = median_low(gaps) if gaps else round(1 / (_rate(stream) * time_base))
+    return FrameTable(
+        route=Route.PACKETS if len(packets.checksum) else Route.HEADER,
+        format=format,
+        width=width,
+        height=height,
+        orientation=orientation,
+        time_base=Fraction(time_base.numerator, time_base.denominator),
+        end_pts=int(pts[-1]) + max(1, last),
+        has_audio=bool(stream.container.streams.audio),
+        direct=packets.direct,
+        packet_offset=packets.offset,
+        packet_size=packets.size,
+        packet_checksum=packets.checksum,
+        frame_pts=pts,
+        frame_packet=frame_packets,
+        frame_checksum=np.zeros(0, np.int64),
+        key_packet=np.append(0, key_packets[usable]),
+        key_frame=np.append(0, key_frames[usable]),
+    )

@@ -1,0 +1,114 @@
+"""Move batches to a device ahead of their use, and normalise them there."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import torch
+
+from clippipes.core.ahead import look_ahead
+from clippipes.errors import UsageError
+from clippipes.runtime.workers import Step
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """Turns uint8 pixels into `(pixels / 255 - mean) / std`, on the device where they are.
+
+    `mean` and `std` are each one number, or one for each channel. `channel_axis` is needed only where the
+    shape does not tell, as with clips of three frames.
+    """
+
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+    _: KW_ONLY
+    dtype: torch.dtype = torch.float32
+    channel_axis: int | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            _, std = self._values()
+            valid = len(std) > 0 and bool((std > 0).all())
+        except (TypeError, ValueError, RuntimeError):
+            valid = False
+        if not valid:
+            raise UsageError(
+                f"mean={self.mean!r}, std={self.std!r} is not valid: pass one number, or one for each "
+                "channel, with std above 0"
+            )
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        if pixels.dtype != torch.uint8:  # Floats may be from 0 to 1 already, and would be divided again.
+            raise UsageError(
+                f"Normalize takes uint8 pixels, and these are {pixels.dtype}: keep the transform in uint8, "
+                "or normalise within it"
+            )
+        mean, std = (values.to(pixels.device, non_blocking=True) * 255 for values in self._values())
+        shape = (-1, *[1] * (0 if len(mean) == 1 else self._axes_after_channels(pixels.shape, len(mean))))
+        return pixels.float().sub_(mean.view(shape)).div_(std.view(shape)).to(self.dtype)
+
+    def _values(self) -> Sequence[torch.Tensor]:
+        pair = (torch.as_tensor(v, dtype=torch.float32).flatten() for v in (self.mean, self.std))
+        return torch.broadcast_tensors(*pair)  # type: ignore[no-any-return, no-untyped-call]
+
+    def _axes_after_channels(self, shape: torch.Size, channels: int) -> int:
+        axes = range(-4, 0) if self.channel_axis is None else [self.channel_axis]
+        fitting = [axis for axis in axes if -len(shape) <= axis < len(shape) and shape[axis] == channels]
+        if len(fitting) != 1:
+            raise UsageError(
+                f"shape {tuple(shape)} has {'several axes' if fitting else 'no axis'} of {channels} where "
+                "channels could be: check mean and std, or pass channel_axis, such as -4 for (B, C, T, H, W)"
+            )
+        return len(shape) - 1 - fitting[0] % len(shape)
+
+
+def check_device(device: torch.device | str) -> torch.device:
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise UsageError(f"device={device!r} is not valid: pass, say, 'cuda:0'") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UsageError(
+            f"device={str(device)!r} is not available: torch sees {torch.cuda.device_count()} CUDA devices"
+        )
+    if device.type != "cuda":  # There, this would make a context, which workers cannot inherit.
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError, ImportError):
+            raise UsageError(f"device={str(device)!r} is not available to this build of torch") from None
+    return device
+
+
+def on_device(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
+    """For CUDA, the next batch is copied on a side stream while this one is in use."""
+    if device.type != "cuda":
+        yield from (step._replace(item=map_tensors(step.item, lambda t: t.to(device))) for step in steps)
+        return
+    side: Any = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+    def start(step: Step) -> tuple[Step, Any]:
+        with torch.cuda.stream(side):
+            item = map_tensors(step.item, lambda t: pinned(t).to(device, non_blocking=True))
+            return step._replace(item=item), side.record_event()
+
+    for step, copied in look_ahead(map(start, steps), lambda waiting: len(waiting) > 1):
+        current = torch.cuda.current_stream(device)
+        current.wait_event(copied)
+        map_tensors(step.item, lambda t, stream=current: t.record_stream(stream))  # type: ignore[misc]
+        yield step
+
+
+def pinned(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.pin_memory() if tensor.is_cpu else tensor
+
+
+def map_tensors(item: Any, fn: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(item, torch.Tensor):
+        return fn(item)
+    if isinstance(item, dict):
+        return {key: map_tensors(value, fn) for key, value in item.items()}
+    if isinstance(item, tuple) and hasattr(item, "_make"):
+        return item._make(map_tensors(value, fn) for value in item)
+    if type(item) in (list, tuple):
+        return type(item)(map_tensors(value, fn) for value in item)
+    return item

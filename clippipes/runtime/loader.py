@@ -1,0 +1,226 @@
+"""`Loader`: epochs, checkpoints and statistics around a pipe."""
+
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from multiprocessing import get_all_start_methods
+from multiprocessing.context import BaseContext
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch.utils.data import Dataset
+
+from clippipes.core.failures import Failure, record_failure
+from clippipes.core.ranks import Ranks
+from clippipes.core.run import GAP, Start
+from clippipes.core.runner import steps_left
+from clippipes.core.stage import Stage, sequence_of, upstream
+from clippipes.errors import ClipPipesWarning, UsageError, check_choice, check_int
+from clippipes.formats.checkpoint import read_state, write_state
+from clippipes.pipes.pipe import Pipe
+from clippipes.runtime.device import check_device, map_tensors, on_device, pinned
+from clippipes.runtime.workers import Step, Steps, Workers
+from clippipes.stages.shard import Shard
+from clippipes.stats import Stats
+
+T = TypeVar("T")
+
+
+class Loader(Generic[T]):
+    """Runs a pipe, with the same batches in the same order for any number of workers.
+
+    Args:
+        pipe: A pipe, or any iterable or map-style dataset.
+        num_workers: Processes. With none, threads read and decode ahead on all of the rank's cores.
+        persistent_workers: Keep them between whole epochs, until `close`.
+        pin_memory: Pin batches, where there is a CUDA device.
+        prefetch_factor: Batches that each worker has ready.
+        multiprocessing_context: "fork", "spawn" or "forkserver".
+        device: Where batches are moved, ahead of their use.
+        normalize: Applied to `video` or `image`, after the move.
+
+    Example:
+        >>> loader = cp.Loader(cp.Pipe(range(6)).batch(2).shard())
+        >>> next(iter(loader)), loader.state_dict()["position"]
+        ([0, 1], 2)
+    """
+
+    batch_sampler = None
+    """Lightning reads it of whatever has a `sampler`."""
+
+    def __init__(
+        self,
+        pipe: Pipe[T] | Iterable[T] | Dataset[T],
+        *,
+        num_workers: int = 0,
+        persistent_workers: bool = False,
+        pin_memory: bool = False,
+        prefetch_factor: int = 2,
+        multiprocessing_context: str | BaseContext | None = None,
+        device: torch.device | str | None = None,
+        normalize: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    ) -> None:
+        check_int("num_workers", num_workers, minimum=0)
+        check_int("prefetch_factor", prefetch_factor)
+        if not isinstance(multiprocessing_context, BaseContext | None):
+            check_choice("multiprocessing_context", multiprocessing_context, get_all_start_methods())
+        if normalize is not None and not callable(normalize):
+            raise UsageError(f"normalize={normalize!r} is not valid: pass, say, Normalize(mean, std)")
+        # A pipe of its own follows the given one's `set_epoch`, and never moves that one's epoch.
+        self.pipe: Pipe[T] = Pipe(pipe)
+        self._device, self._normalize = None if device is None else check_device(device), normalize
+        pins = pin_memory and torch.cuda.is_available()
+        self._pins_here, self._persistent = pins and not num_workers, persistent_workers
+        self._steps = Steps(self.pipe._stage)
+        self._workers = Workers(
+            self._steps,
+            num_workers=num_workers,
+            persistent_workers=persistent_workers,
+            pin_memory=pins,
+            prefetch_factor=prefetch_factor,
+            multiprocessing_context=multiprocessing_context,
+        )
+        self._stats = Stats()
+        self._num_workers = num_workers
+        self._began = (0, Start())  # The epoch of the latest pass, and where in it the pass began.
+        self._position = 0  # Where its delivered batches have reached.
+        self._restored = False
+        self._live: Callable[[], Generator[T, None, None] | None] | None = None
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or next to run. It advances when one is exhausted."""
+        return self.pipe.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. Naming the epoch of a restored state keeps its position."""
+        before = self.epoch
+        self.pipe.set_epoch(epoch)
+        if self.epoch != before:
+            self._move_to(Start(), restored=False)
+
+    @property
+    def sampler(self) -> Pipe[T]:
+        """Where Lightning, and loops written for a `DataLoader`, look for `set_epoch`."""
+        return self.pipe
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.pipe.classes
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The (path, cause) of each bad file that this rank has met."""
+        return self.pipe.failures
+
+    def stats(self) -> dict[str, float]:
+        """Counts and seconds so far, summed over this rank's workers and threads."""
+        return dict(sorted(self._stats.items()))
+
+    def __len__(self) -> int:
+        return len(self.pipe)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the batches delivered so far have reached. It is JSON-safe, and the same on every rank."""
+        reached = self._reached()
+        return write_state(self.epoch, reached.position, reached.pending, sequence_of(self.pipe._stage))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass carry on from `state`, with any ranks, workers and batch size."""
+        epoch, position, pending = read_state(state, sequence_of(self.pipe._stage))
+        self._end_pass()
+        self.pipe.set_epoch(epoch)
+        self._move_to(Start(position, pending), restored=True)
+
+    def close(self) -> None:
+        """End any pass, and stop persistent workers. The loader can still be used."""
+        self._end_pass()
+        self._workers.stop()
+
+    def __iter__(self) -> Iterator[T]:
+        """Start the current epoch afresh, or carry on from a state that has just been loaded."""
+        self._end_pass()
+        if not self._restored:
+            self._move_to(Start(), restored=False)
+        batches = self._pass()
+        self._live = weakref.ref(batches)  # Weak, so that leaving a loop ends the pass at once.
+        return batches
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_live": None}
+
+    def _move_to(self, start: Start, *, restored: bool) -> None:
+        self._began, self._position, self._restored = (self.epoch, start), start.position, restored
+
+    def _reached(self) -> Start:
+        epoch, start = self._began
+        if epoch != self.epoch:
+            return Start()
+        shards = (stage for stage in upstream(self.pipe._stage) if isinstance(stage, Shard))
+        return Start(self._position, next((shard.pending_at(start, self._position) for shard in shards), ()))
+
+    def _end_pass(self) -> None:
+        if self._live is not None and (batches := self._live()) is not None:
+            batches.close()
+
+    def _pass(self) -> Generator[T, None, None]:
+        # This first runs at the first `next`, since Lightning sets the epoch after it calls `iter`.
+        asked = time.perf_counter()
+        stage, epoch, start = self.pipe._stage, self.epoch, self._reached()
+        self.pipe._begin(self._num_workers)
+        _warn_if_unsharded(stage)
+        self._move_to(start, restored=False)
+        if not self._steps.begin(epoch, start):
+            self._workers.stop()
+        position, left, stride = start.position, steps_left(stage, start), stage.facts.step_samples
+        try:
+            with closing(self._workers.run()) as steps:
+                for step in steps if self._device is None else on_device(steps, self._device):
+                    self._record(step)
+                    item = GAP if step.item is GAP else self._finished(step.item)
+                    if step.counts:
+                        position, left = position + stride, None if left is None else left - 1
+                        self._began, self._position = (epoch, start), position
+                    if item is not GAP:
+                        self._stats["batches"] += 1
+                        self._stats["wait_seconds"] += time.perf_counter() - asked
+                        yield item
+                        asked = time.perf_counter()
+            left = 0
+        finally:
+            # Workers that were left early are still busy with this pass, so even persistent ones go.
+            if not self._persistent or left != 0:
+                self._workers.stop()
+        if self.epoch == epoch:
+            self.set_epoch(epoch + 1)
+
+    def _record(self, step: Step) -> None:
+        self._stats.add(step.stats)
+        for report in step.failures:
+            record_failure(self.pipe._stage.facts.logs, report)
+        if step.error is not None:
+            raise step.error
+
+    def _finished(self, item: Any) -> Any:
+        if self._pins_here and self._device is None:
+            item = map_tensors(item, pinned)
+        if self._normalize is None:
+            return item
+        key = next((key for key in ("video", "image") if isinstance(item, dict) and key in item), None)
+        if key is None:
+            raise UsageError(
+                "normalize= needs batches with a 'video' or 'image': end the pipe with a collate stage"
+            )
+        return {**item, key: self._normalize(item[key])}
+
+
+def _warn_if_unsharded(stage: Stage) -> None:
+    """A listing is the same on every rank. A user's own list or iterable may be split already."""
+    if stage.facts.listing and not stage.facts.ranks and (world_size := Ranks().resolve()[1]) > 1:
+        message = (
+            f"this pipe has no shard(), so each of the {world_size} ranks gets all of it: add shard(), "
+            "or shard(world_size=1) if that is meant"
+        )
+        warnings.warn(message, ClipPipesWarning, stacklevel=1)

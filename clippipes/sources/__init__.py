@@ -1,0 +1,1 @@
+"""A place to a table of examples."""

@@ -1,0 +1,1 @@
+"""QMNIST and its relatives."""

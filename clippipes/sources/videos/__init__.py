@@ -1,0 +1,1 @@
+"""Folders, archives, manifests and prepared datasets to a catalog of videos."""

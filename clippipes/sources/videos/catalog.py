@@ -1,0 +1,166 @@
+"""The table of a dataset's videos, and the record that one row becomes."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clippipes.sources.origin import FrameTables, Origin
+from clippipes.sources.videos.shared_table import SharedTable
+from clippipes.storage import urls
+from clippipes.storage.reader import Location
+from clippipes.storage.store import FileInfo, Storage
+
+COLUMNS = {
+    "name": pa.string(),  # Relative to the root, or absolute. An archive's member is `archive/member`.
+    "label": pa.int64(),  # -1 where there is none, and in a multi-label dataset.
+    "labels": pa.list_(pa.int64()),  # Only in a multi-label dataset.
+    "start_seconds": pa.float64(),
+    "end_seconds": pa.float64(),
+    "file": pa.string(),  # The file that holds the bytes, where that is not `name`.
+    "file_size": pa.int64(),
+    "file_version": pa.string(),
+    "offset": pa.int64(),  # With `size`, an archive member's bytes.
+    "size": pa.int64(),
+    "entry": pa.string(),  # With `size`, an HDF5 entry that has no offset.
+    "index_row": pa.int64(),
+    "extras": None,  # A struct of the annotations' other columns.
+}
+"""`name` and `label` are required. The others may be absent or null."""
+
+
+@dataclass(frozen=True, slots=True)
+class Video:
+    """One example of a video dataset, before any of its bytes are read. Change it with `dataclasses.replace`.
+
+    Attributes:
+        path: Its path or URL, without credentials.
+        index: Its row in the listing. It stays the same through shuffling, filtering and splitting.
+        label: Its class's number, or -1.
+        labels: All its classes, in a multi-label dataset.
+        start_seconds: With `end_seconds`, the part that clips come from, counted from the first frame.
+        extras: The annotations' other columns.
+        valid: False for a copy that only pads an epoch.
+        dataset_index: After `concat` or `mix`, the place of its pipe in their list.
+    """
+
+    path: str
+    index: int
+    label: int
+    location: Location = field(repr=False)
+    labels: tuple[int, ...] | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    valid: bool = True
+    repeat: int = 0
+    """Differs between its uses in one epoch by balancing, weighting or mixing."""
+    dataset_index: int | None = None
+    origin: Origin = field(default=Origin(Storage(), None), repr=False, compare=False)
+    index_row: int | None = field(default=None, repr=False, compare=False)
+    listed_class: str | None = field(default=None, repr=False, compare=False)
+    """Its class's name in the listing, whatever became of its label. Its stand-ins have the same."""
+
+    def repeated(self, times: int) -> Self:
+        """This example, used `times` times before in the epoch. Repeats of repeats stay apart."""
+        return replace(self, repeat=times + 65537 * self.repeat) if times or self.repeat else self
+
+    @property
+    def indexed(self) -> tuple[FrameTables, int] | None:
+        """Its index and its row there, if it has one."""
+        return (
+            None
+            if self.origin.index is None or self.index_row is None
+            else (self.origin.index, self.index_row)
+        )
+
+    @property
+    def file_key(self) -> tuple[str, Location]:
+        """Equal for examples with the same bytes. One URL may name different files on two endpoints."""
+        return self.origin.storage.token, self.location
+
+
+class Catalog:
+    """A dataset's examples in a fixed order, as the `COLUMNS` of an Arrow table."""
+
+    def __init__(
+        self,
+        root: str,
+        table: pa.Table,
+        classes: Sequence[str] | None,
+        storage: Storage,
+        *,
+        index: FrameTables | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.root, self.storage, self.index = root, storage, index
+        self.classes = None if classes is None else list(classes)
+        self.notes = list(notes)
+        """What was warned of while listing, such as rows without a file."""
+        self._shared = SharedTable(table)
+
+    @property
+    def table(self) -> pa.Table:
+        return self._shared.table
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    def videos(self, rows: NDArray[np.int64]) -> list[Video]:
+        found = self.table.take(pa.array(rows, pa.int64())).to_pylist()
+        origin = Origin(self.storage, self.classes, self.index)
+        return [self._video(int(index), row, origin) for index, row in zip(rows, found, strict=True)]
+
+    @property
+    def extra_columns(self) -> tuple[str, ...]:
+        return tuple(self.table["extras"].type.names) if "extras" in self.table.column_names else ()
+
+    def column(self, name: str) -> pa.ChunkedArray | None:
+        """The labels, or one of the extras, for all rows at once; None for any other field."""
+        if name == "label":
+            return self.table["label"]
+        if name in self.extra_columns:
+            return pc.struct_field(self.table["extras"], [name])
+        return None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the names and labels. It survives moving the dataset, and renewing signed URLs."""
+        names = self.table["name"].cast(pa.large_string()).combine_chunks()
+        if pc.any(pc.match_substring(names, "://")).as_py():
+            names = pc.replace_substring_regex(names, r"(://)[^/]*@|\?.*", r"\1")
+        lengths = pc.binary_length(names).to_numpy().astype("<i8")
+        first = np.frombuffer(names.buffers()[1], np.int64)[names.offset] if len(names) else 0
+        digest = hashlib.sha256(lengths.tobytes())
+        digest.update(memoryview(names.buffers()[2] or b"")[first : first + lengths.sum()])
+        digest.update(self.table["label"].to_numpy().astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def _video(self, index: int, row: dict[str, Any], origin: Origin) -> Video:
+        get = row.get
+        return Video(
+            urls.redact(urls.join(self.root, row["name"])),
+            index,
+            row["label"],
+            location_of(self.root, row),
+            labels=tuple(row["labels"] or ()) if "labels" in row else None,
+            start_seconds=get("start_seconds"),
+            end_seconds=get("end_seconds"),
+            extras=get("extras") or {},
+            origin=origin,
+            index_row=get("index_row"),
+            listed_class=self.classes[row["label"]] if self.classes and row["label"] >= 0 else None,
+        )
+
+
+def location_of(root: str, row: Mapping[str, Any]) -> Location:
+    """Where the video in a row of a catalog or file table is."""
+    info = None if row.get("file_size") is None else FileInfo(row["file_size"], row.get("file_version"))
+    url = urls.join(root, row.get("file") or row["name"])
+    return Location(url, info, row.get("offset") or 0, row.get("size"), row.get("entry"))

@@ -1,0 +1,69 @@
+"""Where a dataset's videos are: a table of loose files and archive members, with no labels yet."""
+
+import json
+from collections.abc import Callable, Mapping
+
+import pyarrow as pa
+
+from clippipes.containers.archives import list_archives
+from clippipes.containers.members import Member, compressed_error, is_archive, is_compressed_tar, is_video
+from clippipes.labels.rows import strings
+from clippipes.sources.videos.catalog import COLUMNS
+from clippipes.storage import urls
+from clippipes.storage.store import FileInfo, Storage
+
+KnownMembers = Callable[[str, FileInfo], list[Member] | None]
+"""Answers for an archive, by its name under the root, in place of a scan; None where it cannot."""
+
+
+def sort_out(root: str, listing: Mapping[str, FileInfo]) -> tuple[dict[str, FileInfo], dict[str, FileInfo]]:
+    """A listing's videos and its archives. Compressed tars are an error where there is nothing else."""
+    videos = {name: info for name, info in listing.items() if is_video(name)}
+    others = [name for name in listing if name not in videos]
+    archives = {name: listing[name] for name in others if is_archive(name)}
+    if not videos and not archives and (packed := next(filter(is_compressed_tar, others), None)):
+        raise compressed_error(urls.join(root, packed))
+    return videos, archives
+
+
+def file_table(
+    storage: Storage,
+    root: str,
+    videos: Mapping[str, FileInfo],
+    archives: Mapping[str, FileInfo],
+    known_members: KnownMembers | None = None,
+) -> pa.Table:
+    """The loose videos and then each archive's members, in the form that `label_files` takes."""
+    loose = pa.table(
+        {
+            "name": strings(list(videos)),
+            "file_size": pa.array([info.size for info in videos.values()], pa.int64()),
+            "file_version": strings([info.version for info in videos.values()]),
+        }
+    )
+    known = {name: known_members and known_members(name, info) for name, info in archives.items()}
+    unknown = [name for name, members in known.items() if members is None]
+    scans = list_archives(storage, [(urls.join(root, name), archives[name]) for name in unknown])
+    known.update(zip(unknown, scans, strict=True))
+    tables = [_member_table(name, archives[name], members or []) for name, members in known.items()]
+    return pa.concat_tables([loose, *tables], promote_options="default").combine_chunks()
+
+
+def sidecar_cell(label: object, extras: Mapping[str, object]) -> str | None:
+    """A member's own label and extras, as the `sidecar` column of a file table holds them."""
+    return None if label is None and not extras else json.dumps([label, extras])
+
+
+def _member_table(archive: str, info: FileInfo, members: list[Member]) -> pa.Table:
+    prefix = urls.without_query(archive)
+    columns = {
+        "name": [f"{prefix}/{member.name}" for member in members],
+        "file": [archive] * len(members),
+        "file_size": [info.size] * len(members),
+        "file_version": [info.version] * len(members),
+        "offset": [member.offset for member in members],
+        "size": [member.size for member in members],
+        "entry": [member.entry for member in members],
+        "sidecar": [sidecar_cell(member.label, member.extras) for member in members],
+    }
+    return pa.table({key: pa.array(values, COLUMNS.get(key, pa.string())) for key, values in columns.items()})

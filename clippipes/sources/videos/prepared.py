@@ -1,0 +1,125 @@
+"""The folder that `prepare` writes, and the one way in to any source with its index."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clippipes.containers import members
+from clippipes.errors import DatasetError
+from clippipes.formats.prepared import INDEX, LABELS, Marker, read_labels, read_marker, used_labels
+from clippipes.labels.annotations import LABEL_FILE
+from clippipes.labels.classes import Classes, ClassFinder, resolve_classes
+from clippipes.labels.readers.columns import choose_rows
+from clippipes.labels.rows import Query, at_lines, split_name
+from clippipes.labels.table import Table
+from clippipes.sources.videos.build import label_files
+from clippipes.sources.videos.catalog import COLUMNS, Catalog
+from clippipes.sources.videos.files import KnownMembers, file_table
+from clippipes.sources.videos.folders import folders_of, in_split
+from clippipes.sources.videos.index import attach_index, known_members, open_index
+from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.load import load_catalog, source_url
+from clippipes.storage import urls
+from clippipes.storage.listing import list_files
+from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.urls import Source
+
+
+def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls.StrPath | None) -> Catalog:
+    """`load_catalog`, with an index and for prepared datasets too."""
+    prepared = _find_prepared(source, storage, listing.split)
+    if prepared is None and index is None:
+        return load_catalog(source, storage, listing)
+    if prepared is None:
+        opened = open_index(storage, source_url(index))
+        return attach_index(load_catalog(source, storage, listing, known_members(opened)), opened)
+    root, marker, split = prepared
+    table = read_labels(storage, root, marker)
+    opened = open_index(storage, urls.join(root, INDEX) if index is None else source_url(index))
+    files = _files(storage, root, table, known_members(opened))
+    if listing.is_annotated:
+        distinct = files.take(pc.index_in(files["name"].unique(), files["name"].combine_chunks()))
+        return attach_index(label_files(root, distinct, storage, listing), opened)
+    for name in table.column_names:
+        files = files if name in files.column_names else files.append_column(name, table[name])
+    files = _choose(root, files, marker, Query(storage, split, listing.fold, None))
+    files, classes = _relabel(root, files, marker.classes, listing.classes, storage)
+    return attach_index(Catalog(root, files, classes, storage), opened)
+
+
+def _find_prepared(
+    source: Source, storage: Storage, split: str | None
+) -> tuple[str, Marker, str | None] | None:
+    """The prepared folder, which may be the split's own subfolder, and the split that is left to choose."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    url = source_url(source)
+    is_file = members.is_video(url) or members.is_archive(url) or LABEL_FILE.search(urls.without_query(url))
+    is_signed = urls.without_query(url) != url  # A signature opens one file only.
+    if is_file or is_signed or url.endswith("://"):
+        return None
+    if (marker := read_marker(storage, url)) is not None:
+        return url, marker, split
+    if split and split.isalnum() and (marker := read_marker(storage, f"{url}/{split}")):
+        return f"{url}/{split}", marker, None
+    return None
+
+
+def _files(storage: Storage, root: str, labels: pa.Table, known: KnownMembers) -> pa.Table:
+    """Where each row's video is. A listing gives today's sizes; a web server may have none to give."""
+    listing = {} if urls.is_http(root) else list_files(storage, root)
+    names = labels["name"].combine_chunks()
+    packed = labels["file"].unique().to_pylist() if "file" in labels.column_names else []
+    archives = {name: listing.get(name) or storage.info(urls.join(root, str(name))) for name in packed}
+    loose = {} if packed else {name: listing.get(name, FileInfo(None, None)) for name in names.to_pylist()}
+    files = file_table(storage, root, loose, archives, known)
+    places = pc.index_in(names, files["name"].combine_chunks())
+    if places.null_count:
+        raise DatasetError(
+            f"{urls.redact(root)}: {names.filter(pc.is_null(places))[0]} is not in its archive; "
+            "run `clippipes prepare` again"
+        )
+    return files.select([name for name in files.column_names if name != "sidecar"]).take(places)
+
+
+def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Table:
+    """The rows of a split and fold, by the source's own columns or folders, unless `prepare` chose them."""
+    split, fold = query.split, None if query.fold == marker.settings.get("fold") else query.fold
+    if split is not None and split_name(str(split)) == split_name(str(marker.settings.get("split"))):
+        split = None
+    extras = table["extras"].combine_chunks() if "extras" in table.column_names else None
+    columns = {} if extras is None else dict(zip(extras.type.names, extras.flatten(), strict=True))
+    stated = Table(urls.join(root, LABELS), columns, at_lines(root, range(1, table.num_rows + 1), "row"))
+    wanted = np.ones(table.num_rows, bool)
+    if split is not None and stated.find("split", "subset", "set", "partition") is None:
+        wanted, split = np.array(in_split(root, folders_of(table), str(split))), None
+    chosen = choose_rows(stated, Query(query.storage, split, fold, None))
+    return table.filter(wanted if chosen is None else wanted & chosen)
+
+
+def _relabel(
+    root: str, table: pa.Table, stored: list[str] | None, classes: Classes | None, storage: Storage
+) -> tuple[pa.Table, Sequence[str] | None]:
+    """Labels in the order of `classes`: by name, or by number where the source had only numbers."""
+    known = resolve_classes(classes, storage)
+    if known is None or stored is None or known == stored:
+        return table, known or stored
+    used = [label for label in used_labels(table) if label >= 0]
+    if stored == [str(label) for label in range(len(stored))] and not {stored[n] for n in used} <= set(known):
+        if max(used) >= len(known):
+            raise DatasetError(
+                f"{urls.redact(root)}: the label {max(used)} is past the last of the {len(known)} classes; "
+                "labels count from 0"
+            )
+        return table, known
+    finder, numbers = ClassFinder(known), np.full(len(stored) + 1, -1)  # The last is for the label -1.
+    numbers[used] = [finder.label(stored[label], urls.redact(root)) for label in used]
+    if "labels" not in table.column_names:
+        name, column = "label", pa.array(numbers[table["label"].to_numpy()])
+    else:
+        rows = [list(dict.fromkeys(numbers[row or []].tolist())) for row in table["labels"].to_pylist()]
+        name, column = "labels", pa.array(rows, COLUMNS["labels"])
+    return table.set_column(table.column_names.index(name), name, column), known

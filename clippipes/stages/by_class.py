@@ -1,0 +1,96 @@
+"""What `batch_by_class` and `sample_weighted` share: examples grouped by class."""
+
+import reprlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from clippipes.core.items import Key, numbered_classes, same_class
+from clippipes.core.plan import Plan
+from clippipes.core.run import Run
+from clippipes.errors import (
+    DatasetError,
+    UsageError,
+    check_int,
+)
+from clippipes.sampling.balance import Rings
+from clippipes.sampling.hashing import Ints
+from clippipes.sources.videos.catalog import Video
+from clippipes.storage.local import digest
+
+ClassKey = Key | Sequence[Any] | NDArray[Any] | torch.Tensor
+"""A field, a function, or every example's class in order, which spares loading the examples."""
+
+
+@dataclass(frozen=True)
+class Groups:
+    rings: Rings
+    values: list[Hashable]
+    """The class that each of the rings' codes stands for."""
+    fingerprint: str
+
+
+@dataclass(eq=False, repr=False)
+class ByClass(Plan):
+    key: Any
+    seed: int
+
+    def group(self, smallest: int = 1) -> Groups:
+        """Call it in `setup`. Classes with fewer than `smallest` examples are left out."""
+        check_int("seed", self.seed, minimum=0)
+        self._smallest = smallest
+        self._first = self._grouped(0)
+        self._latest = 0, self._first
+        self.declare(shuffled=True)
+        return self._first
+
+    def groups(self, epoch: int) -> Groups:
+        """Only a parent with other examples in each epoch, such as a mix, is grouped again."""
+        if self.parent.facts.variable and self._latest[0] != epoch:
+            self._latest = epoch, self._grouped(epoch)
+        return self._latest[1]
+
+    def named(self, value: Any) -> Any:
+        classes = self.facts.classes or ()
+        return (
+            classes[value]
+            if self.key == "label" and type(value) is int and 0 <= value < len(classes)
+            else value
+        )
+
+    def examples(self, ids: Ints, repeats: Ints, run: Run) -> Iterator[Any]:
+        for item, repeat in zip(self.parent.by_id(ids, run), repeats.tolist(), strict=True):
+            yield item.repeated(repeat) if isinstance(item, Video) else item
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        return same_class(self.parent.stand_ins(item, run, any_class or self.key != "label"), item, self.key)
+
+    def _grouped(self, epoch: int) -> Groups:
+        codes, values = numbered_classes(self._column(epoch), self.key)
+        if not len(codes):
+            raise DatasetError(f"{self.stage_name} got no examples: check the source, and any filter")
+        if missing := [code for code, value in enumerate(values) if value is None]:
+            raise DatasetError(
+                f"{self.stage_name} needs one class for every example, and {np.isin(codes, missing).sum()} "
+                f"of {len(codes)} are unlabelled or multi-label under key={self.key!r}. Use class folders or "
+                "annotations=, filter them out, or pass another key"
+            )
+        return Groups(
+            Rings.of(codes, self.seed, self._smallest), values, digest(codes.astype("<i8").tobytes())[:16]
+        )
+
+    def _column(self, epoch: int) -> Any:
+        if isinstance(self.key, str | int) or callable(self.key):
+            return self.parent.column_of(self.key, epoch)
+        column, self.key, facts = self.key, "label", self.parent.facts
+        fits = hasattr(column, "__len__") and len(column) == len(self.parent)
+        if not fits or facts.listing == "list_videos" or facts.variable:
+            raise UsageError(
+                f"key={reprlib.repr(column)} is not valid: pass a field or a function or, for anything but "
+                f"videos or a mix, the classes of all {len(self.parent)} examples"
+            )
+        return column.numpy(force=True) if isinstance(column, torch.Tensor) else column

@@ -1,0 +1,164 @@
+"""Planned clips to samples of pixels, with a policy for bad files."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, Literal, get_args
+
+import torch
+
+from clippipes.clips.clip import Clip, open_video
+from clippipes.clips.decoding import Decoded, decode, decode_ahead
+from clippipes.clips.fetch import Fetched, fetch_ahead
+from clippipes.clips.render import Rendered, Renderer
+from clippipes.clips.sample import arrays_of, sample_of
+from clippipes.clips.transform import Transform
+from clippipes.core.failures import Failure, FailureLog, FailureReport
+from clippipes.core.map import BatchMap
+from clippipes.core.run import Run
+from clippipes.core.stage import every_item
+from clippipes.errors import (
+    BAD_FILE,
+    DatasetError,
+    UsageError,
+    cause_of,
+    check_callable,
+    check_choice,
+    check_int,
+)
+from clippipes.media.audio import Audio
+from clippipes.media.video.decoder import check_hwaccel
+from clippipes.process import usable_cores
+from clippipes.sampling.spatial import Spatial
+from clippipes.storage.local import digest
+
+OnError = Literal["raise", "skip", "replace", "mark"]
+
+_MOST_THREADS = 16  # Past this, the Python work between decoder calls leaves the threads waiting.
+
+
+@dataclass(eq=False, repr=False)
+class DecodeClips(BatchMap):
+    NAME = "decode_clips"
+    spatial: Spatial | None
+    transform: Transform | None
+    audio: Audio | None
+    threads: int | None
+    on_error: OnError
+    max_failures: int | None
+    hwaccel: str | None
+    log: FailureLog = field(default_factory=FailureLog, repr=False)
+
+    def setup(self) -> None:
+        check_choice("on_error", self.on_error, get_args(OnError))
+        for name, kind, example in (("spatial", Spatial, "CenterCrop(224)"), ("audio", Audio, "Audio()")):
+            if not isinstance(getattr(self, name), kind | None):
+                raise UsageError(f"{name}={getattr(self, name)!r} is not valid: pass, say, {example}")
+        if self.transform is not None:
+            check_callable("transform", self.transform)
+        if self.threads is not None:
+            check_int("threads", self.threads)
+        if self.max_failures is None:
+            self.max_failures = max(20, (self.facts.rows or 0) // 20)
+        check_int("max_failures", self.max_failures, minimum=0)
+        check_hwaccel(self.hwaccel)
+        self.before_pass(0)
+        if self.audio is not None and self.audio.duration is None:
+            self.audio = replace(self.audio, duration=self._clip_seconds())
+        self._renderer = Renderer(self.spatial, self.audio, self.hwaccel)
+        self.declare(decoded=True, logs=(*self.facts.logs, self.log))
+        if self.on_error == "skip":
+            ends = (
+                "decode_clips(on_error='skip') is a stream: call it before that, or pass on_error='replace'"
+            )
+            self.declare(stream=self.facts.stream or ends, gaps=True)
+
+    def before_pass(self, workers: int) -> None:
+        if self.on_error == "skip":
+            self.facts.require_one_rank(
+                "on_error='skip'", "pass on_error='replace', or 'mark' for evaluation"
+            )
+            if self.facts.balanced:
+                raise UsageError("on_error='skip' would unbalance the classes: pass on_error='replace'")
+
+    def process_batches(self, batches: Iterator[list[Any]], run: Run) -> Iterator[list[Any]]:
+        threads = self.threads or min(_MOST_THREADS, -(-usable_cores() // run.workers))
+        clips, limits = map(_only_clips, batches), self.facts.read_ahead
+        fetched = fetch_ahead(clips, limits, run) if limits else (Fetched(batch, {}) for batch in clips)
+        for batch in decode_ahead(fetched, self._renderer, threads, run, into_batch=self.transform is None):
+            taken = {decoded.clip.file_key for decoded in batch}
+            samples = [sample for decoded in batch if (sample := self._sample(decoded, batch, taken, run))]
+            run.stats["samples"] += len(samples)
+            yield samples
+
+    def _sample(
+        self, decoded: Decoded, batch: list[Decoded], taken: set[Any], run: Run
+    ) -> dict[str, Any] | None:
+        clip, out, result = decoded
+        valid, failed = clip.valid, clip.valid and isinstance(result, Exception)
+        if isinstance(result, Exception):
+            if self.on_error == "raise":
+                raise result
+            self._report(clip, result, run)
+            if self.on_error == "skip":
+                return None
+            if self.on_error == "replace":
+                clip, result = self._stand_in(clip, out, taken, run)
+            else:
+                sizes = (good["video"].shape[-2:] for _, _, good in batch if isinstance(good, dict))
+                size = (self.spatial and self.spatial.output_size) or next(sizes, (1, 1))
+                valid, result = False, self._renderer.blank(clip, size, out)
+        arrays = arrays_of(clip, result, self.transform, run.stats)
+        return sample_of(clip, arrays, self.facts.classes, valid=valid, failed=failed)
+
+    def _stand_in(
+        self, clip: Clip, out: torch.Tensor | None, taken: set[Any], run: Run
+    ) -> tuple[Clip, Rendered]:
+        """The first readable stand-in, preferring videos that the batch does not have yet."""
+        in_batch = set(taken)
+        fresh = (other for other in self.parent.stand_ins(clip, run, False) if other.file_key not in taken)
+        repeated = (other for other in self.parent.stand_ins(clip, run, False) if other.file_key in in_batch)
+        for other in chain(fresh, repeated):
+            if (other.views, other.sampler.num_frames) != (clip.views, clip.sampler.num_frames):
+                continue
+            [result], stats = decode(self._renderer, [other], [out])
+            run.stats.add(stats)
+            if not isinstance(result, Exception):
+                taken.add(other.file_key)
+                return other, result
+            self._report(other, result, run)
+        raise DatasetError(
+            f"{clip.path} cannot be read, and class {clip.listed_class or clip.label!r} has no readable "
+            "video "
+            "left to stand in for it. Run `clippipes check` on the dataset, and mend or remove the class"
+            + (
+                ". Stand-ins do not pass through a wrapper: use map, flat_map or then"
+                if self.facts.stream
+                else ""
+            )
+        )
+
+    def _report(self, clip: Clip, error: Exception, run: Run) -> None:
+        run.stats["failures"] += 1
+        token, at = clip.file_key
+        file, failure = (
+            digest(token, at.url, at.offset, at.entry),
+            Failure(clip.path, cause_of(error, clip.path)),
+        )
+        run.report(FailureReport(self.log.key, file, failure, self.max_failures or 0))
+
+    def _clip_seconds(self) -> float:
+        for clip in every_item(self.facts.clips) if self.facts.clips else ():
+            try:
+                table = open_video(clip).table
+                return float(clip.seconds(table, clip.frames(table)[0]))
+            except BAD_FILE:
+                continue
+        raise UsageError("no readable video shows how long a clip lasts: pass Audio(duration=...)")
+
+
+def _only_clips(samples: list[Any]) -> list[Clip]:
+    for sample in samples:
+        if not isinstance(sample, Clip):
+            raise UsageError(f"decode_clips got a {type(sample).__name__}: call sample_clips before it")
+    return samples

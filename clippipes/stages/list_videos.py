@@ -1,0 +1,59 @@
+"""The start of a video pipeline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from clippipes.core.items import Key
+from clippipes.core.plan import Plan
+from clippipes.core.run import Run
+from clippipes.sampling.hashing import Ints, key_of, permute
+from clippipes.sources.videos.catalog import Catalog, Video
+from clippipes.storage import urls
+
+
+@dataclass(eq=False, repr=False)
+class Videos(Plan):
+    NAME = "list_videos"
+    catalog: Catalog
+
+    def setup(self) -> None:
+        catalog = self.catalog
+        self.declare(
+            classes=catalog.classes,
+            multi_label="labels" in catalog.table.column_names,
+            columns=catalog.extra_columns,
+            rows=len(catalog),
+            listing=self.NAME,
+            storage=catalog.storage,
+        )
+
+    def __len__(self) -> int:
+        return len(self.catalog)
+
+    def by_id(self, ids: Ints, run: Run) -> Iterator[Video]:
+        for first in range(0, len(ids), 256):
+            yield from self.catalog.videos(ids[first : first + 256])
+
+    def column_of(self, key: Key, epoch: int) -> Any:
+        column = self.catalog.column(key) if isinstance(key, str) else None
+        if column is None:
+            return super().column_of(key, epoch)
+        return column.to_pylist() if column.null_count else column.to_numpy()
+
+    def identity(self) -> dict[str, Any]:
+        return {"examples": len(self), "dataset": self.catalog.fingerprint}
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Video]:
+        labels = self.column_of("label", 0)
+        peers = np.arange(len(self)) if any_class else np.flatnonzero(labels == labels[item.index])
+        key = key_of(run.epoch, "stand-in", item.index, item.repeat)
+        for first in range(0, len(peers), 32):
+            rows = peers[permute(np.arange(first, min(first + 32, len(peers))), len(peers), key)]
+            yield from self.catalog.videos(rows[rows != item.index])
+
+    def __repr__(self) -> str:
+        root = urls.redact(self.catalog.root)
+        return f"list_videos({root!r}, videos={len(self)}, classes={len(self.facts.classes or ())})"

@@ -1,0 +1,117 @@
+"""Several datasets, each with its share of an epoch."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from clippipes.core.items import Key, rows_of_column
+from clippipes.core.run import Run
+from clippipes.core.stage import Stage
+from clippipes.errors import (
+    ClipPipesWarning,
+    DatasetError,
+    UsageError,
+    check_int,
+)
+from clippipes.sampling.hashing import Ints, key_of, mix, permute
+from clippipes.sampling.shares import apportion, interleave
+from clippipes.sources.videos.catalog import Video
+from clippipes.stages.concat import Concat
+
+
+@dataclass(eq=False, repr=False)
+class Mix(Concat):
+    """A source is gone through in laps that run on across epochs, each in a new order.
+
+    Lap n is the source's own epoch n, so whatever is random in it is new each time round.
+    """
+
+    NAME = "mix"
+    keeps_examples = False
+    weights: Sequence[float] | None
+    num_samples: int | None
+    seed: int
+
+    def setup(self) -> None:
+        super().setup()
+        check_int("seed", self.seed, minimum=0)
+        if self.num_samples is not None:
+            check_int("num_samples", self.num_samples)
+        self._sizes = np.diff(self._starts)
+        weights = self._weights()
+        self._counts = apportion(weights, int(self.num_samples or self._starts[-1]))
+        if len(absent := np.flatnonzero((weights > 0) & (self._counts == 0))):
+            message = (
+                f"mix's pipe {absent[0]} has a share of less than one item, and never comes: raise "
+                "num_samples"
+            )
+            warnings.warn(message, ClipPipesWarning, stacklevel=1)
+        self._order: tuple[int, Ints, Ints] | None = None
+        self.declare(shuffled=True)
+
+    def _weights(self) -> Any:
+        given = self._sizes.tolist() if self.weights is None else self.weights
+        given = given.tolist() if hasattr(given, "tolist") else given
+        sound = isinstance(given, Sequence) and all(
+            isinstance(w, Real) and 0 <= float(w) < np.inf for w in given
+        )
+        if not sound or len(given) != len(self.parents) or not any(given):
+            raise UsageError(
+                f"weights={given!r} is not valid: pass a number of 0 or more for each of the "
+                f"{len(self.parents)} pipes, not all 0"
+            )
+        weights = np.array(given, float)
+        if len(empty := np.flatnonzero((weights > 0) & (self._sizes == 0))):
+            raise DatasetError(f"mix's pipe {empty[0]} is empty: check its source and filters, or weigh it 0")
+        return weights
+
+    def __len__(self) -> int:
+        return int(self._counts.sum())
+
+    def ids_at(self, positions: Ints, epoch: int) -> Ints:
+        return positions
+
+    def by_id(self, ids: Ints, run: Run) -> Iterator[Any]:
+        sources, laps, rows = self._draws(ids, run.epoch)
+        streams = {
+            n: self._laps(n, laps[sources == n], rows[sources == n], run) for n in np.unique(sources).tolist()
+        }
+        return (next(streams[source]) for source in sources.tolist())
+
+    def _laps(self, source: int, laps: Ints, rows: Ints, run: Run) -> Iterator[Any]:
+        first_lap, facts = run.epoch * self._counts[source] // self._sizes[source], self.parents[source].facts
+        # A plain listing is the same in every lap, and is quicker to read in one piece.
+        cuts = np.flatnonzero(np.diff(laps)) + 1 if facts.variable or facts.clips else np.zeros(0, np.int64)
+        for own_laps, own_rows in zip(np.split(laps, cuts), np.split(rows, cuts), strict=True):
+            items = self.of_source(source, own_rows, replace(run, epoch=int(own_laps[0])))
+            for item, repeat in zip(items, (own_laps - first_lap).tolist(), strict=True):
+                yield item.repeated(repeat) if isinstance(item, Video) else item
+
+    def _draws(self, ids: Ints, epoch: int) -> tuple[Ints, Ints, Ints]:
+        """The source, the lap and the source's own id at each of `ids`."""
+        if self._order is None or self._order[0] != epoch:
+            self._order = epoch, *interleave(self._counts, key_of(self.seed, epoch, "mix"))
+        sources, draws = self._order[1][ids], self._order[2][ids]
+        laps, places = np.divmod(epoch * self._counts[sources] + draws, self._sizes[sources])
+        keys = mix(mix(key_of(self.seed, "laps"), sources), laps)
+        return sources, laps, permute(places, self._sizes[sources], keys)
+
+    def column_of(self, key: Key, epoch: int) -> Any:
+        known = key in ("label", "dataset_index", *self.facts.columns) and not self.facts.multi_label
+        if not known or any(parent.facts.variable for parent in self.parents):
+            return Stage.column_of(self, key, epoch)
+        sources, _, rows = self._draws(np.arange(len(self)), epoch)
+        return rows_of_column(super().column_of(key, epoch), self._starts[sources] + rows)
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "seed": int(self.seed), "counts": self._counts.tolist()}
+
+    def epoch_samples(self) -> int | None:
+        return int(self._counts @ [parent.facts.batch_size for parent in self.parents])
+
+    def sources_in_use(self) -> Iterable[int]:
+        return np.flatnonzero(self._counts).tolist()

@@ -1,0 +1,115 @@
+"""Videos to planned clips."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from clippipes.clips.clip import Clip, open_video, segment_of
+from clippipes.core.expansion import Expansion
+from clippipes.core.items import Key, chunks
+from clippipes.core.plan import Plan
+from clippipes.core.run import Run
+from clippipes.core.stage import every_item
+from clippipes.errors import (
+    BAD_FILE,
+    UsageError,
+    check_int,
+)
+from clippipes.process import thread_pool
+from clippipes.progress import track
+from clippipes.sampling.clips import ClipSampler
+from clippipes.sampling.hashing import Ints, key_of
+from clippipes.sources.videos.catalog import Video
+from clippipes.storage.local import digest
+
+_video_fields = attrgetter(*(field.name for field in fields(Video)))
+
+
+@dataclass(eq=False, repr=False)
+class SampleClips(Plan):
+    NAME = "sample_clips"
+    keeps_examples = True
+    sampler: ClipSampler
+    seed: int
+    as_views: bool
+
+    def setup(self) -> None:
+        check_int("seed", self.seed, minimum=0)
+        if not all(hasattr(self.sampler, member) for member in ("num_frames", "count", "frames")):
+            raise UsageError(
+                f"sampler={self.sampler!r} is not a ClipSampler: pass one, such as RandomClips(16)"
+            )
+        self._each, self.views = self.sampler.count(None), None
+        counts = self._each if self._each is not None else self._counts()
+        if self.as_views:
+            sizes = set(np.unique(counts).tolist()) - {0}
+            if len(sizes) > 1:
+                raise UsageError(
+                    f"{self.sampler!r} gives from {min(sizes)} to {max(sizes)} clips a video, which cannot "
+                    "be views of one shape: use a sampler with a fixed number, such as SpacedClips"
+                )
+            self.views = max(sizes, default=1)
+            counts = counts // self.views
+        self._expansion = Expansion(self.parent, counts)
+        self._fingerprint = digest(np.asarray(counts, "<i8").tobytes())[:16]
+        self.declare(clips=self)
+
+    def _counts(self) -> Ints:
+        if self.facts.variable:
+            raise UsageError(
+                f"{self.sampler!r} needs each video's length: call sample_clips before {self.facts.variable}"
+            )
+        with thread_pool(16, "list") as pool:
+            counts = (
+                n for videos in chunks(every_item(self.parent), 256) for n in pool.map(self._count, videos)
+            )
+            found = np.fromiter(track(counts, "Measuring videos", len(self.parent)), np.int64)
+        # An unreadable video keeps a place in the plan, where `on_error` will meet it.
+        return np.where(found < 0, found.max(initial=1) if self.as_views else 1, found)
+
+    def _count(self, video: Video) -> int:
+        """The video's clips, or -1 if it is unreadable."""
+        try:
+            return self.sampler.count(segment_of(video, open_video(video).table)[1]) or 0
+        except BAD_FILE:
+            return -1
+
+    def __len__(self) -> int:
+        return len(self._expansion)
+
+    def ids_at(self, positions: Ints, epoch: int) -> Ints:
+        return self._expansion.ids_at(positions, epoch)
+
+    def by_id(self, ids: Ints, run: Run) -> Iterator[Clip]:
+        owners, numbers = self._expansion.split(ids)
+        for video, number in zip(self.parent.by_id(owners, run), numbers.tolist(), strict=True):
+            yield self._clip(video, number, key_of(self.seed, run.epoch, "video", getattr(video, "index", 0)))
+
+    def _clip(self, video: Video, number: int, key: int) -> Clip:
+        if not isinstance(video, Video):
+            raise UsageError(
+                f"sample_clips got a {type(video).__name__}: call it on list_videos, before batching"
+            )
+        return Clip(*_video_fields(video), sampler=self.sampler, clip_index=number, views=self.views, key=key)
+
+    def column_of(self, key: Key, epoch: int) -> Any:
+        if callable(key) or key == "clip_index":
+            return super().column_of(key, epoch)
+        values, counts = (
+            self.parent.column_of(key, epoch),
+            self._expansion.counts(np.arange(len(self.parent))),
+        )
+        if isinstance(values, np.ndarray):
+            return np.repeat(values, counts)
+        return [value for value, count in zip(values, counts.tolist(), strict=True) for _ in range(count)]
+
+    def identity(self) -> dict[str, Any]:
+        return {"seed": int(self.seed), "clips": len(self), "clips_per_video": self._fingerprint}
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Clip]:
+        for video in self.parent.stand_ins(item, run, any_class):
+            if count := self._each or abs(self._count(video)):
+                yield self._clip(video, item.clip_index % count, item.seed("stand-in", video.index))

@@ -1,0 +1,68 @@
+"""Disjoint parts of a dataset."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from clippipes.core.items import Key, numbered_classes
+from clippipes.core.stage import Stage
+from clippipes.core.subset import Subset
+from clippipes.errors import (
+    DatasetError,
+    UsageError,
+    check_int,
+)
+from clippipes.sampling.hashing import Ints
+from clippipes.sampling.shares import apportion, split_evenly, split_groups
+
+
+@dataclass(eq=False, repr=False)
+class Part(Subset):
+    NAME = "split"
+    part: int
+    parts: Ints = field(repr=False)
+
+    def setup(self) -> None:
+        self.keep(self.parts == self.part)
+
+
+def parts_of(stage: Stage, sizes: Sequence[float], seed: int, by: Key | None, stratify: Key | None) -> Ints:
+    """The part that each of the stage's ids goes to."""
+    check_int("seed", seed, minimum=0)
+    counts = _counts(sizes, len(stage))
+    if by is None:
+        key = "label" if stratify is True else None if stratify is False else stratify
+        codes = (
+            np.zeros(len(stage), np.int64)
+            if key is None
+            else numbered_classes(stage.column_of(key, 0), key)[0]
+        )
+        return split_evenly(codes, counts, seed)
+    if stratify not in (None, False):
+        raise UsageError("split takes by= or stratify=, since whole groups fix the classes' shares: pass one")
+    codes, groups = numbered_classes(stage.column_of(by, 0), by)
+    if None in groups:
+        missing = np.isin(codes, [code for code, group in enumerate(groups) if group is None]).sum()
+        raise DatasetError(
+            f"{missing} of {len(codes)} examples have no value under by={by!r}: filter them out"
+        )
+    if len(groups) < np.count_nonzero(counts):
+        raise DatasetError(
+            f"by={by!r} gives {len(groups)} groups, too few for {len(counts)} parts: pass another"
+        )
+    return split_groups(codes, counts, seed)
+
+
+def _counts(sizes: Any, total: int) -> Ints:
+    given = list(sizes) if isinstance(sizes, Iterable) else []
+    if given and all(isinstance(size, Real) and float(size) >= 0 for size in given):
+        whole = all(isinstance(size, Integral) for size in given) and sum(given) == total
+        if whole or abs(sum(given) - 1) < 1e-6:
+            return apportion(given, total) if sum(given) else np.array(given)
+    raise UsageError(
+        f"sizes={sizes!r} is not valid: pass fractions that add up to 1, or whole numbers that add up to "
+        f"{total}"
+    )

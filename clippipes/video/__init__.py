@@ -1,1 +1,0 @@
-"""Bytes to frames: frame tables, decoding, cropping and scaling, audio and encoding."""

@@ -1,0 +1,51 @@
+"""Advice on a recipe's options. It is put around the recipes as they are exported, and a copy needs none."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from functools import wraps
+from inspect import signature
+from typing import Any, ParamSpec, TypeVar
+
+from clippipes import ClipPipesWarning, Loader, UsageError, list_videos
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_REPLACED = {
+    "sampler": ("num_frames", "stride", "fps", "clips_per_video"),
+    "spatial": ("size", "resize", "crops", "flip"),
+}
+
+
+def checked(recipe: Callable[P, R]) -> Callable[P, R]:
+    """`recipe`, refusing an option that it does not have, and warning of one that another overrules."""
+    own = signature(recipe).parameters
+    known = list(dict.fromkeys([*own, *(signature(list_videos).parameters if "listing" in own else ())]))
+    known = [name for name in known if name != "listing"]
+
+    @wraps(recipe)
+    def checking(*arguments: P.args, **options: P.kwargs) -> R:
+        for name in options.keys() - known:
+            raise UsageError(f"{name} is not an option of {recipe.__name__}: {_advice(name, known)}")
+        _warn_of_overruled(options)
+        return recipe(*arguments, **options)
+
+    checking.__module__ = __package__  # Where pickle finds it.
+    return checking
+
+
+def _advice(name: str, known: list[str]) -> str:
+    if name in signature(Loader).parameters:
+        return "pass it to Loader"
+    close = get_close_matches(name, known, 1)
+    return f"did you mean {close[0]}?" if close else f"it takes {', '.join(known)}"
+
+
+def _warn_of_overruled(options: Mapping[str, Any]) -> None:
+    for owner, names in _REPLACED.items():
+        for name in names if options.get(owner) is not None else ():
+            value = options.get(name)
+            if value and value != getattr(options[owner], name, None):
+                message = f"{name}={value!r} has no effect, since {owner}= replaces it: set it there"
+                warnings.warn(message, ClipPipesWarning, stacklevel=3)

@@ -1,0 +1,237 @@
+"""`concat`, `mix` and `split`."""
+
+import pickle
+import random
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+
+import clippipes as cp
+from clippipes import recipes
+from clippipes.testing import check_pipe, local_s3, read_stamps, simulate, write_video
+from tests.loader.tools import evaluation, in_turn, resumed, shown, state_after, summary, train
+from tests.released.cases import STORED
+
+# A video's stamp is its place here.
+CLASS_OF = ["cat"] * 3 + ["dog"] * 3 + ["dog"] * 2 + ["ant"] * 2
+
+
+@pytest.fixture(scope="module")
+def roots(tmp_path_factory):
+    root = tmp_path_factory.mktemp("two")
+    for number, name in enumerate(CLASS_OF):
+        write_video(root / "ab"[number >= 6] / name / f"{number}.mp4", video_id=number)
+    rows = [f"b/{CLASS_OF[n]}/{n}.mp4,{CLASS_OF[n]},camera {n}\n" for n in range(6, 10)]
+    (root / "b.csv").write_text("path,label,camera\n" + "".join(rows))
+    return root / "a", root / "b.csv"
+
+
+@pytest.fixture
+def both(roots):
+    return [cp.list_videos(root) for root in roots]
+
+
+def assert_truthful(pipe):
+    batches = list(pipe)
+    for batch in batches:
+        stamps = shown(batch)
+        assert batch["video_index"].tolist() == stamps
+        assert [pipe.classes[label] for label in batch["label"]] == [CLASS_OF[n] for n in stamps]
+        assert batch["dataset_index"].tolist() == [int(n >= 6) for n in stamps]
+        assert batch["camera"] == [f"camera {n}" if n >= 6 else None for n in stamps]
+    return batches
+
+
+STEPS = [
+    lambda pipe: pipe.sample_clips(cp.RandomClips(2)),
+    lambda pipe: pipe.read_ranges().decode_clips(),
+    lambda pipe: pipe.batch(2),
+    lambda pipe: pipe.collate_clips(),
+]
+
+
+@pytest.mark.parametrize("combine", [cp.concat, cp.mix])
+@pytest.mark.parametrize("place", range(5))
+def test_classes_merge_by_name_wherever_pipes_are_combined(both, combine, place):
+    for step in STEPS[:place]:
+        both = [step(pipe) for pipe in both]
+    pipe = combine(both)
+    for step in STEPS[place:]:
+        pipe = step(pipe)
+    assert pipe.classes == ["cat", "dog", "ant"]
+    assert sorted(n for batch in assert_truthful(pipe) for n in shown(batch)) == list(range(10))
+
+
+@pytest.mark.parametrize("combine", [cp.concat, cp.mix])
+def test_a_combination_feeds_every_recipe(both, combine):
+    videos, whole = combine(both), {"num_frames": 2, "spatial": cp.Resize((16, 16))}
+    assert_truthful(train(videos))
+    check_pipe(lambda: train(videos))
+    balanced = recipes.balanced_batches(
+        videos, classes_per_batch=3, examples_per_class=2, num_batches=4, **whole
+    )
+    assert all(set(Counter(b["label"].tolist()).values()) == {2} for b in assert_truthful(balanced))
+    accuracy = cp.Accuracy(val := evaluation(videos, batch_size=3))
+    for batch in val:
+        accuracy.update(torch.eye(3)[[videos.classes.index(CLASS_OF[n]) for n in shown(batch)]], batch)
+    assert (accuracy.compute().video_top1, accuracy.compute().videos) == (1, 10)
+
+
+def test_each_dataset_keeps_its_own_server_and_index(s3, roots, tmp_path):
+    with local_s3() as other:
+        first, second = s3.upload(roots[0], "videos"), other.upload(roots[1].with_suffix(""), "videos")
+        cp.build_index(
+            second, tmp_path / "index.parquet", storage_options=other.storage_options, num_workers=0
+        )
+        pipes = [
+            cp.list_videos(first, storage_options=s3.storage_options),
+            cp.list_videos(second, storage_options=other.storage_options, index=tmp_path / "index.parquet"),
+        ]
+        s3.reset(), other.reset()
+        pipe = train(cp.concat(pipes), batch_size=5)
+        found = [n for batch in cp.Loader(pipe, num_workers=2) for n in shown(batch)]
+        assert (sorted(found), s3.requests, other.requests) == (list(range(10)), 6, 4)
+        saved = pickle.dumps(list(pipes[1]))
+        assert b"not-a-real-secret" not in saved
+        assert len(list(train(cp.Pipe(pickle.loads(saved))))) == 2
+
+
+@pytest.mark.filterwarnings("ignore:cannot read")
+@pytest.mark.parametrize("combine", [cp.concat, cp.mix])
+def test_a_stand_in_has_the_class_and_if_it_can_the_dataset(both, roots, combine):
+    dog = next(video.path for video in both[1])
+    for extra, wanted in (([], {3, 4, 5}), ([(dog, "dog")], {6})):
+        broken = cp.list_videos([(roots[0] / "missing.mp4", "dog"), *extra])
+        pipe = train(combine([both[0], broken]), batch_size=1)
+        [batch] = (batch for batch in pipe if batch["failed"])
+        assert shown(batch)[0] in wanted and pipe.classes[batch["label"]] == "dog"
+        assert [Path(failure.path).name for failure in pipe.failures] == ["missing.mp4"]
+
+
+def test_single_labels_join_a_multi_label_dataset(both, roots):
+    several = cp.list_videos([(next(iter(both[0])).path, ["dog", "ball"])])
+    clips = [pipe.sample_clips(cp.RandomClips(2)) for pipe in (both[1], several)]
+    for pipe in (cp.concat(clips).decode_clips(), cp.concat([part.decode_clips() for part in clips])):
+        [batch] = pipe.batch(5).collate_clips()
+        assert pipe.classes == ["ant", "dog", "ball"]
+        assert batch["label"].tolist() == [[0, 1, 0]] * 2 + [[1, 0, 0]] * 2 + [[0, 1, 1]]
+
+
+def test_digits_and_records_combine():
+    digits = cp.list_digits(STORED / "digits")
+    [batch] = recipes.qmnist_digits(cp.concat([digits, digits.take(2)]), shuffle=False)
+    assert (
+        batch["index"].tolist() == list(range(20)) and batch["dataset_index"].tolist() == [0] * 18 + [1] * 2
+    )
+    assert batch["image"][18:].equal(batch["image"][:2])
+    records = cp.concat([cp.list_tfrecords(STORED / f"records/{name}.tfrecord") for name in ("cow", "ant")])
+    parsed = list(records.parse_records(bytes.decode))
+    assert [records.classes[row["label"]] for row in parsed] == [row["data"][:3] for row in parsed]
+
+
+def test_classes_that_differ_only_in_spelling_draw_a_warning(both):
+    with pytest.warns(cp.ClipPipesWarning, match="'cat', 'Cat' differ only in spelling"):
+        cp.concat([both[0], cp.list_videos([("a.mp4", "Cat")])])
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_mix_has_exact_shares_and_finishes_a_source_before_repeating_it(seed):
+    chance = random.Random(seed)
+    sizes, weights = zip(*((chance.randint(1, 30), chance.randint(1, 5)) for _ in range(3)), strict=True)
+    pipes = [cp.Pipe([f"{source}:{n}" for n in range(size)]) for source, size in enumerate(sizes)]
+    pipe, drawn = cp.mix(pipes, weights, num_samples=7 * sum(weights), seed=seed), [[], [], []]
+    for epoch in range(6):
+        pipe.set_epoch(epoch)
+        for item in pipe:
+            drawn[int(item[0])].append(item)
+        assert [len(items) for items in drawn] == [7 * weight * (epoch + 1) for weight in weights]
+    for items, size in zip(drawn, sizes, strict=True):
+        laps = [items[at : at + size] for at in range(0, len(items), size)]
+        assert all(len(set(lap)) == len(lap) for lap in laps)
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_repeated_video_gives_a_new_clip(tmp_path, place):
+    pipes = [cp.list_videos([write_video(tmp_path / "long.mp4", num_frames=200)])]
+    for step in STEPS[:place]:
+        pipes = [step(pipes[0])]
+    pipe = cp.mix(pipes, num_samples=4)
+    for step in STEPS[place:2]:
+        pipe = step(pipe)
+    starts = [int(read_stamps(s["video"])[1][0]) for e in (0, 1) for s in simulate(lambda: pipe, epoch=e)[0]]
+    assert len(set(starts)) >= 7 and len(set(starts[:4])) == 4
+
+
+def test_a_mix_resumes_on_other_ranks_and_refuses_other_weights(both):
+    def ranks(count, weights=(1, 3)):
+        return [train(cp.mix(both, weights, num_samples=16), rank=r, world_size=count) for r in range(count)]
+
+    state = state_after(ranks(2)[0], 1)
+    assert in_turn(summary(resumed(pipe, state)) for pipe in ranks(3)) == in_turn(map(summary, ranks(2)))[2:]
+    with pytest.raises(cp.CheckpointError, match="mix had counts"):
+        resumed(ranks(2, (1, 1))[0], state)
+
+
+def test_balancing_a_mix_follows_each_epochs_draws(both):
+    mixed = cp.mix(both, num_samples=8, weights=[1, 1])
+    for epoch in range(3):
+        mixed.set_epoch(epoch)
+        batches = list(mixed.batch_by_class(2, 2, key="dataset_index"))
+        assert sorted(v.index for batch in batches for v in batch) == sorted(v.index for v in mixed)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_split_is_exact_disjoint_and_the_same_in_every_epoch(seed):
+    chance = random.Random(seed)
+    rows = [{"n": n, "label": min(chance.randrange(9), chance.randrange(9))} for n in range(200)]
+    pipe, counts = cp.Pipe(rows).shuffle_epochs(), Counter(row["label"] for row in rows)
+    for stratify in (None, "label"):
+        parts = pipe.split([0.7, 0.2, 0.1], seed=seed, stratify=stratify)
+        found = [[{r["n"] for r in simulate(lambda p=p: p, epoch=e)[0]} for p in parts] for e in (0, 1)]
+        assert found[0] == found[1] and [len(part) for part in found[0]] == [140, 40, 20]
+        assert set.union(*found[0]) == set(range(200))
+    for part, share in zip(parts, (0.7, 0.2, 0.1), strict=True):
+        own = Counter(row["label"] for row in part)
+        assert all(abs(own[label] - share * count) < 1.5 for label, count in counts.items())
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_split_by_group_keeps_groups_whole(seed):
+    chance = random.Random(seed)
+    rows = [{"actor": f"p{chance.randrange(3 + 4 * seed)}"} for _ in range(300)]
+    parts = [[row["actor"] for row in part] for part in cp.Pipe(rows).split([270, 30], seed=seed, by="actor")]
+    assert not set(parts[0]) & set(parts[1]) and all(parts) and sum(map(len, parts)) == 300
+    assert abs(len(parts[1]) - 30) <= max(Counter(row["actor"] for row in rows).values())
+
+
+@pytest.mark.filterwarnings("ignore:cannot read")
+def test_a_part_keeps_the_classes_and_takes_no_stand_in_from_another(dataset):
+    videos = cp.list_videos([(path, "a") for path in [*dataset.rglob("*.mp4"), *map(str, range(12))]])
+    first, second = videos.split([0.5, 0.5], seed=1)
+    found = {index for batch in train(first) for index in batch["video_index"].tolist()}
+    assert first.classes == second.classes == ["a"] and not found & {video.index for video in second}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda pipe: cp.concat(pipe), "a list of pipes"),
+        (lambda pipe: cp.concat([]), "a list of pipes"),
+        (lambda pipe: cp.concat([pipe, pipe.shard()]), "pipe 1 is sharded already"),
+        (lambda pipe: cp.concat([pipe, pipe.batch(2)]), "batch all of them or none"),
+        (lambda pipe: cp.mix([pipe, iter(pipe)]), "pipe 1 needs random access"),
+        (lambda pipe: cp.mix([pipe, pipe], weights=[1]), "for each of the 2 pipes"),
+        (lambda pipe: cp.mix([pipe], weights=[float("nan")]), "weights="),
+        (lambda pipe: cp.mix([pipe, pipe.take(0)], weights=[1, 1]), "pipe 1 is empty"),
+        (lambda pipe: cp.mix([pipe]).split([1]), "before mix"),
+        (lambda pipe: pipe.split([0.5, 0.4]), "add up to 1"),
+        (lambda pipe: pipe.split(0.9), "add up to 1"),
+        (lambda pipe: pipe.split([0.5, 0.5], by=bool, stratify=bool), "pass one"),
+        (lambda pipe: pipe.split([0.5, 0.5], by=type), "1 groups, too few"),
+    ],
+)
+def test_refusals(make, message):
+    with pytest.raises(cp.ClipPipesError, match=message):
+        make(cp.Pipe(range(4)))
