@@ -43,7 +43,9 @@ def manifest(rows, classes=400):
 
 def start_up(source):
     def loader():
-        return cp.Loader(cp.recipes.kinetics_train(source, **SMALL), num_workers=2)
+        return cp.Loader(
+            cp.recipes.kinetics_train(source() if callable(source) else source, **SMALL), num_workers=2
+        )
 
     def resume():
         resumed = loader()
@@ -53,6 +55,25 @@ def start_up(source):
     first, fresh = seconds(lambda: next(iter(loader()))), loader()
     state = fresh.state_dict() | {"position": len(fresh) * 9 // 10 * 8}
     return {"first batch s": first, "resume at 90% s": seconds(resume)}
+
+
+def mixed_start_up(sources):
+    def videos():
+        return cp.mix([cp.list_videos(source) for source in sources], weights=range(1, len(sources) + 1))
+
+    return start_up(videos)
+
+
+def own_stage(source):
+    """The frames that one of 4 ranks decodes with 2 workers, with and without a stage after decoding."""
+    decoded = (
+        cp.list_videos(source).shuffle_epochs().sample_clips(cp.RandomClips(16, stride=4)).decode_clips()
+    )
+    found = {}
+    for name, pipe in {"without": decoded, "with": decoded.map(dict)}.items():
+        loader = cp.Loader(pipe.batch(2).shard(rank=1, world_size=4), num_workers=2)
+        found[name] = {"batches": sum(1 for _ in loader), "frames decoded": loader.stats()["frames_decoded"]}
+    return found
 
 
 def worker_memory(source, method):
@@ -163,6 +184,8 @@ def run():
 
     return {
         **{f"{rows:,} videos": fresh("start_up", manifest(rows)) for rows in (100_000, 1_000_000)},
+        "a mix of 10 × 100,000": fresh("mixed_start_up", [manifest(100_000, 400 + n) for n in range(10)]),
+        "a stage after decoding": fresh("own_stage", str(footage.dataset("256p", 64))),
         "private MB a worker": {
             f"{method}, {rows:,}": fresh("worker_memory", manifest(rows), method)
             for method in ("fork", "spawn")

@@ -40,9 +40,15 @@ def preview(
 ) -> Image.Image:
     """A contact sheet of a batch: a row for each clip, with its class, file and frame numbers.
 
-    It shows in a notebook, and has `.save(path)`. Frames and views are thinned evenly to fit.
-    `normalize` is undone to give the true colours; without it, normalised values are stretched to fit.
-    `layout`, such as "THWC", is needed only where the shape does not tell.
+    It shows in a notebook, and has `.save(path)`.
+
+    Args:
+        batch: From `collate_clips`.
+        classes: Names for the labels.
+        max_clips: Rows. Views are thinned evenly to fit.
+        max_frames: Columns, likewise.
+        normalize: Undone to give the true colours. Without it, normalised values are stretched to fit.
+        layout: Such as "THWC". Needed only where the shape does not tell.
     """
     check_int("max_frames", max_frames)
     rows = _rows(batch, classes, max_clips, normalize, layout)

@@ -10,7 +10,13 @@ from clippipes import CenterCrop, ClipSampler, Normalize, SpacedClips, ThreeCrop
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """`sampler` and `spatial` go to `kinetics_eval`, and `normalize` to `Loader`."""
+    """How a published model was evaluated.
+
+    Attributes:
+        sampler: For `kinetics_eval`.
+        spatial: For `kinetics_eval`.
+        normalize: For `Loader`.
+    """
 
     sampler: ClipSampler
     spatial: Any

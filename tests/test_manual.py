@@ -1,9 +1,12 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import doctest
 import json
 import re
+from fractions import Fraction
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import clippipes as cp
@@ -61,3 +64,14 @@ def test_every_public_name_is_in_the_manual():
     ]
     names = [*cp.__all__, *cp.recipes.__all__, *cp.testing.__all__, *methods]
     assert [name for name in names if name not in manual and name != "reinforce_type"] == []
+
+
+def test_every_public_name_has_a_docstring_whose_examples_run():
+    exported = [getattr(m, name) for m in (cp, cp.recipes, cp.testing) for name in m.__all__]
+    methods = [getattr(cp.Pipe, name) for name in vars(cp.Pipe) if not name.startswith("_")]
+    runner, names = doctest.DocTestRunner(), {"cp": cp, "np": np, "Fraction": Fraction}
+    for public in exported + methods:
+        if callable(public) and public.__module__.startswith("clippipes"):
+            assert public.__doc__, public
+            runner.run(doctest.DocTestParser().get_doctest(public.__doc__, names, repr(public), None, None))
+    assert runner.tries > 10 and not runner.failures

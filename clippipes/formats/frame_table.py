@@ -74,10 +74,10 @@ def _version_1(text: bytes, body: memoryview) -> FrameTable:
     def array(name: str) -> Ints:
         return _unpack_array(body, *fields[name])
 
-    # The format has no field for the route, which shows in the checksums that each one keeps.
-    of_packets, of_frames = array("packet_checksum"), array("frame_checksum")
+    # The format has no field for the route. A table from a header is never stored.
+    of_frames = array("frame_checksum")
     return FrameTable(
-        route=Route.DECODE if len(of_frames) else Route.PACKETS if len(of_packets) else Route.HEADER,
+        route=Route.DECODE if len(of_frames) else Route.PACKETS,
         format=StreamFormat(
             stream_index=int(stream["stream_index"]),
             codec=str(stream["codec"]),
@@ -100,7 +100,7 @@ def _version_1(text: bytes, body: memoryview) -> FrameTable:
         direct=bool(fields["direct"]),
         packet_offset=array("packet_offset"),
         packet_size=array("packet_size"),
-        packet_checksum=of_packets,
+        packet_checksum=array("packet_checksum"),
         frame_pts=array("frame_pts"),
         frame_packet=array("frame_packet"),
         frame_checksum=of_frames,

@@ -64,10 +64,17 @@ def build_index(
     rank: int | None = None,
     world_size: int | None = None,
 ) -> IndexReport:
-    """Write the frame table of every video in `source` to the Parquet file `dest`, for use as `index=`.
+    """Store the frame table of every video, for use as `index=`.
 
     A rerun does only what is new, changed or unfinished. Ranks each do a share, and the last to finish
     writes the file; none waits for another. An unreadable video is recorded, and a storage failure raised.
+
+    Args:
+        source: Whatever `list_videos` takes.
+        dest: The Parquet file to write: a path or a URL.
+        storage_options: For fsspec.
+        num_workers: Processes. By default one for each core; with 0, the caller's own.
+        rank: With `world_size`, which share to do. By default, torchrun's.
     """
     storage, url, pool = (
         Storage(storage_options),

@@ -106,12 +106,24 @@ def prepare(
     rank: int | None = None,
     world_size: int | None = None,
 ) -> PrepareReport:
-    """Write `source` to the folder `dest`, re-encoded to decode fast, with its labels and an index.
+    """Write a dataset anew, upright and re-encoded to decode fast, with its labels and an index.
 
-    Frame i of a video stays frame i, unless `fps` is given. Videos are turned upright, scaled down to
-    `short_side`, and lose their sound unless `audio` is given. `copy` keeps their bytes instead. `source` is
-    any that `list_videos` takes, or compressed tars, and is never changed. Reruns, ranks and unreadable
-    videos are as in `build_index`.
+    Reruns, ranks and unreadable videos are as in `build_index`.
+
+    Args:
+        source: Whatever `list_videos` takes, or compressed tars. It is never changed.
+        dest: A new or empty folder: a path or a URL.
+        short_side: Larger videos are scaled down to this. None keeps their size.
+        gop: Frames from one keyframe to the next.
+        crf: x264's quality, from 1 (best) to 51 (smallest).
+        fps: Keep the frames that a sampler with this `fps` would pick. Without it, frame i stays frame i.
+        audio: True or an `Audio` keeps the sound.
+        format: Loose "files", or "tar" or "hdf5" shards.
+        copy: Keep each video's bytes, and only repack.
+        shard_bytes: A shard is closed once it holds this much.
+        annotations: With the arguments up to `storage_options`, as in `list_videos`.
+        num_workers: Processes. By default one for each core; with 0, the caller's own.
+        rank: With `world_size`, which share to do. By default, torchrun's.
     """
     check_choice("format", format, get_args(Format))
     check_int("shard_bytes", shard_bytes)

@@ -23,8 +23,11 @@ _MARGIN = Fraction(1, 25)  # Real sound on each side of the span, for the resamp
 class Audio:
     """Asks for each clip's sound, as float32 (channels, samples) from the time of its first frame.
 
-    Every clip gets `duration` seconds, cut or padded with silence. By default that is the length of a
-    clip, in the dataset's first readable video where the sampler follows each video's own rate.
+    Args:
+        sample_rate: In Hz.
+        channels: 1 or 2.
+        duration: Every clip gets this many seconds, cut or padded with silence. By default the length of a
+            clip, in the first readable video where the sampler follows each video's own rate.
     """
 
     sample_rate: int = 16000

@@ -19,7 +19,14 @@ from clippipes.storage.local import digest
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """Accuracies from 0 to 1 over the `videos` that could be read. The `failed` ones are in none of them."""
+    """Accuracies from 0 to 1.
+
+    Attributes:
+        clip_top1: With `clip_top5`, over all views.
+        video_top1: With `video_top5`, by the mean of each video's softmax.
+        videos: Those that were counted.
+        failed: Unreadable videos, which are in no accuracy.
+    """
 
     clip_top1: float
     clip_top5: float
@@ -33,7 +40,11 @@ class Accuracy:
     """Scores one pass over an evaluation pipe, identically for any ranks and batch size.
 
     A clip is one view, and a video's score is the mean of its views' softmax. Of equal scores the lowest
-    class wins, and NaN is wrong. `compute` waits up to `timeout_seconds` for the pipe's other ranks.
+    class wins, and NaN is wrong.
+
+    Args:
+        pipe: The evaluation pipe, or its `Loader`.
+        timeout_seconds: How long `compute` waits for the pipe's other ranks.
     """
 
     def __init__(self, pipe: Pipe[Any] | Loader[Any], /, *, timeout_seconds: float = 300.0) -> None:
@@ -53,7 +64,12 @@ class Accuracy:
         self._scores: Scores | None = None
 
     def update(self, logits: torch.Tensor, batch: Mapping[str, Any]) -> None:
-        """Count a batch. `logits` is (B, V, C), (B * V, C) with each video's views together, or (B, C)."""
+        """Count a batch, without its padding.
+
+        Args:
+            logits: (B, V, C), or (B * V, C) with each video's views together, or (B, C).
+            batch: The whole batch that they are for.
+        """
         key = "video_index" if "video_index" in batch else "index"
         if not {key, "label", "valid"} <= batch.keys():
             raise UsageError("update needs the batch's video_index, label and valid: pass the whole batch")

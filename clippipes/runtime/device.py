@@ -15,8 +15,11 @@ from clippipes.runtime.workers import Step
 class Normalize:
     """Turns uint8 pixels into `(pixels / 255 - mean) / std`, on the device where they are.
 
-    `mean` and `std` are each one number, or one for each channel. `channel_axis` is needed only where the
-    shape does not tell, as with clips of three frames.
+    Args:
+        mean: One number, or one for each channel.
+        std: The same.
+        dtype: Of the result.
+        channel_axis: Needed only where the shape does not tell, as with clips of three frames.
     """
 
     mean: float | Sequence[float]

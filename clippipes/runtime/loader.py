@@ -95,7 +95,11 @@ class Loader(Generic[T]):
         return self.pipe.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. Naming the epoch of a restored state keeps its position."""
+        """Choose the next pass's epoch.
+
+        Args:
+            epoch: From 0. Naming the epoch of a restored state keeps its position.
+        """
         before = self.epoch
         self.pipe.set_epoch(epoch)
         if self.epoch != before:
@@ -128,7 +132,12 @@ class Loader(Generic[T]):
         return write_state(self.epoch, reached.position, reached.pending, sequence_of(self.pipe._stage))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass carry on from `state`, with any ranks, workers and batch size."""
+        """Make the next pass carry on from `state`, with any ranks, workers and batch size.
+
+        Args:
+            state: What `state_dict` returned, on any rank. One from another dataset, seed or pipeline raises
+                `CheckpointError`.
+        """
         epoch, position, pending = read_state(state, sequence_of(self.pipe._stage))
         self._end_pass()
         self.pipe.set_epoch(epoch)

@@ -21,13 +21,21 @@ class ClipSampler(Protocol):
     def num_frames(self) -> int: ...
 
     def count(self, timeline: Timeline | None) -> int | None:
-        """The number of clips in a video. It is first asked with None, which spares opening every video.
+        """The number of clips in a video.
 
-        Answer None to that if the number depends on the video.
+        Args:
+            timeline: The video's, or its segment's. It is first None, which spares opening every video:
+                answer None to that if the number depends on the video.
         """
 
     def frames(self, timeline: Timeline, clip_index: int, fraction: float) -> Sequence[int]:
-        """The clip's frame numbers. `fraction`, in [0, 1), is its only randomness and is new each epoch."""
+        """The clip's `num_frames` frame numbers.
+
+        Args:
+            timeline: The video's, or its segment's.
+            clip_index: Which of its clips.
+            fraction: In [0, 1), and new each epoch. It must be the only randomness.
+        """
 
 
 @dataclass(frozen=True)
@@ -130,9 +138,16 @@ class _Counted(Strided):
 
 @dataclass(frozen=True, kw_only=True)
 class RandomClips(_Counted):
-    """`clips_per_video` clips at random places.
+    """Clips at random places, new each epoch.
 
-    `on_keyframes` starts them only on keyframes, which decodes less but leaves few places to start.
+    Args:
+        num_frames: Frames in a clip.
+        stride: Take every Nth frame, counted after resampling to `fps`.
+        fps: Resample to this rate. By default, each video's own.
+        duration: The seconds that a clip covers, in place of `stride` and `fps`.
+        short: A video shorter than a clip repeats its last frame, loops, is dropped, or raises.
+        clips_per_video: How many.
+        on_keyframes: Start only on keyframes, which decodes less but leaves few places to start.
     """
 
     on_keyframes: bool = False
@@ -150,9 +165,12 @@ class RandomClips(_Counted):
 
 @dataclass(frozen=True, kw_only=True)
 class UniformClips(Strided):
-    """Every clip that fits, `step` frames apart: by default back to back.
+    """Every clip that fits.
 
-    `cover_end` adds one that ends at the last frame, where the others fall short of it.
+    Args:
+        num_frames: With `stride`, `fps`, `duration` and `short`, as in `RandomClips`.
+        step: Frames from one clip's start to the next. By default, clips are back to back.
+        cover_end: Add one that ends at the last frame, where the others fall short of it.
     """
 
     step: int | None = None
@@ -175,7 +193,12 @@ class UniformClips(Strided):
 
 @dataclass(frozen=True, kw_only=True)
 class SpacedClips(_Counted):
-    """`clips_per_video` clips evenly spaced from the first frame to the last. A single one is centred."""
+    """Clips evenly spaced from the first frame to the last. A single one is centred.
+
+    Args:
+        num_frames: With `stride`, `fps`, `duration` and `short`, as in `RandomClips`.
+        clips_per_video: How many.
+    """
 
     def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
         return latest // 2 if self.clips_per_video == 1 else clip_index * latest // (self.clips_per_video - 1)
@@ -183,7 +206,13 @@ class SpacedClips(_Counted):
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentFrames(_Sampler):
-    """One frame from each of `num_frames` equal parts of the video, as in TSN: at random, or its middle."""
+    """One frame from each of several equal parts of the video, as in TSN.
+
+    Args:
+        num_frames: The number of parts.
+        random: A random frame of each part, or else its middle one.
+        short: As in `RandomClips`.
+    """
 
     random: bool = True
 
@@ -196,9 +225,11 @@ class SegmentFrames(_Sampler):
 
 @dataclass(frozen=True)
 class WholeVideo(_Sampler):
-    """The whole video as `num_frames` evenly spaced frames, the first and the last among them.
+    """Evenly spaced frames of the whole video, the first and the last among them.
 
-    A shorter video is stretched, unless `short` says otherwise.
+    Args:
+        num_frames: How many.
+        short: As in `RandomClips`, but by default a shorter video is stretched.
     """
 
     def _positions(self, timeline: Timeline, length: int, clip_index: int, fraction: float) -> list[int]:
@@ -209,7 +240,12 @@ class WholeVideo(_Sampler):
 
 @dataclass(frozen=True, init=False)
 class FrameNumbers(_Sampler):
-    """The same numbered frames of every video, in the order given."""
+    """The same numbered frames of every video, in the order given.
+
+    Args:
+        numbers: From 0. Repeats are allowed.
+        short: As in `RandomClips`.
+    """
 
     numbers: tuple[int, ...] = ()
 

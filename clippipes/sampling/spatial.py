@@ -75,7 +75,14 @@ class Spatial(ABC):
 
 @dataclass(frozen=True)
 class Resize(Spatial):
-    """Scale the short side to `size`, or the frame to exactly (height, width)."""
+    """The whole frame, scaled.
+
+    Args:
+        size: The short side, or exactly (height, width).
+        flip: Mirror half of the clips.
+        interpolation: "fast", or torch's "bilinear", "bicubic" or "nearest".
+        antialias: False needs one of torch's.
+    """
 
     @property
     def output_size(self) -> tuple[int, int] | None:
@@ -113,7 +120,13 @@ class _Crop(Spatial):
 
 @dataclass(frozen=True)
 class CenterCrop(_Crop):
-    """The middle of the frame, rounded as torchvision rounds it."""
+    """The middle of the frame, rounded as torchvision rounds it.
+
+    Args:
+        size: The crop's side, or (height, width).
+        resize: Scale first, as `Resize` does. Without it, only a frame smaller than the crop is scaled.
+        flip: With `interpolation` and `antialias`, as in `Resize`.
+    """
 
     def _corners(self, down: int, across: int, random: Random) -> list[tuple[int, int]]:
         return [(round(down / 2), round(across / 2))]
@@ -121,7 +134,13 @@ class CenterCrop(_Crop):
 
 @dataclass(frozen=True)
 class RandomCrop(_Crop):
-    """A crop at a random place."""
+    """A crop at a random place.
+
+    Args:
+        size: The crop's side, or (height, width).
+        resize: Scale first, as `Resize` does. Without it, only a frame smaller than the crop is scaled.
+        flip: With `interpolation` and `antialias`, as in `Resize`.
+    """
 
     def _corners(self, down: int, across: int, random: Random) -> list[tuple[int, int]]:
         return [(int(random.random() * (down + 1)), int(random.random() * (across + 1)))]
@@ -129,7 +148,13 @@ class RandomCrop(_Crop):
 
 @dataclass(frozen=True)
 class ThreeCrop(_Crop):
-    """Three views along the long side: its start, middle and end."""
+    """Three views along the long side: its start, middle and end.
+
+    Args:
+        size: The crop's side, or (height, width).
+        resize: Scale first, as `Resize` does. Without it, only a frame smaller than the crop is scaled.
+        flip: With `interpolation` and `antialias`, as in `Resize`.
+    """
 
     crops: ClassVar[int] = 3
 
@@ -142,9 +167,13 @@ class ThreeCrop(_Crop):
 
 @dataclass(frozen=True, kw_only=True)
 class RandomResizedCrop(Spatial):
-    """A random part of the frame, with an area in `scale` and an aspect in `ratio`, scaled to `size`.
+    """A random part of the frame, scaled. Its edges lie on even pixels, where it can be cut in YUV.
 
-    Its edges lie on even pixels, where it can be cut before going to RGB.
+    Args:
+        size: The output's side, or (height, width).
+        scale: The least and the most of the frame's area.
+        ratio: The least and the most width over height.
+        flip: With `interpolation` and `antialias`, as in `Resize`.
     """
 
     scale: tuple[float, float] = (0.35, 1.0)

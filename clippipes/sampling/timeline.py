@@ -16,10 +16,20 @@ def exact(number: float | Fraction) -> Fraction:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The frames of a video, or of a segment of one, numbered from 0."""
+    """The frames of a video, or of a segment of one, numbered from 0.
+
+    Args:
+        pts: Each frame's time, rising, in units of `time_base`.
+        end_pts: When the last frame stops being shown.
+        time_base: The unit of both, in seconds.
+        keyframes: The frames at which decoding can begin.
+
+    Example:
+        >>> cp.Timeline(np.arange(60), 60, Fraction(1, 30)).duration
+        Fraction(2, 1)
+    """
 
     pts: Ints
-    """Each frame's time, rising, in units of `time_base` seconds."""
     end_pts: int
     time_base: Fraction
     keyframes: Ints = field(default_factory=lambda: np.zeros(1, np.int64))

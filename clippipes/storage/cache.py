@@ -19,9 +19,13 @@ BLOCK_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class DiskCache:
-    """Keeps what is read from remote storage in `folder`, within `max_bytes`, least recently used out first.
+    """Keeps what is read from remote storage on a local disk.
 
     Blocks are checksummed and written atomically, so a kill or a power cut costs only a new fetch.
+
+    Args:
+        folder: A local folder, which a machine's ranks and workers can share.
+        max_bytes: The cap. The least recently used blocks go first.
     """
 
     folder: StrPath

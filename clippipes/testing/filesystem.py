@@ -19,6 +19,10 @@ class FaultyFolder(Faults):
 
     Every read of bytes is a request; listings are neither counted nor broken. The counters and
     switches belong to this process, so with worker processes use `local_s3` instead.
+
+    Args:
+        root: A folder on any URL.
+        storage_options: For fsspec.
     """
 
     def __init__(self, root: urls.StrPath, *, storage_options: Mapping[str, Any] | None = None) -> None:

@@ -27,7 +27,14 @@ def write_motion_dataset(
     """Write class folders `down`, `left`, `right` and `up` of coloured discs that drift that way.
 
     Colours and places are random and wrap around the edges, so only a model that sees time can learn
-    the classes. `size` is (height, width). These frames carry no stamps.
+    the classes. These frames carry no stamps.
+
+    Args:
+        root: A folder or fsspec URL.
+        videos_per_class: With `num_frames`, how much to write.
+        size: (height, width).
+        seed: Decides the colours and places.
+        storage_options: For fsspec.
     """
     check_int("videos_per_class", videos_per_class)
     check_int("num_frames", num_frames)

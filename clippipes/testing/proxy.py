@@ -23,6 +23,9 @@ class FaultyProxy(Faults):
 
     Headers pass unchanged, Host among them, so signed S3 requests stay valid. It counts and breaks
     the requests of every process that uses it.
+
+    Args:
+        upstream: A local server's address, such as http://127.0.0.1:8333.
     """
 
     url: str

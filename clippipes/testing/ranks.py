@@ -13,9 +13,13 @@ from torch.utils.data._utils import worker as torch_worker
 def simulate(
     build: Callable[[], Iterable[Any]], *, world_size: int = 1, num_workers: int = 0, epoch: int = 0
 ) -> list[list[Any]]:
-    """What each rank would get from `DataLoader(build(), batch_size=None, num_workers=num_workers)`.
+    """What each rank would get from `DataLoader(build(), batch_size=None)`, with no process started.
 
-    `build` is called for each rank and worker, with torchrun's variables set.
+    Args:
+        build: Makes the pipe. It is called for each rank and worker, with torchrun's variables set.
+        world_size: The number of ranks.
+        num_workers: On each.
+        epoch: Set on each pipe.
     """
     return [_rank(build, rank, world_size, num_workers, epoch) for rank in range(world_size)]
 

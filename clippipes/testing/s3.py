@@ -53,9 +53,11 @@ class LocalS3(FaultyProxy):
         return self.bucket
 
     def upload(self, source: StrPath | bytes, key: str | None = None) -> str:
-        """Put bytes, a file or a whole folder in `bucket`, uncounted, and return the URL.
+        """Put something in `bucket`, uncounted, and return its URL.
 
-        `key` defaults to the name of the file or folder.
+        Args:
+            source: Bytes, a file or a whole folder.
+            key: By default, the name of the file or folder.
         """
         key = key or ("file" if isinstance(source, bytes) else Path(source).name)
         if isinstance(source, bytes):

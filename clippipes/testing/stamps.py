@@ -29,6 +29,9 @@ def read_stamps(frames: torch.Tensor | NDArray[Any]) -> tuple[torch.Tensor, torc
 
     A stamp survives lossy coding, a horizontal flip, resizing to as little as 16 × 16, and trimming
     a tenth from each side's length. A frame that was cropped further, or has no stamp, reads as -1.
+
+    Args:
+        frames: uint8 `(..., C, H, W)`. For a batch, pass `video.transpose(-4, -3)`.
     """
     pixels = torch.as_tensor(frames).cpu()
     if pixels.dtype != torch.uint8 or pixels.ndim < 3 or pixels.shape[-3] not in (1, 3):

@@ -51,8 +51,15 @@ def write_video(
 ) -> str:
     """Write a video whose frames `read_stamps` reads as (`video_id`, frame number), and return its URL.
 
-    `path` is a file or any fsspec URL, and its suffix chooses the container. `size` is (height, width).
-    There is a keyframe every `gop` frames; H.264, the default, has B-frames between them.
+    Args:
+        path: A file or any fsspec URL. Its suffix chooses the container.
+        num_frames: Its length.
+        video_id: Drawn into every frame, with the frame's number.
+        size: (height, width).
+        fps: Its rate.
+        codec: FFmpeg's name for it. H.264 gets B-frames.
+        gop: Frames from one keyframe to the next.
+        storage_options: For fsspec.
     """
     check_int("num_frames", num_frames)
     check_int("video_id", video_id, 0)
@@ -71,11 +78,15 @@ def write_dataset(
     suffix: str = ".mp4",
     **video_options: Any,
 ) -> list[WrittenVideo]:
-    """Write class folders under a folder or fsspec URL; `memory://name` makes an in-memory source.
+    """Write class folders. The videos are returned sorted, and `video_id` is the place in that list.
 
-    The videos are returned sorted by class and file name, and `video_id` is the place in that list.
-    `videos_per_class` may hold a count for each class, and `num_frames` lengths that are used in turn.
-    Other options go to `write_video`.
+    Args:
+        root: A folder or fsspec URL. `memory://name` makes an in-memory source.
+        classes: Their number or names.
+        videos_per_class: One count, or one for each class.
+        num_frames: One length, or several that are used in turn.
+        suffix: Chooses the container.
+        **video_options: For `write_video`.
     """
     names = [f"class_{n:03d}" for n in range(classes)] if isinstance(classes, int) else list(classes)
     counts = [videos_per_class] * len(names) if isinstance(videos_per_class, int) else videos_per_class

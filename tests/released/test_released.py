@@ -73,13 +73,10 @@ def test_the_video_recipes_keep_their_shared_options(recipe):
 
 
 def test_tables_of_every_route_are_read_and_written_as_they_were():
-    cells = [
-        (STORED / "header.table").read_bytes(),
-        *(cell for name in ("index", "demuxed") for cell in frame_tables(STORED / f"{name}.parquet")),
-    ]
+    """No index holds a table from an MP4's header. The runs above, which have no index, take that route."""
+    cells = [cell for name in ("index", "demuxed") for cell in frame_tables(STORED / f"{name}.parquet")]
     tables = [unpack_table(cell) for cell in cells]
     assert {(table.route.value, table.direct) for table in tables} == {
-        ("header", True),
         ("packets", True),
         ("packets", False),
         ("decode", True),

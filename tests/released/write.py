@@ -78,15 +78,12 @@ def save(name, entries):
     (STORED / name).write_text("{\n" + ",\n".join(lines).replace(".0,", ",").replace(".0]", "]") + "\n}\n")
 
 
-def write_other_routes():
-    """An index of packets that need the demuxer, and the table of an MP4's header, which no index holds."""
-    from clippipes.catalog.index_rows import pack_table
-    from clippipes.video.read import open_video
+def write_demuxed():
+    """An index of packets that need the demuxer."""
 
     write_gradient(STORED / "demuxed/a.ts", 12)
     cp.build_index(STORED / "demuxed", STORED / "demuxed.parquet")
     save("demuxed.json", cases.read_whole(STORED / "demuxed", index=STORED / "demuxed.parquet"))
-    (STORED / "header.table").write_bytes(pack_table(open_video(STORED / "videos/cat/a.mp4", None).table))
 
 
 def main():
@@ -100,7 +97,7 @@ def main():
         cp.prepare(STORED / "segments.csv", STORED / f"prepared-{kind}", format=kind, copy=kind == "hdf5")
         stored[kind] = cases.read_whole(STORED / f"prepared-{kind}")
     save("stored.json", stored)
-    write_other_routes()
+    write_demuxed()
 
     states = {name: cases.checkpoint(build(STORED)) for name, build in cases.CASES.items()}
     save("runs.json", {n: {"state": s, **cases.after(cases.CASES[n](STORED), s)} for n, s in states.items()})

@@ -24,30 +24,44 @@ VideoSource = urls.StrPath | bytes | bytearray | memoryview | IO[bytes]
 
 @dataclass(frozen=True, kw_only=True)
 class VideoInfo:
-    """A video as it is delivered: upright, and with the frames that a start-to-end decode gives."""
+    """A video as it is delivered: upright, and with the frames that a start-to-end decode gives.
+
+    Attributes:
+        num_frames: With `width` and `height`, of what is delivered.
+        fps: The average rate.
+        duration: In seconds.
+        codec: FFmpeg's name for it.
+        has_audio: Whether it has a sound track.
+    """
 
     num_frames: int
     width: int
     height: int
     fps: float
-    """The average rate."""
     duration: float
-    """In seconds."""
     codec: str
     has_audio: bool
 
 
 def probe(source: VideoSource, *, storage_options: Mapping[str, Any] | None = None) -> VideoInfo:
-    """Describe a video: a path or URL, even `shard.tar/video.mp4`, bytes, or a binary file."""
+    """Describe a video.
+
+    Args:
+        source: A path or URL, even `shard.tar/video.mp4`, bytes, or a binary file.
+        storage_options: For fsspec.
+    """
     return describe(open_source(source, storage_options).table)
 
 
 def read_frames(
     source: VideoSource, frames: Iterable[int], *, storage_options: Mapping[str, Any] | None = None
 ) -> torch.Tensor:
-    """The numbered frames as uint8 RGB (T, C, H, W), in the order given. Repeats are allowed.
+    """Frames as uint8 RGB (T, C, H, W), pixel-identical to those of a start-to-end decode.
 
-    They are pixel-identical to the same frames of a start-to-end decode.
+    Args:
+        source: As in `probe`.
+        frames: Numbers from 0, in any order. Repeats are allowed.
+        storage_options: For fsspec.
     """
     video = open_source(source, storage_options)
     try:

@@ -142,6 +142,10 @@ def read_idx(source: urls.StrPath, *, storage_options: Mapping[str, Any] | None 
     """The array in an IDX file of any type and rank. gzip and xz are told by content, not by name.
 
     An array of bytes is a read-only memory map. Wider types are copied, into this machine's byte order.
+
+    Args:
+        source: A path or URL.
+        storage_options: For fsspec.
     """
     array = IdxFile(Storage(storage_options), urls.normalize(source)).mapped().array
     return array.astype(array.dtype.newbyteorder("="), copy=False)
