@@ -1,14 +1,27 @@
 """The errors and the warning that clippipes raises.
 
-Each takes a single message, so that it keeps its type on the way out of a DataLoader worker.
+Each takes a single message, so that it keeps its type on the way out of a DataLoader worker. The message is
+masked here, so that no caller can forget to.
 """
 
+import errno
+import math
 import operator
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
+from clippipes.masking import shown
 
-class ClipPipesError(Exception):
+
+class _Masked(Exception):
+    def __init__(self, message: object = "") -> None:
+        super().__init__("\n".join(map(shown, str(message).split("\n"))))
+
+
+class ClipPipesError(_Masked):
     """The base of every error that clippipes raises on purpose."""
 
 
@@ -32,11 +45,19 @@ class MissingFileError(StorageError, FileNotFoundError):
     """The storage answered, and the file is not there. `on_error` applies to a missing video."""
 
 
+class FileChangedError(StorageError):
+    """A file is no longer the version that was listed, or that earlier reads of it saw."""
+
+
+class WorkerError(ClipPipesError, RuntimeError):
+    """A worker process died."""
+
+
 class CheckpointError(ClipPipesError, ValueError):
     """A loader state is malformed, or belongs to another run."""
 
 
-class ClipPipesWarning(UserWarning):
+class ClipPipesWarning(_Masked, UserWarning):
     """The category of every warning that clippipes gives."""
 
 
@@ -46,7 +67,11 @@ BAD_FILE = (VideoError, MissingFileError)
 
 def cause_of(error: Exception, path: str) -> str:
     """Why the file at `path` is bad, without its location."""
-    return "no such file" if isinstance(error, MissingFileError) else str(error).removeprefix(f"{path}: ")
+    return (
+        "no such file"
+        if isinstance(error, MissingFileError)
+        else str(error).removeprefix(f"{_Masked(path)}: ")
+    )
 
 
 def check_int(name: str, value: Any, minimum: int = 1) -> None:
@@ -61,10 +86,40 @@ def check_int(name: str, value: Any, minimum: int = 1) -> None:
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     """Refuse an argument that is not one of `choices`."""
-    if value not in tuple(choices):
+    if getattr(value, "ndim", 0) or value not in tuple(choices):
         raise UsageError(f"{name}={value!r} is not valid: pass one of {', '.join(map(repr, choices))}")
 
 
 def check_callable(name: str, value: Any) -> None:
     if not callable(value):
         raise UsageError(f"{name}={value!r} is not valid: pass a function")
+
+
+def check_type(name: str, value: Any, kind: Any, example: str) -> None:
+    if not isinstance(value, kind):
+        raise UsageError(f"{name}={value!r} is not valid: pass {example}")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def needing_room(folder: object, variable: str) -> Iterator[None]:
+    """Name the folder, and the variable that moves it, should it fill up."""
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        raise StorageError(
+            f"{folder} is full: free some room, or set {variable} to a folder that has it"
+        ) from None
+
+
+def warn(message: str, stacklevel: int = 1) -> None:
+    warnings.warn(ClipPipesWarning(message), stacklevel=stacklevel + 1)

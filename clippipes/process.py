@@ -4,10 +4,12 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from multiprocessing.context import get_spawning_popen
 from typing import Generic, TypeVar
+
+import torch
 
 T = TypeVar("T")
 
@@ -15,7 +17,7 @@ T = TypeVar("T")
 def usable_cores() -> int:
     """This rank's share of the cores that the process may use, within any cgroup quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    local_ranks = max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+    local_ranks = _local_ranks()
     if cores * local_ranks <= (os.cpu_count() or 1):  # The launcher pinned each rank to cores of its own.
         local_ranks = 1
     try:
@@ -27,13 +29,40 @@ def usable_cores() -> int:
     return max(1, cores // local_ranks)
 
 
+def _local_ranks() -> int:
+    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"):
+        if os.environ.get(name, "").isdecimal():
+            return max(1, int(os.environ[name]))
+    if "LOCAL_RANK" not in os.environ or not os.environ.get("WORLD_SIZE", "").isdecimal():
+        return 1
+    # Lightning tells only the whole job's size. A machine has a rank for each GPU, or else all of them.
+    world_size = max(1, int(os.environ["WORLD_SIZE"]))
+    return min(world_size, torch.cuda.device_count() or world_size)
+
+
+class _Thread(threading.local):
+    stopping = threading.Event()
+    """Set when the thread's pool is closing. Other threads share one that is never set."""
+
+
+_thread = _Thread()
+
+
+def pause(seconds: float = 0) -> None:
+    """Sleep, or raise `CancelledError` as soon as this thread's pool is closing."""
+    if _thread.stopping.wait(seconds) if seconds else _thread.stopping.is_set():
+        raise CancelledError
+
+
 @contextmanager
 def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
-    """A pool that, on the way out, drops what it has not begun and leaves no thread behind."""
-    pool = ThreadPoolExecutor(threads, thread_name_prefix=f"clippipes-{name}")
+    """A pool that, on the way out, stops its work at the next `pause` and leaves no thread behind."""
+    stopping = threading.Event()
+    pool = ThreadPoolExecutor(threads, f"clippipes-{name}", lambda: setattr(_thread, "stopping", stopping))
     try:
         yield pool
     finally:
+        stopping.set()
         pool.shutdown(cancel_futures=True)
 
 
@@ -87,6 +116,11 @@ class Memo(Generic[T]):
             if key in self._values:
                 self._values.move_to_end(key)
             return self._values.get(key)
+
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            if key in self._values:
+                self._weight -= self._weigh(self._values.pop(key))
 
     def clear(self) -> None:
         with self._lock:

@@ -43,9 +43,11 @@ def s3(_s3_server):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    """Shrink the pauses between attempts, in this process and those that it forks."""
+    """Shrink the pauses between attempts and the patience, in this process and those that it forks."""
     monkeypatch.setattr("clippipes.storage.retry.FIRST_DELAY_SECONDS", 0.0005)
     monkeypatch.setattr("clippipes.storage.retry.LONGEST_DELAY_SECONDS", 0.002)
+    monkeypatch.setattr("clippipes.storage.retry.RETRY_SECONDS", 1.5)
+    monkeypatch.setattr("clippipes.storage.retry.UNPROVEN_SECONDS", 1.5)
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ import typer
 
 from clippipes.jobs.index import IndexReport
 from clippipes.jobs.prepare import PrepareReport
+from clippipes.masking import shown
 from clippipes.pipes.pipe import Pipe
-from clippipes.storage.urls import redact
 
 BAD_FILES, UNUSABLE = 1, 2
 """Exit codes."""
@@ -24,19 +24,14 @@ MOST_FILES = 20
 """Shown in a report as text."""
 
 
-def plain(text: object) -> str:
-    """One line that no terminal takes for a command, with no credentials in it."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in redact(str(text)))
-
-
 def say(line: object = "") -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    print(plain(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(shown(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def say_rows(rows: Iterable[tuple[str, object]], indent: int = 0) -> None:
     """Print names and values in two aligned columns."""
-    cells = [(plain(name), value) for name, value in rows]
+    cells = [(shown(name), value) for name, value in rows]
     width = max((len(name) for name, _ in cells), default=0)
     for name, value in cells:
         say(f"{' ' * indent}{name:<{width}}  {value}".rstrip())
@@ -47,7 +42,7 @@ def say_json(result: Any) -> None:
 
 
 def complain(kind: str, message: object) -> None:
-    print(f"{kind}: {plain(message)}", file=sys.stderr, flush=True)
+    print(f"{kind}: {shown(message)}", file=sys.stderr, flush=True)
 
 
 def count_of(number: int, noun: str, plural: str | None = None) -> str:

@@ -14,7 +14,7 @@ from clippipes.clips.render import Rendered, Renderer
 from clippipes.core.ahead import look_ahead
 from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE
-from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.engine import TableMismatch, VideoFile
 from clippipes.stats import Stats
 
 Result = Rendered | Exception
@@ -80,7 +80,9 @@ def decode(
     except BAD_FILE as error:
         if len(clips) == 1:
             return [error], stats
-    # Damage in one clip's span must not fail the others, or a result would depend on the batch.
+    except TableMismatch:
+        pass
+    # What one clip meets in its span must not affect the others, or a result would depend on the batch.
     return [
         decode(renderer, [clip], [out], video)[0][0] for clip, out in zip(clips, outs, strict=True)
     ], stats

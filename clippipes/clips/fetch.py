@@ -10,8 +10,11 @@ from clippipes.clips.clip import Clip, open_video
 from clippipes.core.ahead import look_ahead
 from clippipes.core.facts import ReadAhead
 from clippipes.core.run import Run
-from clippipes.errors import BAD_FILE
+from clippipes.errors import BAD_FILE, FileChangedError
 from clippipes.media.video.engine import VideoFile
+
+_LEFT_TO_DECODING = (*BAD_FILE, FileChangedError)
+"""Decoding meets these again, and applies `on_error` or reads the new version."""
 
 
 class Fetched(NamedTuple):
@@ -73,7 +76,7 @@ def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[VideoFile | None, 
             ranges = video.ranges(n for clip in clips for frames in clip.frames(video.table) for n in frames)
         reader.keep_only(ranges)
         missing = [(start, end) for start, end in ranges if len(reader.held_from(start)) < end - start]
-    except BAD_FILE:  # Decoding meets it again, and applies `on_error`.
+    except _LEFT_TO_DECODING:
         return None, 0
     size = reader.held_bytes + sum(end - start for start, end in missing)
     if not allowance.take(size):  # The decoder reads it as it goes.
@@ -82,6 +85,6 @@ def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[VideoFile | None, 
     try:
         for start, end in missing:
             reader.hold(start, end)
-    except BAD_FILE:
+    except _LEFT_TO_DECODING:
         return None, size
     return video, size

@@ -1,7 +1,6 @@
 """The work of one decode thread: all the clips and crops of one video, in a single pass."""
 
 import time
-import warnings
 from dataclasses import dataclass
 from fractions import Fraction
 from random import Random
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 from clippipes.clips.clip import Clip, segment_of
-from clippipes.errors import ClipPipesWarning, VideoError
+from clippipes.errors import VideoError, warn
 from clippipes.media.audio import Audio, read_audio
 from clippipes.media.pixels import Painter, Pixels, check_clip_size
 from clippipes.media.video.engine import VideoFile
@@ -36,8 +35,8 @@ class Renderer:
         return shape
 
     def render(self, video: VideoFile, clips: list[Clip], outs: list[torch.Tensor | None]) -> list[Rendered]:
-        """Pixels go straight into `outs`, where those are given."""
-        return video.read(lambda table: self._render(video, table, clips, outs))
+        """Pixels go straight into `outs`, where those are given. Only a lone clip may mend the table."""
+        return video.read(lambda table: self._render(video, table, clips, outs), mend=len(clips) == 1)
 
     def blank(self, clip: Clip, size: tuple[int, int], out: torch.Tensor | None) -> Rendered:
         shape = self.shape(clip, size)
@@ -112,7 +111,7 @@ class Renderer:
         try:
             return read_audio(video.reader, spans, audio.sample_rate, audio.channels)
         except VideoError as error:  # Asking for sound never changes which frames are delivered.
-            warnings.warn(f"no sound from {error}", ClipPipesWarning, stacklevel=1)
+            warn(f"no sound from {error}")
             return None
 
     def _sound(self, sounds: list[Any] | None, views: int) -> Rendered:

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,14 +11,15 @@ from clippipes.containers.hdf5 import read_entry
 from clippipes.containers.hdf5_scan import scan_hdf5
 from clippipes.containers.members import Member, archive_of
 from clippipes.containers.tar_scan import scan_tar
-from clippipes.errors import ClipPipesWarning, MissingFileError
+from clippipes.errors import MissingFileError, warn
 from clippipes.process import thread_pool
 from clippipes.storage import urls
-from clippipes.storage.local import derived_file
+from clippipes.storage.derived import derived_file
 from clippipes.storage.reader import Location, Reader
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo
 
-SCAN_VERSION = 1
+SCAN_VERSION = 2
 """Part of the cache key, so that no release reads another's scans."""
 
 SCAN_THREADS = 8
@@ -64,7 +64,7 @@ def locate(storage: Storage, url: str) -> Location:
     for member in list_members(storage, archive, info):
         if f"{archive}/{member.name}" == url:
             return Location(archive, info, member.offset or 0, member.size, member.entry)
-    raise MissingFileError(f"{urls.redact(url)}: the archive holds no such video; check the name")
+    raise MissingFileError(f"{url}: the archive holds no such video; check the name")
 
 
 def list_archives(storage: Storage, archives: Sequence[tuple[str, FileInfo]]) -> list[list[Member]]:
@@ -81,13 +81,11 @@ def list_archives(storage: Storage, archives: Sequence[tuple[str, FileInfo]]) ->
 def _members(storage: Storage, url: str, info: FileInfo, warned: threading.Lock) -> list[Member]:
     def scan() -> list[Member]:
         if urls.scheme(url) not in ("file", "memory") and warned.acquire(blocking=False):
-            warnings.warn(
-                f"scanning archives in {urls.redact(urls.parent(url))} for their videos, once on this "
-                "machine; an index from `clippipes index`, passed as index=, makes that unnecessary",
-                ClipPipesWarning,
-                stacklevel=1,
+            warn(
+                f"scanning archives in {urls.parent(url)} for their videos, once on this "
+                "machine; an index from `clippipes index`, passed as index=, makes that unnecessary"
             )
-        reader = Reader.at(storage, Location(url, info))
+        reader = Reader.at(storage, Location.pinned(url, info))
         suffix = "." + urls.without_query(url).lower().rpartition(".")[2]
         kind = next((kind for kind in CONTAINERS if suffix in kind.suffixes), None)
         return (kind or container_of(bytes(reader.read(0, 512))) or CONTAINERS[0]).scan(reader)
@@ -103,10 +101,10 @@ def scanned_once(url: str, info: FileInfo, scan: Callable[[], list[Member]]) -> 
 
     if info.version is None:  # Nothing would tell a later file from this one.
         return scan()
-    key = ("members", SCAN_VERSION, urls.redact(url), info.size, info.version)
+    key = ("members", SCAN_VERSION, url, info.size, info.version)
     path = derived_file(key, build)
     try:
         return [Member(**fields) for fields in json.loads(path.read_bytes())]
-    except (ValueError, TypeError):  # Cut short by a power failure.
+    except (ValueError, TypeError, FileNotFoundError):  # Cut short by a power failure, or just evicted.
         path.unlink(missing_ok=True)
         return scan()

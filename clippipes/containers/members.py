@@ -1,11 +1,10 @@
 """What an archive holds, and what counts as a video or an archive by its name."""
 
 import re
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from clippipes.errors import ClipPipesWarning, DatasetError
+from clippipes.errors import DatasetError, warn
 from clippipes.storage import urls
 
 VIDEO_SUFFIX = (
@@ -60,11 +59,11 @@ def archive_of(path: str) -> str | None:
 def warn_of_skipped(archive: str, names: list[str], reason: str) -> None:
     if names:
         message = f"{archive}: {len(names)} member(s), such as {names[0]!a}, are left out: {reason}"
-        warnings.warn(message, ClipPipesWarning, stacklevel=1)
+        warn(message)
 
 
 def compressed_error(url: str) -> DatasetError:
     return DatasetError(
-        f"{urls.redact(url)}: a compressed tar cannot be read by range; "
+        f"{url}: a compressed tar cannot be read by range; "
         "repack it with `clippipes prepare --copy SOURCE -o DEST`, or unpack it"
     )

@@ -1,12 +1,12 @@
 """The record of videos that could not be read."""
 
 import uuid
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clippipes.errors import ClipPipesWarning, DatasetError
+from clippipes.errors import DatasetError, warn
+from clippipes.masking import shown
 
 
 class Failure(NamedTuple):
@@ -41,7 +41,7 @@ class FailureLog:
     def add(self, report: FailureReport) -> None:
         if report.file not in self.failures:
             path, cause = self.failures[report.file] = report.failure
-            warnings.warn(f"cannot read {path}: {cause}", ClipPipesWarning, stacklevel=1)
+            warn(f"cannot read {shown(path)}: {shown(cause)}")
         if len(self.failures) > report.budget:
             paths, causes = zip(*self.failures.values(), strict=True)
             commonest = Counter(cause.partition(":")[0] for cause in causes).most_common(3)

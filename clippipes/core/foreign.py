@@ -1,6 +1,5 @@
 """Iterables that are not ours, and the pipes of ours that they wrap."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,7 +16,7 @@ from clippipes.core.relabel import Relabel
 from clippipes.core.run import Run, Start
 from clippipes.core.runner import replay, warn_of_waste
 from clippipes.core.stage import Stage, sequence_of, upstream
-from clippipes.errors import ClipPipesWarning, UsageError
+from clippipes.errors import UsageError, warn
 
 
 class Outer(NamedTuple):
@@ -94,7 +93,7 @@ class Foreign(Stage):
             f"{self!r} wraps pipes with different classes, and leaves each one's labels as they are: "
             "cp.concat and cp.mix merge classes by name"
         )
-        warnings.warn(message, ClipPipesWarning, stacklevel=1)
+        warn(message)
 
     def _check_level(self) -> None:
         if torch_pipes.filters_items(self.wrappers):

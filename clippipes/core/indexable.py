@@ -90,7 +90,7 @@ def _stable(value: Any) -> Any:
     """What tells a value from others, and is the same in every process and wherever the files lie."""
     if isinstance(value, os.PathLike):
         return os.path.basename(value)
-    path = urls.without_query(getattr(value, "path", "")) if isinstance(value, Video | Record) else ""
+    path = urls.without_query(value.path) if isinstance(value, Video | Record) else ""
     parts = (
         getattr(value, name, None)
         for name in ("index", "label", "start_seconds", "end_seconds", "clip_index")

@@ -1,6 +1,5 @@
 """Run a stage: turn a worker's steps into positions, or follow a stream."""
 
-import warnings
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -8,7 +7,7 @@ from typing import Any
 
 from clippipes.core.run import GAP, Run, Start
 from clippipes.core.stage import Stage, exactly, upstream
-from clippipes.errors import ClipPipesWarning
+from clippipes.errors import warn
 
 
 def run_pass(stage: Stage, run: Run) -> Generator[Any, None, None]:
@@ -51,7 +50,7 @@ def replay(items: Iterable[Any], run: Run, stage: Stage) -> Iterator[Any]:
         message = (
             f"{stage!r} has no random access, so resuming replays the {skipped:,} items before the checkpoint"
         )
-        warnings.warn(message, ClipPipesWarning, stacklevel=1)
+        warn(message)
     return islice(items, skipped, None)
 
 
@@ -62,4 +61,4 @@ def warn_of_waste(stage: Stage, sharers: int, who: str, fix: str) -> None:
         message = (
             f"at {stage!r}, each of the {sharers} {who} decodes every clip, only to throw away most: {fix}"
         )
-        warnings.warn(message, ClipPipesWarning, stacklevel=1)
+        warn(message)

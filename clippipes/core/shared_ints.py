@@ -20,15 +20,21 @@ class _Arena:
 
     def __init__(self, descriptor: int | None = None) -> None:
         if descriptor is None:
-            with tempfile.TemporaryFile() as file:
-                file.truncate(_ARENA_BYTES)
-                descriptor = os.dup(file.fileno())
+            descriptor = _nameless_file()
+            os.truncate(descriptor, _ARENA_BYTES)
         self.descriptor = descriptor
         self.memory = mmap.mmap(descriptor, _ARENA_BYTES)
         self.fresh = iter(range(0, _ARENA_BYTES, _PAIR.size))
         self.freed: list[int] = []
         # A child must be handed a descriptor only once, however many picklers ask for it.
         self.handles: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):  # On a full disk, a write to a mapped file would be a bus error.
+        return os.memfd_create("clippipes")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 _own = PerProcess(_Arena)

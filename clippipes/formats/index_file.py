@@ -14,10 +14,12 @@ from clippipes.containers.parquet import parquet
 from clippipes.errors import ClipPipesError, DatasetError, VideoError
 from clippipes.formats.frame_table import unpack_table
 from clippipes.formats.index_rows import SCHEMA, Row
+from clippipes.masking import redact
 from clippipes.media.video.table import FrameTable
-from clippipes.storage import urls
+from clippipes.storage.derived import keep_while_alive
 from clippipes.storage.reader import Location, Reader
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo
 
 INDEX_VERSION = 1
 """Raise it with any change to `SCHEMA`, or to what a frame table holds or means."""
@@ -29,7 +31,7 @@ _GROUP_BYTES = 16 << 20
 def damaged(url: str, why: object) -> DatasetError:
     reason = ascii(str(why).partition("\n")[0][:200])[1:-1]
     return DatasetError(
-        f"{urls.redact(url)}: not a whole clippipes index ({reason}); check the path, or remove the file "
+        f"{url}: not a whole clippipes index ({reason}); check the path, or remove the file "
         "and run `clippipes index` again"
     )
 
@@ -54,7 +56,7 @@ def read_parquet(storage: Storage, url: str, info: FileInfo) -> Iterator[pa.Reco
             version = int((file.metadata.metadata or {}).get(_VERSION_KEY, 0))
             if version > INDEX_VERSION:
                 raise DatasetError(
-                    f"{urls.redact(url)}: this index has format version {version}, and this clippipes reads "
+                    f"{url}: this index has format version {version}, and this clippipes reads "
                     f"up to {INDEX_VERSION}; upgrade clippipes"
                 )
             if version != INDEX_VERSION or not file.schema_arrow.equals(SCHEMA):
@@ -97,7 +99,8 @@ class Index:
     """An unpacked index. It is a `FrameTables`, and processes share it through the page cache."""
 
     def __init__(self, path: Path, url: str) -> None:
-        self.path, self.url = path, urls.redact(url)
+        self.path, self.url = path, redact(url)
+        keep_while_alive(path, self)
         self.table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
         self.batches = self.table.to_batches()
         self._starts = [0, *accumulate(batch.num_rows for batch in self.batches)]

@@ -1,5 +1,7 @@
 """The rows of an index, in version 1."""
 
+import re
+from collections import Counter
 from typing import Any
 
 import pyarrow as pa
@@ -42,17 +44,30 @@ SCHEMA = pa.schema(
 
 Row = dict[str, Any]
 
+# What is left out of a name before it is hashed, so that a renewed signature finds the same row. These are a
+# part of the format, and are not what masks a URL that is shown.
+_USER = re.compile(r"(?:(?<=://)[^/\s@]*:|(?<=http://)|(?<=https://))[^/\s?]*@")
+_SECRET = re.compile(
+    r"([?&][\w.-]*(?:sig|token|key|secret|credential|password|auth)[\w.-]*=)[^&\s'\"]+", re.I
+)
+
 
 def index_name(name: str) -> str:
     """A file outside the dataset's root is known by a hash, so that an index tells no location or secret."""
-    return digest(urls.redact(name)) if urls.is_absolute(name) else name
+    return digest(_SECRET.sub(r"\1***", _USER.sub("", name))) if urls.is_absolute(name) else name
 
 
 def index_names(files: pa.Table) -> pa.Array:
     """What an index calls each row of a catalog or file table."""
     names = files["name"].combine_chunks()
     if pc.any(pc.or_(pc.starts_with(names, "/"), pc.match_substring(names, "://"))).as_py():
-        names = pa.array(map(index_name, names.to_pylist()), pa.string())
+        whole = names.to_pylist()
+        stored = list(map(index_name, whole))
+        uses = Counter(name for name, _ in set(zip(stored, whole, strict=True)))
+        # Files that differ only in such a part, as in `get?key=NAME`, are known by the hash of all of it.
+        names = pa.array(
+            [a if uses[a] == 1 else digest(b) for a, b in zip(stored, whole, strict=True)], pa.string()
+        )
     return with_entries(files, names)
 
 

@@ -47,7 +47,7 @@ class Marker:
 def read_marker(storage: Storage, root: str) -> Marker | None:
     url = urls.join(root, MARKER)
     try:
-        content = json.loads(storage.request(url, lambda fs, path: fs.cat_file(path)))
+        content = json.loads(storage.read_all(url))
         if (version := content["version"]) <= PREPARED_VERSION:
             classes = None if content["classes"] is None else [name + "" for name in content["classes"]]
             return Marker(dict(content["settings"]), classes)
@@ -56,7 +56,7 @@ def read_marker(storage: Storage, root: str) -> Marker | None:
     except (ValueError, TypeError, KeyError, RecursionError):
         raise _damaged(url) from None
     raise DatasetError(
-        f"{urls.redact(url)}: this dataset has format version {version}, and this clippipes reads up to "
+        f"{url}: this dataset has format version {version}, and this clippipes reads up to "
         f"{PREPARED_VERSION}; upgrade clippipes"
     )
 
@@ -88,7 +88,7 @@ def _parquet(table: pa.Table) -> bytes:
 def read_labels(storage: Storage, root: str, marker: Marker) -> pa.Table:
     url = urls.join(root, LABELS)
     unfinished = DatasetError(
-        f"{urls.redact(root)}: `clippipes prepare` has not finished here; run it again, and it will carry on"
+        f"{root}: `clippipes prepare` has not finished here; run it again, and it will carry on"
     )
     try:
         content = pa.BufferReader(storage.read_all(url))
@@ -119,4 +119,4 @@ def used_labels(table: pa.Table) -> list[int]:
 
 
 def _damaged(url: str) -> DatasetError:
-    return DatasetError(f"{urls.redact(url)}: not as `clippipes prepare` wrote it; copy it again")
+    return DatasetError(f"{url}: not as `clippipes prepare` wrote it; copy it again")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from numpy.typing import NDArray
 from clippipes.clips.clip import open_video, segment_of
 from clippipes.errors import BAD_FILE, VideoError, cause_of
 from clippipes.jobs.pool import Pool
+from clippipes.masking import redact
+from clippipes.media.pixels import Painter
 from clippipes.media.video.engine import VideoFile
 from clippipes.media.video.read import VideoInfo, describe
 from clippipes.media.video.scan import decoded_table
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.clips import Strided
+from clippipes.sampling.spatial import View
 from clippipes.sources.videos.catalog import Catalog
-from clippipes.storage import urls
+from clippipes.storage.naming import shown_apart
 
 
 @dataclass
@@ -45,6 +49,8 @@ def check_dataset(
     work = partial(_inspect, catalog, sampler, deep)
     findings = list(Pool(num_workers, 0, 1).map(work, groups, len(groups), "Decoding" if deep else "Opening"))
 
+    for finding, name in zip(findings, shown_apart(finding.name for finding in findings), strict=True):
+        finding.name = name
     readable = np.ones(len(catalog), bool)
     readable[[row for finding in findings for row in finding.bad]] = False
     infos = [finding.info for finding in findings if finding.info is not None]
@@ -71,9 +77,10 @@ def check_dataset(
 
 def _inspect(catalog: Catalog, sampler: Strided, deep: bool, rows: NDArray[np.int64]) -> _Finding:
     videos = catalog.videos(rows)
-    finding = _Finding(urls.redact(catalog.table["name"][rows[0]].as_py()))
+    finding = _Finding(redact(catalog.table["name"][rows[0]].as_py()))
     try:
-        table = _table(open_video(videos[0]), deep)
+        file = open_video(videos[0])
+        table = _read_whole(file) if deep else file.table
     except BAD_FILE as error:
         finding.bad = dict.fromkeys(rows.tolist(), cause_of(error, videos[0].path))
         return finding
@@ -89,9 +96,27 @@ def _inspect(catalog: Catalog, sampler: Strided, deep: bool, rows: NDArray[np.in
     return finding
 
 
-def _table(file: VideoFile, deep: bool) -> FrameTable:
-    table = file.table  # Also when deep: this finds the truncation that a decoder takes for the end.
-    return decoded_table(file.reader, strict=True) if deep else table
+def _read_whole(file: VideoFile) -> FrameTable:
+    """Decode from start to end, and then as training does: seeking to each keyframe, and converting."""
+    trusted = file.table  # First, since this finds the truncation that a decoder takes for the end.
+    table = file.read(lambda _: decoded_table(file.reader, strict=True))
+    keys = [*np.unique(trusted.key_frame).tolist(), trusted.num_frames]
+    for first, stop in pairwise(keys):
+        if file.read(partial(_paint, file, range(first, stop))) != table.num_frames:
+            raise VideoError(
+                f"{file.reader.name}: damaged: it lists {trusted.num_frames} frames, and "
+                f"{table.num_frames} decode"
+            )
+    return table
+
+
+def _paint(file: VideoFile, numbers: range, table: FrameTable) -> int:
+    """Returns the number of frames that the table has."""
+    painter, small = Painter(table), View.whole(table.height, table.width, (16, 16))
+    for number, frame in file.decode(n for n in numbers if n < table.num_frames):
+        for view in [small, View.whole(table.height, table.width)][: 1 + (number == numbers[0])]:
+            painter.paint(frame, view, np.empty((3, *view.size), np.uint8))
+    return table.num_frames
 
 
 def _classes(catalog: Catalog, readable: NDArray[np.bool_]) -> dict[str, Any]:

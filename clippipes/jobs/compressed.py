@@ -24,8 +24,9 @@ from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.patterns import common_root, is_pattern, list_pattern, relative_name
 from clippipes.storage.reader import Location, Reader
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
+from clippipes.storage.versions import FileInfo
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _BLOCK_BYTES = 1 << 20
@@ -60,7 +61,7 @@ def compressed_files(source: Source, storage: Storage) -> tuple[str, pa.Table] |
 @contextmanager
 def uncompressed(storage: Storage, url: str, info: FileInfo | None) -> Iterator[IO[bytes]]:
     """The content of a compressed file. A seek backwards begins the decompression again."""
-    reader = Reader.at(storage, Location(url, info))
+    reader = Reader.at(storage, Location.pinned(url, info))
     opener = _OPENERS.get(bytes(reader.read(0, 2)))
     if opener is None:
         raise DatasetError(f"{reader.name}: not compressed with gzip, bzip2 or xz; unpack it")

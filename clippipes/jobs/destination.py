@@ -12,8 +12,9 @@ from clippipes.sources.videos.load import source_url
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.patterns import is_pattern
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
+from clippipes.storage.versions import FileInfo
 
 
 def check_apart(source: Source, catalog: Catalog, root: str) -> None:
@@ -28,9 +29,7 @@ def check_apart(source: Source, catalog: Catalog, root: str) -> None:
         if is_pattern(url) and not catalog.storage.exists(url):
             overlaps |= dest.startswith(_real(catalog.root))
     if overlaps:
-        raise UsageError(
-            f"{urls.redact(root)} overlaps the source, which is never changed; choose a folder outside it"
-        )
+        raise UsageError(f"{root} overlaps the source, which is never changed; choose a folder outside it")
 
 
 def _real(url: str) -> str:
@@ -45,16 +44,14 @@ def claim(storage: Storage, root: str, marker: Marker) -> None:
     present = listing_of(storage, root)  # First, since another rank writes the marker before anything else.
     earlier = read_marker(storage, root)
     if earlier is None and present:
-        raise UsageError(
-            f"{urls.redact(root)} holds other files ({examples(present)}); name a new or empty folder"
-        )
+        raise UsageError(f"{root} holds other files ({examples(present)}); name a new or empty folder")
     settings = json.loads(marker.encoded())["settings"]
     if earlier is not None and earlier.settings != settings:
         name = next(
             key for key in settings | earlier.settings if settings.get(key) != earlier.settings.get(key)
         )
         raise UsageError(
-            f"{urls.redact(root)} was prepared with {name}={earlier.settings.get(name)!r}, not "
+            f"{root} was prepared with {name}={earlier.settings.get(name)!r}, not "
             f"{settings.get(name)!r}; pass the same settings, or name another folder"
         )
     write_if_changed(storage, urls.join(root, MARKER), marker.encoded())

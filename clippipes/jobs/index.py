@@ -27,8 +27,9 @@ from clippipes.sources.videos.load import find_files, load_catalog, source_url
 from clippipes.storage import urls
 from clippipes.storage.local import digest
 from clippipes.storage.reader import Location, Reader
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
+from clippipes.storage.versions import FileInfo
 
 _CHUNK_BYTES = 16 << 20
 _FROM_LISTING = ("origin", "file_size", "file_version", "member", "position", "offset", "entry", "sidecar")
@@ -110,9 +111,7 @@ def build_index(
 def output_url(name: str, value: urls.StrPath) -> str:
     url = source_url(value)
     if urls.is_http(url):
-        raise UsageError(
-            f"{name}={urls.redact(url)!r} cannot be written; pass a local path or a bucket's URL"
-        )
+        raise UsageError(f"{name}={url!r} cannot be written; pass a local path or a bucket's URL")
     return url
 
 
@@ -169,7 +168,7 @@ def _list(source: Source, storage: Storage) -> tuple[str, pa.Table]:
     members = dict(zip(archives, scans, strict=True))
     files = file_table(storage, root, loose, archives, lambda name, _: members[name])
     if not files.num_rows:
-        raise DatasetError(f"{urls.redact(root)}: no videos there; check the path")
+        raise DatasetError(f"{root}: no videos there; check the path")
     blank = [None] * len(loose)
     positions = blank + [at for scan in members.values() for at in range(len(scan))]
     names = blank + [member.name for scan in members.values() for member in scan]

@@ -13,12 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clippipes.errors import DatasetError, MissingFileError, UsageError
+from clippipes.errors import DatasetError, FileChangedError, MissingFileError, UsageError
 from clippipes.formats.index_file import Index, read_parquet, write_parquet, write_unpacked
 from clippipes.formats.index_rows import SCHEMA, Row
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.naming import shown_apart
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo
 
 FLUSH_SECONDS = 3.0
 
@@ -66,7 +68,7 @@ class Journal:
                 write_unpacked(path, self._batches(*state))
                 self._parts = state[0]
                 return Index(path, self._url)
-            except (MissingFileError, DatasetError):
+            except (MissingFileError, FileChangedError, DatasetError):
                 # Another rank may have merged the parts meanwhile.
                 if state == (state := self._look()):
                     raise
@@ -94,7 +96,7 @@ class Journal:
         with suppress(MissingFileError):
             merged = self._storage.info(self._url)
         if merged is not None and merged.is_folder:
-            raise UsageError(f"{urls.redact(self._url)} is a folder; name a file, such as index.parquet")
+            raise UsageError(f"{self._url} is a folder; name a file, such as index.parquet")
         return parts, merged
 
     def _batches(self, parts: dict[str, FileInfo], merged: FileInfo | None) -> Iterator[pa.RecordBatch]:
@@ -118,4 +120,5 @@ def find_rows(wanted: pa.Array, stored: pa.ChunkedArray) -> NDArray[np.int64]:
 def unreadable(rows: Index, places: NDArray[np.int64], names: list[str]) -> dict[str, str]:
     """The cause for each of `names` whose row, at its place, records one."""
     errors = rows.table["error"].take(pa.array(places, mask=places < 0)).to_pylist()
-    return {urls.redact(name): error for name, error in zip(names, errors, strict=True) if error is not None}
+    bad = [(name, error) for name, error in zip(names, errors, strict=True) if error is not None]
+    return dict(zip(shown_apart(name for name, _ in bad), (error for _, error in bad), strict=True))

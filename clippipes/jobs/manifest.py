@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError
-from clippipes.labels.numbering import encode_labels
+from clippipes.labels.numbering import FORMULA_MARKS, encode_labels
 from clippipes.labels.rows import Notes, Rows, strings
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.storage import urls
@@ -26,6 +26,8 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
     table, classes = catalog.table.filter(keep), catalog.classes
     folder = urls.parent(url).removesuffix("/") + "/"
     paths = [urls.join(catalog.root, name).removeprefix(folder) for name in table["name"].to_pylist()]
+    # A spreadsheet would take these for formulas.
+    paths = [f"./{path}" if path.startswith((*FORMULA_MARKS, "\t", "\r", " ")) else path for path in paths]
     columns, names_url = {"path": paths}, None
     if classes:
         key = "labels" if "labels" in table.column_names else "label"
@@ -50,7 +52,8 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
 def _cells(labels: pa.ChunkedArray, names: Sequence[object]) -> list[str]:
     if pa.types.is_list(labels.type):
         return [json.dumps([names[n] for n in row or ()], ensure_ascii=False) for row in labels.to_pylist()]
-    return ["" if label < 0 else str(names[label]) for label in labels.to_pylist()]
+    cells = [f"'{name}" if str(name).lstrip().startswith(FORMULA_MARKS) else str(name) for name in names]
+    return ["" if label < 0 else cells[label] for label in labels.to_pylist()]
 
 
 def _reads_back(cells: list[str], table: pa.Table, key: str, classes: list[str]) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from clippipes.containers.members import is_archive, is_video
 from clippipes.formats.index_rows import with_entries
+from clippipes.masking import redact
 from clippipes.sources.videos.folders import folders_of
 from clippipes.storage import urls
 from clippipes.storage.local import digest
@@ -24,7 +25,7 @@ def target_names(files: pa.Table, *, keep_suffix: bool) -> list[str]:
     """
     stems, suffixes = [], []
     for name, folders in zip(files["name"].to_pylist(), folders_of(files), strict=True):
-        base = urls.without_query(urls.redact(name)).rpartition("/")[2]
+        base = urls.without_query(redact(name)).rpartition("/")[2]
         stem, _, suffix = base.rpartition(".") if is_video(base) else (base, "", "mp4")
         stems.append("/".join(map(_safe, [*folders[:_DEEPEST], stem])))
         suffixes.append(suffix if keep_suffix else "mp4")

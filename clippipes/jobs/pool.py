@@ -15,6 +15,7 @@ from clippipes.errors import ClipPipesError, check_int
 from clippipes.process import usable_cores
 from clippipes.progress import track
 from clippipes.sampling.hashing import key_of
+from clippipes.storage.local import temporary_room
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -54,7 +55,10 @@ class Pool:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A local folder for one job. After an error, its workers may still be writing there."""
-    with tempfile.TemporaryDirectory(prefix="clippipes-", ignore_cleanup_errors=True) as folder:
+    with (
+        temporary_room(),
+        tempfile.TemporaryDirectory(prefix="clippipes-", ignore_cleanup_errors=True) as folder,
+    ):
         yield Path(folder)
 
 
@@ -64,7 +68,8 @@ class _Work(Dataset[Any]):
 
     def __getitem__(self, task: Any) -> Any:
         try:
-            return self.work(task)
+            with temporary_room():
+                return self.work(task)
         except ClipPipesError as error:  # Raised here, it would get a traceback for its message.
             return error
 

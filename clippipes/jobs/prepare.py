@@ -40,6 +40,7 @@ from clippipes.jobs.pool import Pool, scratch_folder
 from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
 from clippipes.labels.classes import Classes
 from clippipes.labels.rows import strings
+from clippipes.masking import redact
 from clippipes.media.audio import Audio, as_audio
 from clippipes.media.video.encode import CRF, GOP, Encoding, encode
 from clippipes.sampling.hashing import Ints
@@ -51,8 +52,9 @@ from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.prepared import open_catalog
 from clippipes.storage import urls
 from clippipes.storage.reader import Location, Reader
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
+from clippipes.storage.versions import FileInfo
 
 Format = Literal["files", "tar", "hdf5"]
 
@@ -199,7 +201,7 @@ def _distinct(catalog: Catalog, format: Format, copy: bool) -> tuple[pa.Table, I
     labels = pa.array(videos["label"].to_numpy(), mask=~plain)
     archives = videos["file"].to_pylist() if "file" in videos.column_names else [None] * len(targets)
     shares = [  # A compressed tar is read by one rank.
-        urls.redact(archive) if archive and is_compressed_tar(archive) else target
+        redact(archive) if archive and is_compressed_tar(archive) else target
         for archive, target in zip(archives, targets, strict=True)
     ]
     columns = {"target": strings(targets), "share": strings(shares), "shard_label": labels}
@@ -302,9 +304,7 @@ def _finish(catalog: Catalog, rows: pa.Table, root: str, stored: Iterable[str], 
             with suppress(MissingFileError):
                 catalog.storage.remove(urls.join(root, name))
         name, cause = next(iter(bad.items()))
-        raise DatasetError(
-            f"{urls.redact(catalog.root)}: none of its {len(bad)} videos can be read ({name}: {cause})"
-        )
+        raise DatasetError(f"{catalog.root}: none of its {len(bad)} videos can be read ({name}: {cause})")
     write_if_changed(catalog.storage, urls.join(root, LABELS), encoded_labels(table, catalog.classes))
     for name in set(stored).difference(rows["file"].unique().to_pylist()):
         if re.fullmatch(SHARD_NAME, name):

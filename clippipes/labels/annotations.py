@@ -47,12 +47,12 @@ def read_annotations(url: str, kind: str | None, query: Query, notes: Notes) -> 
             return _TABLE_READERS[kind](table, query, notes)
         if kind is not None:
             raise DatasetError(
-                f"{urls.redact(url)}: no header line among the first lines, as annotation_format={kind!r} "
+                f"{url}: no header line among the first lines, as annotation_format={kind!r} "
                 "needs; add one, such as `path,label`"
             )
         kind = "ucf101" if is_ucf101(url, content) else "path_list"
     if parquet:
-        raise UsageError(f"annotation_format={kind!r} cannot apply to the Parquet file {urls.redact(url)}")
+        raise UsageError(f"annotation_format={kind!r} cannot apply to the Parquet file {url}")
     if kind in _LIST_READERS:
         return _LIST_READERS[kind](url, [url], query, notes)
     refuse_split_and_fold(url, query.split, query.fold)
@@ -73,7 +73,7 @@ def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows
         query = replace(query, fold=None)
     if len(found) != 1:
         raise UsageError(
-            f"split={query.split!r} does not choose one file in {urls.redact(url)}, which has "
+            f"split={query.split!r} does not choose one file in {url}, which has "
             f"{examples(found or names, 8) or 'no label files'}; pass a split that does, or name the file"
         )
     return read_annotations(urls.join(url, found[0]), kind, query, notes)

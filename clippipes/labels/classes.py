@@ -11,6 +11,7 @@ from typing import Any
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.rows import examples
 from clippipes.labels.text import numbered_lines, parse_json, read_content
+from clippipes.masking import redact
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 
@@ -78,7 +79,7 @@ def classes_beside(storage: Storage, url: str, names: Iterable[str]) -> list[str
 
 def read_classes(storage: Storage, url: str) -> list[str]:
     """A name a line, in label order or numbered from 0 or 1; or JSON, as a list or a map either way round."""
-    text, shown = read_content(storage, url), urls.redact(url)
+    text, shown = read_content(storage, url), redact(url)
     if text.startswith(b"PAR1"):
         raise DatasetError(f"{shown}: a class list cannot be Parquet; write one name a line")
     if re.match(rb'\s*(\{|\[\s*["\]])', text):

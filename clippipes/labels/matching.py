@@ -26,8 +26,8 @@ def match_rows(rows: Rows, root: str, names: pa.Array, notes: Notes) -> NDArray[
     lost = examples(rows.keys.take(missing[:4]).to_pylist())
     if len(missing) == wanted.sum():
         raise DatasetError(
-            f"{urls.redact(rows.origin)}: none of its {len(missing)} row(s) names a video in "
-            f"{urls.redact(root)}: the rows have {lost}, and the videos are "
+            f"{rows.origin}: none of its {len(missing)} row(s) names a video in "
+            f"{root}: the rows have {lost}, and the videos are "
             f"{examples(names[:4].to_pylist())}; check the source and the split"
         )
     if len(missing):

@@ -17,6 +17,9 @@ from clippipes.labels.rows import Notes, Rows, examples
 MAX_UNNAMED_CLASSES = 1_000_000
 """Numeric labels from here up are taken for ids in the wrong column."""
 
+FORMULA_MARKS = ("=", "+", "-", "@")
+"""A spreadsheet keeps a cell that begins with one of these as text only behind an apostrophe."""
+
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}(?:\.0*)?")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[1-9][0-9]?[, ][0-9]{3}")
@@ -69,6 +72,7 @@ def _split(
 ) -> tuple[list[list[str]], bool]:
     """Each cell's labels, and whether the dataset is multi-label."""
     cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
+    cells = [cell[1:] if cell[:1] == "'" and cell[1:2] in FORMULA_MARKS else cell for cell in cells]
     grouped = [number for number, cell in enumerate(cells) if not _INTEGER.fullmatch(cell)]
     if grouped and not rows.plural and all(_THOUSANDS.fullmatch(cells[number]) for number in grouped):
         raise DatasetError(

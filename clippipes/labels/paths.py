@@ -24,7 +24,7 @@ def tidy_paths(paths: pa.Array, folder: str, root: str) -> pa.Array:
     if folder == root and b"./" in text:
         paths = pc.if_else(pc.starts_with(paths, "./"), pc.utf8_replace_slice(paths, 0, 2, ""), paths)
         text = text_of(paths)
-    if folder != root or any(mark in text for mark in (b"./", b"file://", b"~/")):
+    if folder != root or any(mark in text for mark in (b"./", b"file://", b"~/", b"::")):
         return strings([_tidy(path, folder, root) for path in paths.to_pylist()])
     prefix = root.removesuffix("/") + "/"
     if prefix.encode() not in text:
@@ -36,7 +36,7 @@ def tidy_paths(paths: pa.Array, folder: str, root: str) -> pa.Array:
 
 
 def _tidy(path: str, folder: str, root: str) -> str:
-    if path.startswith(("file://", "~/")):
+    if path.startswith(("file://", "~/")) or ("::" in path and "://" in path):
         path = urls.normalize(path)
     if "://" in path:
         return relative_name(root, path)

@@ -1,7 +1,6 @@
 """What every label format is read into, and the notes gathered on the way to a catalog."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clippipes.errors import ClipPipesWarning, DatasetError, UsageError
-from clippipes.storage import urls
+from clippipes.errors import DatasetError, UsageError, warn
+from clippipes.masking import redact
 from clippipes.storage.store import Storage
 
 _SPLITS = {
@@ -66,14 +65,14 @@ class Notes:
     messages: list[str] = field(default_factory=list)
 
     def add(self, message: str) -> None:
-        self.messages.append(urls.redact(message))
+        self.messages.append(redact(message))
 
     def report(self) -> list[str]:
         """Give one warning, or with `strict` one error, that covers them all."""
         if self.messages and self.strict:
             raise DatasetError("\n".join(self.messages))
         if self.messages:
-            warnings.warn("\n".join(self.messages), ClipPipesWarning, stacklevel=2)
+            warn("\n".join(self.messages), stacklevel=2)
         return self.messages
 
 
@@ -87,11 +86,11 @@ def strings(values: Iterable[str | None]) -> pa.Array:
 
 
 def at_lines(url: str, lines: Sequence[int] | NDArray[np.int64], unit: str = "line") -> Callable[[int], str]:
-    return lambda row: f"{urls.redact(url)}, {unit} {lines[row]}"
+    return lambda row: f"{redact(url)}, {unit} {lines[row]}"
 
 
 def examples(values: Iterable[object], most: int = 3) -> str:
-    shown = [urls.redact(repr(value))[:200] for value in islice(values, most + 1)]
+    shown = [redact(repr(value))[:200] for value in islice(values, most + 1)]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 
@@ -114,6 +113,6 @@ def names_split(url: str, split: str) -> bool:
 def refuse_split_and_fold(url: str, split: str | None, fold: int | None) -> None:
     """For a file that has neither. A `split` that only repeats the file's name is let through."""
     if split is not None and not names_split(url, split):
-        raise UsageError(f"split={split!r} cannot apply: {urls.redact(url)} has no splits; leave it out")
+        raise UsageError(f"split={split!r} cannot apply: {url} has no splits; leave it out")
     if fold is not None:
-        raise UsageError(f"fold={fold!r} cannot apply: {urls.redact(url)} has no folds; leave it out")
+        raise UsageError(f"fold={fold!r} cannot apply: {url} has no folds; leave it out")

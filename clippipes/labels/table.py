@@ -21,7 +21,6 @@ from clippipes.labels.extras import record_columns, typed
 from clippipes.labels.numbering import label_cell
 from clippipes.labels.rows import Notes, at_lines, examples, strings
 from clippipes.labels.text import PARQUET_MAGIC, first_lines, numbered_lines, parse_json
-from clippipes.storage import urls
 
 PATH_NAMES = (
     *("path", "video_path", "file_path", "clip_path", "relative_path", "file", "file_name", "video_file"),
@@ -49,7 +48,7 @@ class Table:
     def need(self, *names: str) -> str:
         if (column := self.find(*names)) is None:
             raise DatasetError(
-                f"{urls.redact(self.url)}: no column `{names[0]}` among {examples(self.columns, 12)}; "
+                f"{self.url}: no column `{names[0]}` among {examples(self.columns, 12)}; "
                 "name one so, or check annotation_format="
             )
         return column
@@ -94,7 +93,7 @@ def read_table(url: str, content: bytes, notes: Notes) -> Table | None:
     else:
         return None
     if not any(map(len, table.columns.values())):
-        raise DatasetError(f"{urls.redact(url)}: it has no rows; check the file")
+        raise DatasetError(f"{url}: it has no rows; check the file")
     return table
 
 
@@ -104,7 +103,7 @@ def _named(url: str, names: Iterable[str], values: Iterable[pa.Array]) -> dict[s
     pairs = [(name, column) for name, column in pairs if not _INDEX_COLUMN.fullmatch(name)]
     for name, count in Counter(spelling(name) for name, _ in pairs).items():
         if count > 1:
-            raise DatasetError(f"{urls.redact(url)}: {count} columns are called `{name}`; rename all but one")
+            raise DatasetError(f"{url}: {count} columns are called `{name}`; rename all but one")
     return dict(pairs)
 
 
@@ -115,9 +114,7 @@ def _parquet(url: str, content: bytes) -> Table:
         columns = [_plain(column.combine_chunks()) for column in table.columns]
         names = table.column_names
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise DatasetError(
-            f"{urls.redact(url)}: not a whole Parquet file ({error}); write it again"
-        ) from None
+        raise DatasetError(f"{url}: not a whole Parquet file ({error}); write it again") from None
     return Table(url, _named(url, names, columns), at_lines(url, range(1, len(table) + 1), "row"))
 
 
@@ -137,7 +134,7 @@ def _json(url: str, text: bytes) -> Table:
         where = at_lines(url, list(lines))
     else:
         raise DatasetError(
-            f"{urls.redact(url)}, line 1: not a whole record; write one JSON object a line, or a list of them"
+            f"{url}, line 1: not a whole record; write one JSON object a line, or a list of them"
         )
     for row, record in enumerate(records):
         if not isinstance(record, dict):
@@ -231,7 +228,7 @@ def _irregular(
             at = line + reader.line_num + 1
     except csv.Error as error:
         raise DatasetError(
-            f"{urls.redact(url)}, line {at}: {error}; put each cell that holds {delimiter!r} or a quote "
+            f"{url}, line {at}: {error}; put each cell that holds {delimiter!r} or a quote "
             "between double quotes, and double the quotes inside it"
         ) from None
     if short:

@@ -10,7 +10,7 @@ import numpy as np
 
 from clippipes import limits
 from clippipes.errors import DatasetError
-from clippipes.storage import urls
+from clippipes.masking import redact
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 
@@ -58,7 +58,7 @@ def parse_json(text: bytes | str, url: str, line: int = 1) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        where = f"{urls.redact(url)}, line {line + getattr(error, 'lineno', 1) - 1}"
+        where = f"{redact(url)}, line {line + getattr(error, 'lineno', 1) - 1}"
         raise DatasetError(f"{where}: not valid JSON ({getattr(error, 'msg', error)}); mend it") from None
 
 

@@ -9,7 +9,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from clippipes.errors import UsageError, check_choice, check_int
+from clippipes.errors import UsageError, check_choice, check_int, is_number
 from clippipes.media.video.container import demux, only, open_container
 from clippipes.storage.reader import Reader
 
@@ -36,8 +36,9 @@ class Audio:
 
     def __post_init__(self) -> None:
         check_int("sample_rate", self.sample_rate)
+        check_int("channels", self.channels)
         check_choice("channels", self.channels, (1, 2))
-        if self.duration is not None and not self.duration > 0:
+        if self.duration is not None and not (is_number(self.duration) and self.duration > 0):
             raise UsageError(f"duration={self.duration!r} is not valid: pass a positive number")
 
 

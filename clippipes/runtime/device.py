@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
 from clippipes.core.ahead import look_ahead
-from clippipes.errors import UsageError
+from clippipes.errors import UsageError, check_type
 from clippipes.runtime.workers import Step
 
 
@@ -30,15 +31,18 @@ class Normalize:
 
     def __post_init__(self) -> None:
         try:
-            _, std = self._values()
-            valid = len(std) > 0 and bool((std > 0).all())
+            mean, std = self._values()
+            valid = len(std) > 0 and bool((std > 0).all() and std.isfinite().all() and mean.isfinite().all())
         except (TypeError, ValueError, RuntimeError):
             valid = False
         if not valid:
             raise UsageError(
                 f"mean={self.mean!r}, std={self.std!r} is not valid: pass one number, or one for each "
-                "channel, with std above 0"
+                "channel, all finite, with std above 0"
             )
+        if not isinstance(self.dtype, torch.dtype) or not self.dtype.is_floating_point:
+            raise UsageError(f"dtype={self.dtype!r} is not valid: pass, say, torch.float32")
+        check_type("channel_axis", self.channel_axis, int | None, "an axis, such as -4")
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
         if pixels.dtype != torch.uint8:  # Floats may be from 0 to 1 already, and would be divided again.
@@ -85,7 +89,7 @@ def check_device(device: torch.device | str) -> torch.device:
 def on_device(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
     """For CUDA, the next batch is copied on a side stream while this one is in use."""
     if device.type != "cuda":
-        yield from (step._replace(item=map_tensors(step.item, lambda t: t.to(device))) for step in steps)
+        yield from (step._replace(item=map_tensors(step.item, partial(_moved, device))) for step in steps)
         return
     side: Any = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
@@ -99,6 +103,11 @@ def on_device(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
         current.wait_event(copied)
         map_tensors(step.item, lambda t, stream=current: t.record_stream(stream))  # type: ignore[misc]
         yield step
+
+
+def _moved(device: torch.device, tensor: torch.Tensor) -> torch.Tensor:
+    is_refused = device.type == "mps" and tensor.dtype == torch.float64  # MPS has no float64.
+    return (tensor.float() if is_refused else tensor).to(device)
 
 
 def pinned(tensor: torch.Tensor) -> torch.Tensor:

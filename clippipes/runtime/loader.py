@@ -1,7 +1,6 @@
 """`Loader`: epochs, checkpoints and statistics around a pipe."""
 
 import time
-import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -17,7 +16,7 @@ from clippipes.core.ranks import Ranks
 from clippipes.core.run import GAP, Start
 from clippipes.core.runner import steps_left
 from clippipes.core.stage import Stage, sequence_of, upstream
-from clippipes.errors import ClipPipesWarning, UsageError, check_choice, check_int
+from clippipes.errors import UsageError, check_choice, check_int, warn
 from clippipes.formats.checkpoint import read_state, write_state
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.device import check_device, map_tensors, on_device, pinned
@@ -232,4 +231,4 @@ def _warn_if_unsharded(stage: Stage) -> None:
             f"this pipe has no shard(), so each of the {world_size} ranks gets all of it: add shard(), "
             "or shard(world_size=1) if that is meant"
         )
-        warnings.warn(message, ClipPipesWarning, stacklevel=1)
+        warn(message)

@@ -2,10 +2,14 @@
 
 import os
 import pickle
+import re
+import shutil
 import signal
+import threading
 import warnings
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from multiprocessing.connection import wait
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
@@ -19,10 +23,12 @@ from clippipes.core.runner import run_pass
 from clippipes.core.seeding import seed_generators
 from clippipes.core.shared_ints import SharedInts
 from clippipes.core.stage import Stage
-from clippipes.errors import ClipPipesError
+from clippipes.errors import ClipPipesError, WorkerError
 from clippipes.sampling.hashing import key_of
+from clippipes.storage import retry
 
 _JOIN_SECONDS = 5.0
+_GRACE_SECONDS = 1.0
 
 
 class Step(NamedTuple):
@@ -34,6 +40,8 @@ class Step(NamedTuple):
     counts: bool = True
     """False for a worker's closing report, which is no step of the epoch."""
     error: ClipPipesError | None = None
+    answered: frozenset[str] = frozenset()
+    """The servers that have answered, so that the next epoch's workers are patient with them too."""
 
 
 class Steps(IterableDataset[Step]):
@@ -43,11 +51,13 @@ class Steps(IterableDataset[Step]):
         self._stage = stage
         self._cursor, self._seed = SharedInts(), 0
         self._pending: tuple[int, ...] = ()
+        self._answered: frozenset[str] = frozenset()
 
     def begin(self, epoch: int, start: Start) -> bool:
         """Say where the next pass begins. False if that cannot reach workers that are running already."""
         self._cursor.set(epoch, start.position)
         self._seed = key_of(torch.initial_seed(), (self._stage.facts.ranks or Ranks()).resolve()[0])
+        self._answered = frozenset(retry.answered)
         before, self._pending = self._pending, start.pending
         return before == start.pending
 
@@ -56,6 +66,7 @@ class Steps(IterableDataset[Step]):
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         if info:  # Otherwise an unseeded `map` would draw the same numbers in every epoch and rank.
             seed_generators(key_of(self._seed, epoch, start, worker))
+        retry.answered.update(self._answered)
         failures: list[FailureReport] = []
         run = Run(
             epoch=epoch,
@@ -72,7 +83,7 @@ class Steps(IterableDataset[Step]):
             with closing(run_pass(self._stage, run)) as stream:
                 for item in stream:
                     met, failures[:] = failures[:], []
-                    yield Step(item, run.stats.drain(), met)
+                    yield Step(item, run.stats.drain(), met, answered=frozenset(retry.answered))
         except ClipPipesError as raised:  # Sent as it is, since torch would bury its message in a traceback.
             error = raised
         yield Step(GAP, run.stats.drain(), failures, counts=False, error=error)
@@ -96,8 +107,36 @@ class Workers:
         if self._loader is None:
             self._loader, self._parent = self._new_loader(), os.getpid()
         self._iterator = iter(self._loader)
-        while (step := next(self._iterator, None)) is not None:
+        while (step := self._next()) is not None:
+            retry.answered.update(step.answered)
             yield step
+
+    def _next(self) -> Step | None:
+        """torch watches the workers only during this wait, so its error cannot land in the user's code."""
+        iterator = self._iterator
+        try:
+            self._watch(True)
+            _raise_if_dead(iterator._workers)
+            return next(iterator, None)
+        except Exception as error:
+            self._watch(False)
+            if isinstance(error, OSError | EOFError):  # A dying worker's socket closes before it has gone.
+                wait([worker.sentinel for worker in iterator._workers], 1)
+            _raise_if_dead(iterator._workers)
+            if _is_out_of_shared_memory(error):
+                raise _no_shared_memory(self._options) from None
+            raise
+        finally:
+            self._watch(False)
+
+    def _watch(self, wanted: bool) -> None:
+        iterator = self._iterator
+        if wanted and not iterator._worker_pids_set and not iterator._shutdown:
+            torch._C._set_worker_pids(id(iterator), tuple(worker.pid for worker in iterator._workers))
+            iterator._worker_pids_set = True
+        elif not wanted and iterator._worker_pids_set:
+            torch._C._remove_worker_pids(id(iterator))
+            iterator._worker_pids_set = False
 
     def _new_loader(self) -> Any:
         from torchdata.stateful_dataloader import StatefulDataLoader
@@ -122,7 +161,16 @@ class Workers:
         iterator, self._loader, self._iterator = self._iterator, None, None
         if iterator is None or self._parent != os.getpid():
             return
+        # torchdata would wait 5 s for each worker, which may itself be waiting for a stalled server.
+        impatience = threading.Timer(
+            _GRACE_SECONDS, lambda: [worker.terminate() for worker in iterator._workers]
+        )
+        with suppress(RuntimeError):  # No thread can start while the interpreter exits.
+            impatience.start()
         iterator._shutdown_workers()
+        impatience.cancel()
+        if impatience.is_alive():
+            impatience.join()
         if not iterator._shutdown:  # The interpreter is exiting, and ends them itself.
             return
         # torchdata leaves the rest to the collector, which a kept traceback holds off.
@@ -131,12 +179,46 @@ class Workers:
             worker.kill()
             worker.join()
             worker.close()
+            # torchdata joins pinned persistent workers again at exit, which fails on a closed process.
+            worker.join = worker.is_alive = lambda timeout=None: False
         for queue in (*iterator._index_queues, iterator._worker_result_queue):
             queue.close()
             if queue._thread is not None:
                 queue._thread.join(_JOIN_SECONDS)
             queue._reader.close()
             queue._writer.close()
+
+
+def _raise_if_dead(workers: list[Any]) -> None:
+    for worker in workers:
+        if code := worker.exitcode:
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+            why = (
+                "/dev/shm is full: enlarge it, as with Docker's --shm-size"
+                if code == -signal.SIGBUS
+                else (
+                    "the machine ran out of memory: check `dmesg`, and lower num_workers, prefetch_factor "
+                    "or the batch size"
+                )
+            )
+            raise WorkerError(
+                f"a DataLoader worker (pid {worker.pid}) {how}. Most often {why}. loader.state_dict() still "
+                "holds the position"
+            ) from None
+
+
+def _is_out_of_shared_memory(error: Exception) -> bool:
+    return isinstance(error, RuntimeError) and re.search(r"/torch_.*No space left", str(error)) is not None
+
+
+def _no_shared_memory(options: dict[str, Any]) -> WorkerError:
+    size = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
+    batches = options["num_workers"] * (options["prefetch_factor"] + 2) + 1
+    return WorkerError(
+        f"/dev/shm is full: it has {size / 1e6:,.0f} MB, and workers need room there for {batches} batches, "
+        f"which is {batches * 19:,} MB at 8 clips of 16 × 224 × 224. Enlarge it, as with Docker's "
+        "--shm-size=8g, or pass num_workers=0, which needs none"
+    )
 
 
 def _ignore_ctrl_c(_: int) -> None:

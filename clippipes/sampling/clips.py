@@ -7,6 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from typing import Literal, Protocol, get_args
 
+import numpy as np
+
 from clippipes.errors import UsageError, check_choice, check_int
 from clippipes.sampling.hashing import fraction_of
 from clippipes.sampling.timeline import Timeline, exact
@@ -250,6 +252,10 @@ class FrameNumbers(_Sampler):
     numbers: tuple[int, ...] = ()
 
     def __init__(self, numbers: Sequence[int], *, short: Short = "repeat") -> None:
+        if not np.iterable(numbers) or not (numbers := list(numbers)):
+            raise UsageError(
+                f"numbers={numbers!r} is not valid: pass a list of frame numbers, such as [0, 8, 16]"
+            )
         for number in numbers:
             check_int("numbers", number, minimum=0)
         object.__setattr__(self, "numbers", tuple(map(int, numbers)))

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 from random import Random
-from typing import ClassVar, Literal, NamedTuple, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
-from clippipes.errors import UsageError, check_choice, check_int
+from clippipes.errors import UsageError, check_choice, check_int, is_number
 from clippipes.limits import MAX_FRAME_PIXELS
 
 Size = int | tuple[int, int]
@@ -181,9 +182,9 @@ class RandomResizedCrop(Spatial):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 < self.scale[0] <= self.scale[1] <= 1:
+        if not _is_range(self.scale) or self.scale[1] > 1:
             raise UsageError(f"scale={self.scale!r} is not valid: pass (low, high) within (0, 1]")
-        if not 0 < self.ratio[0] <= self.ratio[1]:
+        if not _is_range(self.ratio):
             raise UsageError(f"ratio={self.ratio!r} is not valid: pass positive (low, high)")
 
     def _views(self, height: int, width: int, random: Random) -> list[View]:
@@ -209,6 +210,15 @@ def scaled_size(height: int, width: int, size: Size) -> tuple[int, int]:
         return _pair(size)
     short = min(height, width)
     return height * size // short, width * size // short
+
+
+def _is_range(pair: Any) -> bool:
+    return (
+        isinstance(pair, Collection)
+        and len(pair) == 2
+        and all(map(is_number, pair))
+        and 0 < min(pair) == next(iter(pair))
+    )
 
 
 def _pair(size: Size) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """Exact P×K batches from a stream, in a bounded buffer."""
 
-import warnings
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,10 +15,10 @@ from clippipes.core.run import Run, Start
 from clippipes.core.runner import all_items, replay, warn_of_waste
 from clippipes.core.stage import Stage
 from clippipes.errors import (
-    ClipPipesWarning,
     DatasetError,
     check_choice,
     check_int,
+    warn,
 )
 
 WhenFull = Literal["raise", "drop"]
@@ -138,4 +137,4 @@ class _Buckets:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(f"bucket_by_class: {message}; batch_by_class loses none", ClipPipesWarning, stacklevel=1)
+    warn(f"bucket_by_class: {message}; batch_by_class loses none")

@@ -1,6 +1,5 @@
 """Several datasets, one after another."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -13,8 +12,8 @@ from clippipes.core.relabel import Relabel
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage, exactly
 from clippipes.errors import (
-    ClipPipesWarning,
     UsageError,
+    warn,
 )
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import examples
@@ -35,7 +34,7 @@ class Concat(Plan):
                     f"{self.stage_name}: the classes {examples(alike)} differ only in spelling, and stay "
                     "apart; to merge them, list both datasets with the same classes="
                 )
-                warnings.warn(message, ClipPipesWarning, stacklevel=1)
+                warn(message)
         self._starts = np.cumsum([0, *map(len, self.parents)])
         first_rows = np.cumsum([0, *(parent.facts.rows or 0 for parent in self.parents)]).tolist()
         self._relabels = [

@@ -9,9 +9,9 @@ import numpy as np
 from clippipes.core.items import Key
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run
+from clippipes.masking import redact
 from clippipes.sampling.hashing import Ints, key_of, permute
 from clippipes.sources.videos.catalog import Catalog, Video
-from clippipes.storage import urls
 
 
 @dataclass(eq=False, repr=False)
@@ -44,7 +44,7 @@ class Videos(Plan):
         return column.to_pylist() if column.null_count else column.to_numpy()
 
     def identity(self) -> dict[str, Any]:
-        return {"examples": len(self), "dataset": self.catalog.fingerprint}
+        return {"examples": len(self), **self.catalog.fingerprints}
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Video]:
         labels = self.column_of("label", 0)
@@ -55,5 +55,5 @@ class Videos(Plan):
             yield from self.catalog.videos(rows[rows != item.index])
 
     def __repr__(self) -> str:
-        root = urls.redact(self.catalog.root)
+        root = redact(self.catalog.root)
         return f"list_videos({root!r}, videos={len(self)}, classes={len(self.facts.classes or ())})"

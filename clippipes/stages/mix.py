@@ -1,6 +1,5 @@
 """Several datasets, each with its share of an epoch."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -12,10 +11,10 @@ from clippipes.core.items import Key, rows_of_column
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage
 from clippipes.errors import (
-    ClipPipesWarning,
     DatasetError,
     UsageError,
     check_int,
+    warn,
 )
 from clippipes.sampling.hashing import Ints, key_of, mix, permute
 from clippipes.sampling.shares import apportion, interleave
@@ -49,14 +48,14 @@ class Mix(Concat):
                 f"mix's pipe {absent[0]} has a share of less than one item, and never comes: raise "
                 "num_samples"
             )
-            warnings.warn(message, ClipPipesWarning, stacklevel=1)
+            warn(message)
         self._order: tuple[int, Ints, Ints] | None = None
         self.declare(shuffled=True)
 
     def _weights(self) -> Any:
         given = self._sizes.tolist() if self.weights is None else self.weights
         given = given.tolist() if hasattr(given, "tolist") else given
-        sound = isinstance(given, Sequence) and all(
+        sound = isinstance(given, list | tuple | range) and all(
             isinstance(w, Real) and 0 <= float(w) < np.inf for w in given
         )
         if not sound or len(given) != len(self.parents) or not any(given):

@@ -115,7 +115,7 @@ class ReadRanges(BatchMap):
         data = bytes(block[location.offset - start :][:size])
         if len(data) < size:
             raise StorageError(
-                f"{urls.redact(location.url)}: bytes {location.offset} to {location.offset + size} "
+                f"{location.url}: bytes {location.offset} to {location.offset + size} "
                 "were asked for, and the file ends before that; was it changed or cut short?"
             )
         return data if isinstance(sample, tuple) else replace(sample, data=data)
@@ -141,7 +141,7 @@ def _grouped(batches: Iterator[list[Any]], most_bytes: int) -> Iterator[list[lis
 
 
 def _read(storage: Storage, file: Location, start: int, end: int) -> tuple[memoryview, Stats]:
-    reader = Reader.at(storage, Location(file.url, file.file))
+    reader = Reader.at(storage, Location.pinned(file.url, file.file))
     return reader.read(start, end), reader.stats
 
 

@@ -1,6 +1,5 @@
 """Split the steps among ranks: at step s, rank r of W takes item s * W + r."""
 
-import warnings
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -17,10 +16,10 @@ from clippipes.core.run import Run, Start
 from clippipes.core.runner import all_items, items_left, steps_left, warn_of_waste
 from clippipes.core.stage import Stage, exactly, sequence_of, upstream
 from clippipes.errors import (
-    ClipPipesWarning,
     DatasetError,
     UsageError,
     check_choice,
+    warn,
 )
 from clippipes.sampling.dealing import Deal
 from clippipes.sampling.hashing import Ints
@@ -152,7 +151,7 @@ class Shard(Stage):
                 f"{AGREEMENT_TIMEOUT_SECONDS:.0f} s, so the others' listings are unchecked. "
                 "For a pipe that one rank runs alone, pass world_size=1"
             )
-            warnings.warn(message, ClipPipesWarning, stacklevel=1)
+            warn(message)
         self._agreed = True
 
     def _plan(self) -> list[dict[str, Any]]:

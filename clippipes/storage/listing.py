@@ -10,7 +10,8 @@ from clippipes.errors import MissingFileError, StorageError
 from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.retry import with_retries
-from clippipes.storage.store import FileInfo, Storage, local_info, remote_info
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo, local_info, remote_info
 
 Files = Iterator[tuple[str, FileInfo]]
 
@@ -29,7 +30,7 @@ def is_folder_page(url: str, head: bytes) -> bool:
 
 def is_folder(storage: Storage, url: str) -> bool:
     if urls.is_http(url):
-        return is_folder_page(url, storage.read(url, 0, 64, Stats()))
+        return is_folder_page(url, storage.read(url, 0, 64, Stats(), may_be_page=True))
     return storage.info(url).is_folder
 
 
@@ -44,7 +45,7 @@ def list_files(storage: Storage, root: str) -> dict[str, FileInfo]:
     walk = _walk_s3 if urls.is_s3(root) else _walk_web if urls.is_http(root) else _walk_any
     found = dict(walk(storage, root))
     if not found:
-        raise MissingFileError(f"{urls.redact(root)}: no files there; check the path")
+        raise MissingFileError(f"{root}: no files there; check the path")
     return {name: found[name] for name in sorted(found) if not is_hidden(name)}
 
 
@@ -74,11 +75,11 @@ def _look_at(entry: os.DirEntry[str]) -> FileInfo:
 
 def _walk_s3(storage: Storage, root: str) -> Files:
     """Each page is retried alone: s3fs would start again, and on a poor link never reach the last."""
-    bucket, _, key = root.partition("://")[2].partition("/")
+    key = root.partition("://")[2].partition("/")[2]
     prefix = key.rstrip("/") + "/" if key else ""
-    query = {"Bucket": bucket, "Prefix": prefix}
+    query: dict[str, str] = {}
     while True:
-        page = storage.request(root, lambda fs, _: fs.call_s3("list_objects_v2", **query, **fs.req_kw))
+        page = storage.request(root, lambda client: client.list_page(root, prefix, **query))
         for item in page.get("Contents", ()):
             if not item["Key"].endswith("/"):  # Consoles and sync tools store folders as empty objects.
                 yield item["Key"].removeprefix(prefix), remote_info({**item, "size": item["Size"]})
@@ -90,10 +91,10 @@ def _walk_s3(storage: Storage, root: str) -> Files:
 def _walk_web(storage: Storage, root: str, prefix: str = "") -> Files:
     """Follow the links of a server's index pages. fsspec's walk takes sort links for files, and loops."""
     if prefix.count("/") > _DEEPEST_WEB_FOLDER:
-        raise StorageError(f"{urls.redact(root)}: the folders never end; does the server follow a link loop?")
+        raise StorageError(f"{root}: the folders never end; does the server follow a link loop?")
     page = urls.join(root, prefix)
     links = _Links()
-    links.feed(storage.read_all(page).decode(errors="replace"))
+    links.feed(storage.read_all(page, may_be_page=True).decode(errors="replace"))
     here = urlsplit(page)
     folder, names = unquote(here.path), set()
     for link in links.targets:
@@ -120,10 +121,8 @@ class _Links(HTMLParser):
 def _walk_any(storage: Storage, root: str, prefix: str = "") -> Files:
     """fsspec's own walk passes over a subfolder that fails to list, even when told to raise."""
     folder = urls.join(root, prefix) if prefix else root
-    path, entries = storage.request(folder, lambda fs, path: (path.rstrip("/"), fs.ls(path, detail=True)))
-    for details in entries:
-        name = details["name"].rstrip("/")
-        if name != path and not is_hidden(name := name.rpartition("/")[2]):
+    for details in storage.request(folder, lambda client: client.entries(folder)):
+        if not is_hidden(name := details["name"].rstrip("/").rpartition("/")[2]):
             if details.get("type") == "directory":
                 yield from _walk_any(storage, root, f"{prefix}{name}/")
             else:

@@ -1,14 +1,15 @@
-"""Files on this machine: atomic writes, locks, and things derived once for all its processes."""
+"""Files on this machine: atomic writes and locks."""
 
 import fcntl
 import hashlib
 import os
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from clippipes.errors import StorageError
+from clippipes.errors import needing_room
 
 
 def digest(*parts: object) -> str:
@@ -40,23 +41,6 @@ def locked(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def derived_file(key: tuple[object, ...], build: Callable[[Path], None]) -> Path:
-    """The file that `build` writes for `key`, built by the first process on this machine to ask.
-
-    These live in CLIPPIPES_CACHE_DIR, by default ~/.cache/clippipes, and can be deleted between runs.
-    """
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "clippipes"
-    path = Path(os.environ.get("CLIPPIPES_CACHE_DIR") or home).absolute() / digest(*key)
-    if not path.exists():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.with_suffix(".lock").touch()
-        except OSError as error:
-            raise StorageError(
-                f"{path.parent}: {error.strerror}; set CLIPPIPES_CACHE_DIR to a folder that can be written"
-            ) from None
-        with locked(path.with_suffix(".lock")):
-            if not path.exists():
-                with replacing(path, path.with_suffix(".tmp")) as draft:
-                    build(draft)
-    return path
+def temporary_room() -> AbstractContextManager[None]:
+    """Around work in the temporary folder."""
+    return needing_room(f"the temporary folder {tempfile.gettempdir()}", "TMPDIR")

@@ -7,7 +7,8 @@ from urllib.parse import quote, unquote
 
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo
 
 _MAGIC = re.compile(r"[*?]|\[[^/]+\]")
 

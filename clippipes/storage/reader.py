@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import IO, Any
 
-from clippipes.errors import StorageError, UsageError
+from clippipes.errors import DatasetError, FileChangedError, StorageError, UsageError
+from clippipes.masking import redact
 from clippipes.stats import Stats
 from clippipes.storage import urls
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import UNKNOWN, FileInfo
 
 Range = tuple[int, int]
 
@@ -30,8 +32,13 @@ class Location:
     entry: str | None = None
     """The name of a part that has no offset, which only its container can read."""
 
+    @classmethod
+    def pinned(cls, url: str, file: FileInfo | None) -> "Location":
+        """All of one version of a file. Should that change, reading it is a `DatasetError`."""
+        return cls(url, file, 0, file.size if file else None)
+
     def __repr__(self) -> str:
-        return f"Location({urls.redact(self.url)!r}, offset={self.offset}, size={self.size})"
+        return f"Location({redact(self.url)!r}, offset={self.offset}, size={self.size})"
 
 
 ReadEntry = Callable[[Storage, Location, str, int, int], bytes]
@@ -49,6 +56,59 @@ def merge_ranges(ranges: Iterable[Range], gap: int = MERGE_GAP_BYTES) -> list[Ra
     return merged
 
 
+class _StoredFile:
+    """Reads a location, and only ever one version of its file: the listed one, or else the first seen."""
+
+    def __init__(self, storage: Storage, location: Location, read_entry: ReadEntry | None) -> None:
+        self._storage, self._location, self._read_entry = storage, location, read_entry
+        self._is_part = location.size is not None
+        # A whole local file is cheap to look at afresh.
+        self._known = (location.file if self._is_part or not urls.is_local(location.url) else None) or UNKNOWN
+        self.stats = Stats()
+
+    def info(self) -> FileInfo:
+        if self._known.size is None:
+            url = self._location.url
+            self._known = self._storage.info(url, self.stats)
+            if self._known.size is None:  # An HTTP server that sends no length.
+                self._known = self._known._replace(size=len(self._storage.read_all(url)))
+            if self._known.is_folder:
+                raise StorageError(f"{url}: this is a folder; name a file")
+        return self._known
+
+    def size(self) -> int:
+        return (self.info().size or 0) if self._location.size is None else self._location.size
+
+    def identity(self) -> Hashable:
+        at = self._location
+        return self._storage.token, at.url, self.info(), at.offset, at.entry
+
+    def forget(self) -> None:
+        self._known = UNKNOWN
+
+    def fetch(self, start: int, end: int) -> bytes:
+        at, storage = self._location, self._storage
+        if self._read_entry is not None and at.entry is not None:
+            return self._read_entry(storage, Location.pinned(at.url, self.info()), at.entry, start, end)
+        end, known = (
+            end if at.size is None else min(end, at.size),
+            self.info() if storage.cache else self._known,
+        )
+        try:
+            data, seen = storage.read_version(
+                at.url, at.offset + start, at.offset + end, self.stats, known, is_part=self._is_part
+            )
+        except FileChangedError:
+            if not self._is_part:
+                raise
+            raise DatasetError(
+                f"{at.url} has changed since it was listed, so what was found in it may have moved: list it "
+                "again, with a new index if it has one"
+            ) from None
+        self._known = seen if known.size is None and seen.size is not None else known
+        return data
+
+
 class Reader:
     """Random access to some bytes, from the ranges that it holds or else fetched. One thread at a time."""
 
@@ -59,15 +119,15 @@ class Reader:
         fetch: Callable[[int, int], bytes],
         *,
         identity: Callable[[], Hashable] | None = None,
-        remote: bool = False,
         stats: Stats | None = None,
     ) -> None:
-        self.name = urls.redact(name)
-        self.remote = remote
+        self.name = redact(name)
+        self.remote = False
         self.identity = identity
         """Gives a key that changes with the content, under which facts about it may be remembered."""
         self.stats = Stats() if stats is None else stats
         self._size, self._fetch = size, fetch
+        self._forget: Callable[[], None] = lambda: None
         self._held: list[tuple[int, bytes]] = []
 
     @classmethod
@@ -79,33 +139,10 @@ class Reader:
         read_entry: ReadEntry | None = None,
     ) -> "Reader":
         """Read `location`. No request is made until its size or its bytes are needed."""
-        url, stats, local = location.url, Stats(), urls.is_local(location.url)
-        known = None if local else location.file  # A local file is cheap to look at afresh.
-
-        def info() -> FileInfo:
-            nonlocal known
-            if known is None or known.size is None:
-                known = storage.info(url, stats)
-                if known.size is None:  # An HTTP server that sends no length.
-                    known = known._replace(size=len(storage.read_all(url)))
-                if known.is_folder:
-                    raise StorageError(f"{urls.redact(url)}: this is a folder; name a file")
-            return known
-
-        def size() -> int:
-            return (info().size or 0) if location.size is None else location.size
-
-        def fetch(start: int, end: int) -> bytes:
-            if read_entry is not None and location.entry is not None:
-                return read_entry(storage, Location(url, info()), location.entry, start, end)
-            end = end if location.size is None else min(end, location.size)
-            at = location.offset
-            return storage.read(url, at + start, at + end, stats, info() if storage.cache else None)
-
-        def identity() -> Hashable:
-            return storage.token, url, info(), location.offset, location.entry
-
-        return cls(name or url, size, fetch, identity=identity, remote=not local, stats=stats)
+        file = _StoredFile(storage, location, read_entry)
+        reader = cls(name or location.url, file.size, file.fetch, identity=file.identity, stats=file.stats)
+        reader.remote, reader._forget = not urls.is_local(location.url), file.forget
+        return reader
 
     @classmethod
     def of(cls, content: bytes | bytearray | memoryview | IO[bytes]) -> "Reader":
@@ -160,6 +197,11 @@ class Reader:
         self._held = [
             (at, data) for at, data in self._held if any(a < at + len(data) and at < b for a, b in ranges)
         ]
+
+    def refresh(self) -> None:
+        """Let go of all that is known of a file that has changed, so that its new version is read."""
+        self._held = []
+        self._forget()
 
     def open(self, read_ahead: int = 64 << 10) -> "ReaderFile":
         return ReaderFile(self, read_ahead)

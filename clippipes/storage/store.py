@@ -1,41 +1,36 @@
 """Every request that clippipes makes of local or remote storage."""
 
 import os
-import re
 import shutil
-import stat
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from datetime import datetime
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote
+from typing import Any, TypeVar
 
-import fsspec
 from fsspec.implementations.memory import MemoryFileSystem
 
-from clippipes.errors import MissingFileError, StorageError
+from clippipes.errors import FileChangedError, MissingFileError, UsageError, check_type
 from clippipes.process import Memo, PerProcess, is_spawning
 from clippipes.stats import Stats
-from clippipes.storage import urls
+from clippipes.storage import retry, urls
 from clippipes.storage.cache import DiskCache
+from clippipes.storage.clients.generic import Client, options_in_url
+from clippipes.storage.clients.http import HttpClient
+from clippipes.storage.clients.s3 import S3Client
 from clippipes.storage.local import digest, replacing
-from clippipes.storage.retry import http_answer, with_retries
+from clippipes.storage.retry import Server, with_retries
+from clippipes.storage.versions import UNKNOWN, Answer, FileInfo, local_info
 
 T = TypeVar("T")
 
-_URL_SYNTAX = "%/:?#[]@!$&'()*+,;="
+TIMEOUT_SECONDS = 15.0
 
-_filesystems: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(256))
+_CLIENTS: dict[str, type[Client]] = {"s3": S3Client, "s3a": S3Client, "http": HttpClient, "https": HttpClient}
+_CACHE_KEY_VERSION = 2  # Release 0.1.0 could store a file's blocks under the version before it.
+_OUR_OPTIONS = ("retry_seconds", "timeout_seconds")
+
+_clients: PerProcess[Memo[Client]] = PerProcess(lambda: Memo(256))
 _options_of_token: dict[str, dict[str, Any]] = {}
-
-
-class FileInfo(NamedTuple):
-    """`version` is a time or ETag: it changes when the file does, but also when the file is copied."""
-
-    size: int | None
-    version: str | None
-    is_folder: bool = False
 
 
 class Storage:
@@ -47,7 +42,15 @@ class Storage:
     def __init__(
         self, options: Mapping[str, Any] | None = None, cache: DiskCache | urls.StrPath | None = None
     ) -> None:
+        if not isinstance(options, Mapping | None):  # Not quoted, since it may hold a secret.
+            raise UsageError(
+                f"storage_options is a {type(options).__name__}: pass a dict, such as {{'anon': True}}"
+            )
+        check_type("cache", cache, DiskCache | str | os.PathLike | None, "a local folder, or a DiskCache")
         self._options = dict(options or {})
+        self._retry_seconds, self._timeout = (
+            _seconds(name, self._options.get(name)) for name in _OUR_OPTIONS
+        )
         self.cache = cache if cache is None or isinstance(cache, DiskCache) else DiskCache(cache)
         self.token = digest(self._options, *map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")))
         """Tells apart equal URLs on different endpoints, in this process's memory."""
@@ -73,17 +76,34 @@ class Storage:
         vars(self).update(state)
         _options_of_token[self.token] = self._options
 
-    def request(self, url: str, call: Callable[[Any, str], T], stats: Stats | None = None) -> T:
-        """Run `call(filesystem, path)`, with retries and with our errors."""
-        filesystem = self._filesystem(url)
-        path = quote(url, safe=_URL_SYNTAX) if urls.is_http(url) else filesystem._strip_protocol(url)
-        return with_retries(url, lambda: call(filesystem, path), Stats() if stats is None else stats)
+    def request(self, url: str, call: Callable[[Any], T], stats: Stats | None = None) -> T:
+        """Run `call` on the client for a remote `url`, with retries and with our errors."""
+        scheme, clients = urls.scheme(url), _clients.get()
+        kind = _CLIENTS.get(scheme, Client)
+        host = (
+            url.split("/", 3)[2]
+            if kind is HttpClient
+            else repr(options_in_url(url))
+            if kind is Client
+            else ""
+        )
+        environment = [(name, os.environ[name]) for name in os.environ if name.startswith("AWS_")]
+        key = (scheme, self.token, host if kind is Client else "", *environment)
+
+        def connect() -> Client:
+            options = {name: value for name, value in self._options.items() if name not in _OUR_OPTIONS}
+            return kind(url, options, self._timeout or TIMEOUT_SECONDS)
+
+        patience = retry.RETRY_SECONDS if self._retry_seconds is None else self._retry_seconds
+        server = Server(digest(scheme, self.token, host), patience, lambda: clients.discard(key))
+        return with_retries(
+            url, lambda: call(clients.get(key, connect)), Stats() if stats is None else stats, server
+        )
 
     def info(self, url: str, stats: Stats | None = None) -> FileInfo:
         if urls.is_local(url):
             return local_info(with_retries(url, lambda: os.stat(url), Stats()))
-        with self._blaming_bucket(url):
-            return remote_info(self.request(url, lambda fs, path: fs.info(path), stats))
+        return self.request(url, lambda client: client.info(url), stats)  # type: ignore[no-any-return]
 
     def exists(self, url: str) -> bool:
         try:
@@ -92,135 +112,91 @@ class Storage:
             return False
         return True
 
-    def check_bucket(self, url: str) -> None:
-        """Raise if `url` is in an S3 bucket that is absent or closed to us: a HEAD request cannot tell."""
-        if urls.is_s3(url):
-            bucket, _, key = url.partition("://")[2].partition("/")
-            query = {"Bucket": bucket, "Prefix": key, "MaxKeys": 1}
-            self.request(url, lambda fs, _: fs.call_s3("list_objects_v2", **query, **fs.req_kw))
+    def read(self, url: str, start: int, end: int, stats: Stats, *, may_be_page: bool = False) -> bytes:
+        """Bytes [start, end) of whatever is at `url` now, fewer only where it ends."""
+        return self._fetch(url, start, end, stats, UNKNOWN, may_be_page=may_be_page).data
 
-    def read(self, url: str, start: int, end: int, stats: Stats, info: FileInfo | None = None) -> bytes:
-        """Bytes [start, end), fewer only where the file ends.
+    def read_all(self, url: str, *, may_be_page: bool = False) -> bytes:
+        return self._fetch(url, 0, None, Stats(), UNKNOWN, may_be_page=may_be_page).data
 
-        The cache is used when `info` has a size and a version, without which a change would go unseen.
+    def read_version(
+        self, url: str, start: int, end: int, stats: Stats, file: FileInfo, *, is_part: bool
+    ) -> Answer:
+        """Bytes [start, end) of the version `file`, or else `FileChangedError`.
+
+        The cache is used when `file` has a size and a version, without which a change would go unseen.
+        Where answers tell no version, it is looked up if a change would give the wrong bytes for good: for
+        a part of a file, such as an archive's member, and for the cache.
         """
-        if self.cache is None or info is None or not info.size or not info.version or urls.is_local(url):
-            return self._fetch(url, start, end, stats)
-        key = digest(url, info.size, info.version)
-        return self.cache._read(key, info.size, start, end, lambda a, b: self._fetch(url, a, b, stats), stats)
+        cache = self.cache if file.size and file.version and not urls.is_local(url) else None
 
-    def read_all(self, url: str) -> bytes:
-        with self._blaming_bucket(url):
-            return bytes(self.request(url, lambda fs, path: fs.cat_file(path)))
+        def fetch(first: int, last: int) -> Answer:
+            answer = self._fetch(url, first, last, stats, file)
+            is_silent = not urls.is_local(url) and urls.scheme(url) not in _CLIENTS
+            if is_silent and file.version and (is_part or cache or urls.scheme(url) == "memory"):
+                answer = answer._replace(file=self.info(url))
+            if answer.file.contradicts(file) or first + len(answer.data) < min(last, file.size or 0) > first:
+                raise FileChangedError(f"{url} has changed since it was listed; list it again")
+            return answer
+
+        if cache is None:
+            return fetch(start, end)
+        key = digest(_CACHE_KEY_VERSION, url, file.size, file.version)
+        return Answer(
+            cache._read(key, file.size or 0, start, end, lambda a, b: fetch(a, b).data, stats), file
+        )
 
     def write(self, url: str, content: bytes | Path) -> None:
         """Store bytes, or a copy of a local file, so that readers see all of it or none."""
 
-        def write_local(_: Any, path: str) -> None:
-            with replacing(Path(path)) as draft:
+        def write_local() -> None:
+            with replacing(Path(url)) as draft:
                 shutil.copyfile(content, draft) if isinstance(content, Path) else draft.write_bytes(content)
 
-        def write_remote(fs: Any, path: str) -> None:
-            fs.put_file(str(content), path) if isinstance(content, Path) else fs.pipe_file(path, content)
-
-        self.request(url, write_local if urls.is_local(url) else write_remote)
+        if urls.is_local(url):
+            with_retries(url, write_local, Stats())
+        else:
+            self.request(url, lambda client: client.write(url, content))
 
     def remove(self, url: str) -> None:
-        self.request(url, lambda fs, path: fs.rm_file(path))
+        if urls.is_local(url):
+            with_retries(url, lambda: os.remove(url), Stats())
+        else:
+            self.request(url, lambda client: client.remove(url))
 
-    @contextmanager
-    def _blaming_bucket(self, url: str) -> Iterator[None]:
-        try:
-            yield
-        except MissingFileError:
-            self.check_bucket(url)
-            raise
-
-    def _fetch(self, url: str, start: int, end: int, stats: Stats) -> bytes:
-        def fetch_local() -> bytes:
-            with open(url, "rb") as file:
-                length = min(end, os.fstat(file.fileno()).st_size) - start
-                return file.read(length) if length > 0 and file.seek(start) == start else b""
-
-        def fetch_remote(fs: Any, path: str) -> bytes:
-            try:
-                if urls.is_http(url):
-                    return _fetch_http(fs, path, start, end)
-                data = bytes(fs.cat_file(path, start=start, end=end))
-            except Exception as error:
-                if http_answer(error)[0] == 416:  # The range begins past the end of the file.
-                    return b""
-                raise
-            # S3's client checks the length of a body itself.
-            if len(data) < end - start and not urls.is_s3(url) and start + len(data) < fs.size(path):
-                raise ConnectionError(f"the body held {len(data)} of {end - start} bytes")
-            return data
-
-        if end <= start:
-            return b""
+    def _fetch(
+        self,
+        url: str,
+        start: int,
+        end: int | None,
+        stats: Stats,
+        file: FileInfo,
+        *,
+        may_be_page: bool = False,
+    ) -> Answer:
+        if end is not None and end <= start:
+            return Answer(b"", UNKNOWN)
         with stats.timing("read_seconds"):
-            local = urls.is_local(url)
-            data = with_retries(url, fetch_local, stats) if local else self.request(url, fetch_remote, stats)
-        stats["bytes_read"] += len(data)
-        return data
-
-    def _filesystem(self, url: str) -> Any:
-        protocol = urls.scheme(url)
-        environment = [item for item in os.environ.items() if item[0].startswith("AWS_")]
-        return _filesystems.get().get((protocol, self.token, *environment), lambda: self._connect(url))
-
-    def _connect(self, url: str) -> Any:
-        protocol = urls.scheme(url)
-        options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
-        options |= {} if protocol == "file" else self._options
-        if urls.is_s3(url):
-            ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 64}
-            options["config_kwargs"] = ours | (options.get("config_kwargs") or {})
-        elif urls.is_http(url):
-            import aiohttp
-
-            timeout = {"timeout": aiohttp.ClientTimeout(sock_connect=5, sock_read=15)}
-            options["client_kwargs"] = timeout | (options.get("client_kwargs") or {})
-            options["encoded"] = True  # Spelling a URL's escapes anew would break its signature.
-        try:
-            filesystem = fsspec.filesystem(protocol, **options)
-        except (ImportError, TypeError, ValueError) as error:
-            raise StorageError(urls.redact(f"{url}: {error}; check the URL and storage_options")) from None
-        if urls.is_s3(url):
-            filesystem.retries = 1
-        return filesystem
+            if urls.is_local(url):
+                answer = with_retries(url, lambda: _read_local(url, start, end), stats)
+            else:
+                answer = self.request(
+                    url, lambda client: client.read(url, start, end, file, may_be_page), stats
+                )
+        stats["bytes_read"] += len(answer.data)
+        return answer
 
 
-def _fetch_http(fs: Any, url: str, start: int, end: int) -> bytes:
-    """Bytes [start, end), from a server that may ignore ranges or send less than it is asked for."""
-    answers = []
-
-    async def note(response: Any) -> None:
-        answers.append(response)
-
-    headers = {**fs.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-    data = b""
-    while (at := start + len(data)) < end:
-        body = bytes(fs.cat_file(url, start=at, end=end, headers=headers, raise_for_status=note))
-        if answers[-1].status != 206:
-            return body[start:end]
-        told = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+|\*)", answers[-1].headers.get("Content-Range", ""))
-        if not told or not body or (int(told[1]), int(told[2]) + 1) != (at, at + len(body)):
-            raise ConnectionError(f"the body is not the range that begins at byte {at}")
-        data += body[: end - at]
-        if told[3] == "*" or start + len(data) >= int(told[3]):
-            break
-    return data
+def _read_local(path: str, start: int, end: int | None) -> Answer:
+    with open(path, "rb") as file:
+        length = min(1 << 62 if end is None else end, os.fstat(file.fileno()).st_size) - start
+        data = file.read(length) if length > 0 and file.seek(start) == start else b""
+        return Answer(data, local_info(os.fstat(file.fileno())))  # Afterwards, to see a write meanwhile.
 
 
-def local_info(status: os.stat_result) -> FileInfo:
-    return FileInfo(status.st_size, str(status.st_mtime_ns), stat.S_ISDIR(status.st_mode))
-
-
-def remote_info(details: Mapping[str, Any]) -> FileInfo:
-    names = ("ETag", "etag", "generation", "mtime", "Last-Modified", "LastModified", "created")
-    stamp = next((details[name] for name in names if details.get(name)), None)
-    if isinstance(stamp, datetime):
-        stamp = stamp.timestamp()
-    version = None if stamp is None else str(stamp).strip('"')
-    return FileInfo(details.get("size"), version, details.get("type") == "directory")
+def _seconds(name: str, value: Any) -> float | None:
+    """A command line gives the number as text."""
+    with suppress(TypeError, ValueError):
+        if value is None or (not isinstance(value, bool) and float(value) >= 0):
+            return None if value is None else float(value)
+    raise UsageError(f"storage_options has {name}={value!r}: pass a number of seconds")

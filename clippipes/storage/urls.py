@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
+from clippipes.errors import UsageError, check_type
+
 StrPath = str | os.PathLike[str]
 Source = StrPath | Iterable[StrPath | tuple[StrPath, Any]]
 """A path, URL or pattern, or several of them, each with or without a label."""
 
+_CHAINED = re.compile(r"\w+::(?:\w+::)*[\w+]+://|[\w+]+://[^?]*::(?:\w+::)*[\w+]+://|(?:zip|tar)://.*::")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_USER = re.compile(r"(?:(?<=://)[^/\s@]*:|(?<=http://)|(?<=https://))[^/\s?]*@")
-_SECRET = re.compile(
-    r"([?&][\w.-]*(?:sig|token|key|secret|credential|password|auth)[\w.-]*=)[^&\s'\"]+", re.I
-)
 
 
 def scheme(url: str) -> str:
@@ -40,7 +39,13 @@ def is_absolute(name: str) -> bool:
 
 def normalize(source: StrPath) -> str:
     """The form that the rest of the package expects: absolute, with no `file://` or trailing slash."""
+    check_type("path", source, str | os.PathLike, "a path or URL")
     url = os.fspath(source)
+    if "::" in url and _CHAINED.match(url):
+        raise UsageError(
+            f"{url}: chained URLs, such as simplecache::s3://, are not supported; name the file itself, with "
+            "cache= to keep it on a local disk. Tar and HDF5 archives are read as they are"
+        )
     if is_local(url):
         return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
     return url if url.endswith("://") or (is_http(url) and "?" in url) else url.rstrip("/")
@@ -57,14 +62,11 @@ def join(root: str, name: str) -> str:
 
 
 def without_query(url: str) -> str:
-    """`url` without a web address's query, which may hold a signature."""
-    return url.partition("?")[0] if "?" in url and is_http(url) else url
+    """`url` without a web address's query, which may hold a signature, or an S3 object's version."""
+    if "?" not in url:
+        return url
+    return url.partition("?")[0] if is_http(url) else url.partition("?versionId=")[0] if is_s3(url) else url
 
 
 def parent(url: str) -> str:
     return without_query(url).rpartition("/")[0] or "/"
-
-
-def redact(text: str) -> str:
-    """`text` without the passwords, tokens and signatures of any URL in it."""
-    return _SECRET.sub(r"\1***", _USER.sub("", text)) if "://" in text else text

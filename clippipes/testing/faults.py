@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, get_args
 
 from clippipes.errors import UsageError, check_choice, check_int
 
-Fault = Literal["500", "503", "reset", "short", "stall", "403"]
+Fault = Literal["500", "503", "reset", "short", "stall", "403", "trickle", "page", "throttle", "expired"]
 
 
 class Request(NamedTuple):
@@ -25,7 +25,8 @@ class Faults:
     """Counts requests, delays them, and breaks those that it is told to. Thread-safe.
 
     A fault is "500", "503" (S3's SlowDown), "reset", "short" (half of the body), "stall" (no answer
-    for `stall_seconds`) or "403". Of these, only "403" is one that a client should not retry.
+    for `stall_seconds`), "trickle" (a byte of the body each second), "page" (HTML with status 200),
+    "throttle" or "expired" (S3's 400s), or "403". Only "403" is one that a client should not retry.
     """
 
     latency_seconds: float

@@ -3,6 +3,7 @@
 import socket
 import struct
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
@@ -14,7 +15,13 @@ from urllib.parse import urlsplit
 from clippipes.errors import UsageError
 from clippipes.testing.faults import Faults
 
-_S3_CODES = {"500": "InternalError", "503": "SlowDown", "403": "AccessDenied"}
+_S3_ERRORS = {
+    "500": (500, "InternalError"),
+    "503": (503, "SlowDown"),
+    "403": (403, "AccessDenied"),
+    "throttle": (400, "Throttling"),
+    "expired": (400, "ExpiredToken"),
+}
 _HOP_HEADERS = ("connection", "keep-alive", "expect")
 
 
@@ -100,8 +107,13 @@ class _Relay(BaseHTTPRequestHandler):
     def _relay(self) -> None:
         proxy, body = self.server.proxy, self._request_body()
         fault = proxy._admit(self.command, self.path, self.headers["Range"])
-        if fault in _S3_CODES:
-            self._refuse(int(fault), _S3_CODES[fault])
+        if fault in _S3_ERRORS:
+            status, code = _S3_ERRORS[fault]
+            self._say(
+                status, "application/xml", f"<Error><Code>{code}</Code><Message>Injected</Message></Error>"
+            )
+        elif fault == "page":
+            self._say(200, "text/html", "<!DOCTYPE html><html><body>Back soon</body></html>")
         elif fault == "stall":
             self.close_connection = True
             self.connection.settimeout(proxy.stall_seconds)
@@ -116,7 +128,7 @@ class _Relay(BaseHTTPRequestHandler):
                 self._upstream.close()
                 response = self._forward(body)
             with response:
-                self._answer(response, cut=fault == "short")
+                self._answer(response, fault)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _relay
 
@@ -139,7 +151,8 @@ class _Relay(BaseHTTPRequestHandler):
         self._upstream.endheaders(body or None)
         return self._upstream.getresponse()
 
-    def _answer(self, response: HTTPResponse, cut: bool) -> None:
+    def _answer(self, response: HTTPResponse, fault: str | None) -> None:
+        cut, piece_bytes = fault == "short", 1 if fault == "trickle" else 1 << 20
         self.send_response_only(response.status, response.reason)
         for name, value in response.getheaders():
             if name.lower() not in (*_HOP_HEADERS, "transfer-encoding"):
@@ -150,16 +163,17 @@ class _Relay(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(unsized)))
         self.end_headers()
         left = (len(unsized) or response.length or 0) // (2 if cut else 1)
-        while left and (piece := unsized[:left] or response.read(min(left, 1 << 20))):
+        while left and (piece := unsized[:left] or response.read(min(left, piece_bytes))):
             self.server.proxy._count_bytes(len(piece))  # First, so that a client never sees a stale count.
             self.wfile.write(piece)
             left -= len(piece)
+            time.sleep(fault == "trickle")
         self.close_connection |= cut or left > 0
 
-    def _refuse(self, status: int, code: str) -> None:
-        body = f"<Error><Code>{code}</Code><Message>Injected fault</Message></Error>".encode()
+    def _say(self, status: int, kind: str, text: str) -> None:
+        body = text.encode()
         self.send_response_only(status)
-        self.send_header("Content-Type", "application/xml")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command != "HEAD":

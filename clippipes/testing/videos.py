@@ -135,7 +135,7 @@ def write_pictures(
                 container.mux(stream.encode(None))
         except (av.FFmpegError, ValueError) as error:
             raise UsageError(
-                f"{urls.redact(url)}: cannot encode {codec} at size={size}, fps={fps} ({error}); "
+                f"{url}: cannot encode {codec} at size={size}, fps={fps} ({error}); "
                 "choose a codec and a suffix that go together, such as h264 and .mp4 or vp9 and .webm"
             ) from None
         storage.write(url, draft)

@@ -130,7 +130,7 @@ def test_remote_archives_are_scanned_once_under_one_warning(tmp_path, s3):
         catalog = load_catalog(url, storage, Listing())
     assert len(caught) == 1
     assert contents(catalog) == [*VIDEOS, VIDEOS[0]]
-    assert load_catalog(url, storage, Listing()).fingerprint == load(tmp_path).fingerprint
+    assert load_catalog(url, storage, Listing()).fingerprints == load(tmp_path).fingerprints
 
 
 def test_hdf5_with_a_dataset_per_video(tmp_path):

@@ -23,10 +23,6 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def unpacked(cache):
-    return [path for path in cache.glob("*") if path.suffix != ".lock"]
-
-
 @pytest.mark.parametrize("packing", PACKERS)
 @pytest.mark.parametrize("kind", TYPES)
 def test_every_type_and_rank_is_read_whatever_the_name(tmp_path, kind, packing):
@@ -49,9 +45,9 @@ def test_a_raw_file_is_mapped_in_place_and_a_compressed_one_unpacked_once(tmp_pa
     path = write_idx(tmp_path / "a.gz", array)
     mapped = IdxFile(Storage(), str(path)).mapped()
     [copy] = unpacked(cache)
-    written = copy.stat().st_mtime_ns
+    written = copy.stat().st_ino
     assert np.array_equal(mapped.array, cp.read_idx(path))
-    assert (unpacked(cache), copy.stat().st_mtime_ns) == ([copy], written)
+    assert (unpacked(cache), copy.stat().st_ino) == ([copy], written)
     assert len(pickle.dumps(mapped)) < 1000
     assert np.array_equal(pickle.loads(pickle.dumps(mapped)).array, array)
     assert cp.read_idx(write_idx(path, array[:3])).tolist() == [0, 1, 2]
@@ -154,3 +150,7 @@ def test_the_real_qmnist_labels(shared_data):
     nist = cp.read_idx(folder / "xnist-labels-idx2-int.xz")
     assert nist.shape == (402_953, 8)
     assert np.array_equal(nist[:, 4], nist[:, 0] + 30)
+
+
+def unpacked(cache):
+    return [path for path in cache.glob("*") if "." not in path.name]

@@ -128,7 +128,7 @@ def test_a_python_list_keeps_its_order_and_touches_no_file():
     ],
 )
 def test_a_python_list_gives_back_the_same_paths(paths):
-    assert [video.path for video in load(paths).videos(range(len(paths)))] == paths
+    assert [video.location.url for video in load(paths).videos(range(len(paths)))] == paths
 
 
 @pytest.mark.parametrize("source", [3, b"a.mp4", {"a.mp4"}, [3], [("a.mp4", 1, 2)], [("a.mp4", {})], ""])
@@ -146,7 +146,7 @@ def test_a_copy_in_memory_or_a_bucket_has_the_same_names_and_labels(tmp_path, s3
             catalog = load_catalog(url, Storage(s3.storage_options), Listing(classes=local.classes))
             assert column(catalog, "label") == [0, 1, 2]
             assert contents(catalog) == contents(local)
-            assert "*" in url or catalog.fingerprint == local.fingerprint
+            assert "*" in url or catalog.fingerprints == local.fingerprints
     finally:
         fsspec.filesystem("memory").rm(f"/{tmp_path.name}", recursive=True)
 

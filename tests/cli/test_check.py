@@ -7,7 +7,7 @@ import pytest
 
 import clippipes as cp
 from clippipes.cli import main
-from clippipes.testing import write_video
+from clippipes.testing import write_dataset, write_video
 
 
 @pytest.fixture
@@ -163,3 +163,15 @@ def test_a_storage_failure_is_not_blamed_on_files(dataset, s3, capsys):
     options = ["--storage-option", json.dumps(s3.storage_options)]
     assert main(["check", f"{s3.bucket}/list.txt", "--num-workers", "0", *options]) == 2
     assert "no-such-bucket" in capsys.readouterr().err
+
+
+def test_a_manifests_cells_stay_text_in_a_spreadsheet_and_read_back_the_same(tmp_path):
+    write_dataset(tmp_path, classes=["+cmd", "-2+3", "=A1", "@x", "plain"], videos_per_class=1, num_frames=2)
+    main(["check", str(tmp_path), "--manifest", str(tmp_path / "clean.csv"), "--num-workers", "0"])
+    cells = (tmp_path / "clean.csv").read_text().replace("\n", ",").split(",")
+    assert not [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
+    before, after = cp.list_videos(tmp_path), cp.list_videos(tmp_path / "clean.csv")
+    assert (after.classes, [(v.path, v.label) for v in after]) == (
+        before.classes,
+        [(v.path, v.label) for v in before],
+    )

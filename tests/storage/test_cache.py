@@ -6,11 +6,11 @@ import signal
 import pytest
 
 from clippipes.errors import ClipPipesWarning, UsageError
-from clippipes.stats import Stats
 from clippipes.storage.cache import BLOCK_BYTES, DiskCache
-from clippipes.storage.local import derived_file
+from clippipes.storage.derived import derived_file
 from clippipes.storage.reader import Location, Reader
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo
 from clippipes.testing import FaultyFolder
 from tests.storage.web import web_server
 
@@ -121,20 +121,15 @@ def test_a_changed_object_of_the_same_size_is_fetched_again(s3, folder):
         assert read(storage, s3.upload(content, "a")) == content
 
 
-def test_a_file_that_shrank_since_it_was_listed_does_not_shift_cached_blocks(remote, folder, tmp_path):
-    storage, url = Storage(cache=folder), f"{remote.url}/a"
-    listed = storage.info(url)
-    storage.read(url, BLOCK_BYTES, 2 * BLOCK_BYTES, Stats(), listed)
-    (tmp_path / "remote/a").write_bytes(DATA[:100])
-    assert storage.read(url, 0, 2 * BLOCK_BYTES, Stats(), listed) == DATA[:100]
-
-
 def test_urls_that_differ_only_in_a_secret_looking_query_are_different_files(tmp_path, folder):
     with web_server(tmp_path) as web:
         for content in (b"one", b"two"):
             (tmp_path / "get").write_bytes(content)
             url = f"{web.url}/get?key={content.decode()}"
-            assert Storage(cache=folder).read(url, 0, 3, Stats(), FileInfo(3, "same")) == content
+            assert (
+                bytes(Reader.at(Storage(cache=folder), Location(url, FileInfo(3, "same"))).read(0, 3))
+                == content
+            )
 
 
 def test_local_files_are_not_copied(remote, folder, tmp_path):

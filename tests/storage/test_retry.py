@@ -53,11 +53,11 @@ def test_a_stalled_request_times_out_and_is_retried(place):
 @remote
 @pytest.mark.parametrize("fault", ["500", "reset"])
 def test_a_lasting_outage_is_never_a_missing_file(place, fault, monkeypatch):
-    monkeypatch.setattr(retry, "ATTEMPTS", 2)
+    monkeypatch.setattr(retry, "RETRY_SECONDS", 0.05)
     place.put("a.bin", DATA)
     place.faults.fail_fraction(1, [fault])
     for use in uses(place.storage, place.root):
-        with pytest.raises(StorageError, match="still failing after 2 attempts") as caught:
+        with pytest.raises(StorageError, match=r"still failing after \d s") as caught:
             use()
         assert not isinstance(caught.value, MissingFileError)
 
@@ -74,12 +74,13 @@ def test_an_outage_met_while_handling_a_missing_file_is_still_retried(s3):
 
 def test_only_our_loop_retries_and_its_pauses_grow(s3, monkeypatch):
     pauses = []
-    monkeypatch.setattr(retry, "time", type("Clock", (), {"sleep": pauses.append}))
+    monkeypatch.setattr(retry, "pause", lambda seconds=0: seconds and pauses.append(seconds))
     monkeypatch.setattr(retry, "LONGEST_DELAY_SECONDS", 1)
-    s3.fail_fraction(1, ["500"])
-    with pytest.raises(StorageError):
-        Storage(s3.storage_options).read(s3.upload(DATA), 0, 9, Stats())
-    assert s3.requests == retry.ATTEMPTS == len(pauses) + 1
+    s3.fail_next(9, "500")
+    assert (
+        Storage(s3.storage_options | {"retry_seconds": 60}).read(s3.upload(DATA), 0, 9, Stats()) == DATA[:9]
+    )
+    assert s3.requests == 10 == len(pauses) + 1
     assert pauses == sorted(pauses) and pauses[-1] > 100 * pauses[0]
 
 

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from clippipes.masking import redact
 from clippipes.storage import urls
 
 
@@ -40,11 +41,16 @@ def test_join(root, name, expected):
     [
         ("at https://me:p@ss@host/a", "at https://host/a"),
         ("https://token@host/a", "https://host/a"),
-        ("https://host/a?X-Amz-Credential=x&v=2&sig=y", "https://host/a?X-Amz-Credential=***&v=2&sig=***"),
+        ("https://host/a?X-Amz-Credential=x&v=2&sig=y", "https://host/a?X-Amz-Credential=***&v=***&sig=***"),
+        ("https://host/a b.mp4?hdnts=exp=1~acl=/*~hmac=f0: gone", "https://host/a b.mp4?hdnts=***: gone"),
+        ("('https://host/a?c2VjcmV0', 'http://b/c?c2Vjcg==')", "('https://host/a?***', 'http://b/c?***')"),
+        ("s3://bucket/a.mp4?versionId=7", "s3://bucket/a.mp4?versionId=7"),
+        ("s3://bucket/part-?/why?.mp4", "s3://bucket/part-?/why?.mp4"),
+        ("s3://bucket/a: did you mean 'b'?", "s3://bucket/a: did you mean 'b'?"),
         ("abfs://container@account/a", "abfs://container@account/a"),
         ("s3://bucket/me@home/a:b.mp4", "s3://bucket/me@home/a:b.mp4"),
         ("/data/a?key=b.mp4", "/data/a?key=b.mp4"),
     ],
 )
 def test_redact(text, expected):
-    assert urls.redact(text) == expected
+    assert redact(text) == expected

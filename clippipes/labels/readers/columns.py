@@ -16,7 +16,6 @@ from clippipes.labels.extras import extras_column
 from clippipes.labels.readers.path_list import video_rows
 from clippipes.labels.rows import Notes, Query, Rows, examples, refuse_split_and_fold, split_name
 from clippipes.labels.table import PATH_NAMES, Table
-from clippipes.storage import urls
 
 _TIME_FORMS = (
     "{}_seconds",
@@ -78,9 +77,7 @@ def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
         present = cells.unique().to_pylist()
         same = [cell for cell in present if split_name(cell.removesuffix(".0")) == split_name(str(value))]
         if not same:
-            raise UsageError(
-                f"{name}={value!r} is not in {urls.redact(table.url)}; pass one of {examples(present, 8)}"
-            )
+            raise UsageError(f"{name}={value!r} is not in {table.url}; pass one of {examples(present, 8)}")
         if len({cell.lower() for cell in same}) > 1 and value in same:  # Both `dev` and `val`, say.
             same = [cell for cell in same if cell.lower() == str(value).lower()]
         chosen = pc.is_in(cells, pa.array(same)).to_numpy(zero_copy_only=False)

@@ -66,9 +66,7 @@ def read_hmdb51(origin: str, files: Sequence[str], query: Query, notes: Notes) -
     """A video's class is in its list's name. The number beside it is its split, not a label."""
     lists = _of_fold(origin, files, HMDB51_LIST, query)
     if not lists:
-        raise DatasetError(
-            f"{urls.redact(origin)}: HMDB51's lists are called <class>_test_split<N>.txt; rename it"
-        )
+        raise DatasetError(f"{origin}: HMDB51's lists are called <class>_test_split<N>.txt; rename it")
     flag = _HMDB51_FLAGS[_split(origin, query, list(_HMDB51_FLAGS))]
     lines, names = [], []
     for url, name in lists.items():
@@ -88,22 +86,18 @@ def _of_fold(origin: str, files: Sequence[str], pattern: re.Pattern[str], query:
     found = {url: match for url in files if (match := pattern.search(url))}
     folds = sorted({int(match["fold"]) for match in found.values()})
     if found and query.fold not in (None, *folds):
-        raise UsageError(
-            f"fold={query.fold} is not in {urls.redact(origin)}; pass one of {examples(folds, 8)}"
-        )
+        raise UsageError(f"fold={query.fold} is not in {origin}; pass one of {examples(folds, 8)}")
     fold = min(folds, default=None) if query.fold is None else query.fold
     lists = {url: match["name"] for url, match in found.items() if int(match["fold"]) == fold}
     if len(folders := sorted({urls.parent(url) for url in lists})) > 1:
-        raise DatasetError(f"{urls.redact(origin)}: there are lists in {examples(folders)}; name one folder")
+        raise DatasetError(f"{origin}: there are lists in {examples(folders)}; name one folder")
     return lists
 
 
 def _split(origin: str, query: Query, choices: list[str]) -> str:
     split = choices[0] if query.split is None and len(choices) == 1 else split_name(query.split or "")
     if split not in choices:
-        raise UsageError(
-            f"split={query.split!r} is not in {urls.redact(origin)}; pass one of {examples(choices)}"
-        )
+        raise UsageError(f"split={query.split!r} is not in {origin}; pass one of {examples(choices)}")
     return split
 
 

@@ -1,6 +1,7 @@
 """What a packet's own first bytes say, where a container's flags are not enough."""
 
 import io
+import re
 from array import array
 from collections.abc import Iterable, Iterator
 
@@ -12,6 +13,7 @@ H264_DISPOSABLE = b"\1"
 
 _PARAMETER_SETS = {"h264": (7, 8), "hevc": (33, 34)}
 _SLICE_HEADER_BYTES = 64
+_X264_BUILD = re.compile(rb"x264 - core (\d{1,9})")
 
 
 def can_skip_frames(format: StreamFormat) -> bool:
@@ -41,6 +43,17 @@ def is_clean_start(format: StreamFormat, packet: Data) -> bool:
     return True
 
 
+def may_be_lossless(format: StreamFormat) -> bool:
+    """Whether it is H.264 in one of the profiles that allow lossless coding and 4:4:4."""
+    return format.codec == "h264" and any(u[0] & 31 == 7 and u[1] in (44, 244) for u in _header_units(format))
+
+
+def needs_first_packet(format: StreamFormat, packet: Data) -> bool:
+    """Whether the first packet names an x264 whose bugs the decoder works around. A seek would skip that."""
+    found = _X264_BUILD.search(packet[:4096]) if format.codec == "h264" else None
+    return found is not None and int(found[1]) < (151 if may_be_lossless(format) else 44)
+
+
 def without_pixels(format: StreamFormat, packet: Data) -> Data:
     """An H.264 packet cut off just after its first slice's header. Any other is returned whole.
 
@@ -68,7 +81,7 @@ class PacketCheck:
 
     def __init__(self, format: StreamFormat) -> None:
         self._format, self._order = format, picture_order(format)
-        self._known = self._parameter_sets(_header_units(format)) if self._order else set()
+        self._known = parameter_sets(format, _header_units(format)) if self._order else set()
         # Parameter sets that the first packet has and the header lacks. Every keyframe must repeat them.
         self._unlisted: set[bytes] = set()
         self.begins_plainly = True
@@ -92,7 +105,9 @@ class PacketCheck:
             return False  # A splice, after which leading pictures are dropped.
         else:
             pictures = sum(unit[0] >> 1 < 32 and unit[2] >= 0x80 for unit in units)
-        own, count = self._parameter_sets(units), self._order.count(units)
+        if codec == "h264" and (is_keyframe or not self.counts) and needs_first_packet(self._format, packet):
+            return False
+        own, count = parameter_sets(self._format, units), self._order.count(units)
         if not self.counts:
             self._unlisted = own - self._known
             self.begins_plainly = self._order.is_idr and not self._unlisted
@@ -101,11 +116,16 @@ class PacketCheck:
         steady = own <= self._known and (self._unlisted <= own or not is_keyframe)
         return steady and pictures == 1 and count is not None
 
-    def _parameter_sets(self, units: Iterable[Data]) -> set[bytes]:
-        kinds, h264 = _PARAMETER_SETS[self._format.codec], self._format.codec == "h264"
-        return {
-            bytes(unit).rstrip(b"\0") for unit in units if (unit[0] & 31 if h264 else unit[0] >> 1) in kinds
-        }
+
+def parameter_sets(format: StreamFormat, units: Iterable[Data]) -> set[bytes]:
+    kinds, h264 = _PARAMETER_SETS.get(format.codec, ()), format.codec == "h264"
+    return {bytes(unit).rstrip(b"\0") for unit in units if (unit[0] & 31 if h264 else unit[0] >> 1) in kinds}
+
+
+def changes_parameters(format: StreamFormat, units: list[Data]) -> bool:
+    """Whether a packet brings parameters that the header lacks, as where two streams were joined."""
+    own = parameter_sets(format, units)
+    return bool(own) and not own <= parameter_sets(format, _header_units(format))
 
 
 def _header_units(format: StreamFormat) -> Iterator[Data]:

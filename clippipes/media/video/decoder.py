@@ -80,7 +80,10 @@ def new_decoder(format: StreamFormat, hwaccel: str | None = None) -> av.VideoCod
 
 @cache
 def _software_codec(name: str) -> av.Codec:
-    return av.Codec("libdav1d" if name == "av1" else name, "r")
+    try:
+        return av.Codec("libdav1d" if name == "av1" else name, "r")
+    except ValueError:  # An index may come from a machine with another FFmpeg.
+        raise av.error.DecoderNotFoundError(0, f"this FFmpeg has no {name} decoder") from None
 
 
 def bare_packet(data: bytes | memoryview) -> av.Packet[Any]:

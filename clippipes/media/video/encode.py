@@ -74,12 +74,7 @@ def encode(reader: Reader, path: Path, encoding: Encoding) -> int:
     with that `fps` picks from the source.
     """
     video = VideoFile(reader)
-    try:
-        return video.read(lambda table: _write(video, table, path, encoding))
-    except av.FFmpegError as error:
-        if isinstance(error, OSError):  # The disk's fault, and not the video's.
-            raise
-        raise VideoError(f"{reader.name}: it cannot be re-encoded ({error.strerror})") from None
+    return video.read(lambda table: _write(video, table, path, encoding))
 
 
 def _write(video: VideoFile, table: FrameTable, path: Path, encoding: Encoding) -> int:

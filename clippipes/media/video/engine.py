@@ -1,20 +1,27 @@
 """The one decoding engine: seek to a keyframe, feed only what is needed, and check what comes out."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import av
 import numpy as np
 
-from clippipes.errors import ClipPipesWarning, DatasetError, VideoError
+from clippipes.errors import DatasetError, FileChangedError, VideoError, is_disk_full, warn
 from clippipes.media.pixels import pixel_checksum
-from clippipes.media.video.bitstream import can_skip_frames, is_clean_start, nal_units, picture_order
+from clippipes.media.video.bitstream import (
+    can_skip_frames,
+    changes_parameters,
+    is_clean_start,
+    may_be_lossless,
+    nal_units,
+    needs_first_packet,
+    picture_order,
+)
 from clippipes.media.video.decoder import new_decoder
 from clippipes.media.video.layout import WHOLE_FILE_BYTES
-from clippipes.media.video.packets import Contents, FileChanged, byte_ranges, numbered, read_packets
+from clippipes.media.video.packets import Contents, PacketMismatch, byte_ranges, numbered, read_packets
 from clippipes.media.video.scan import decoded_table, full_table, quick_table
 from clippipes.media.video.table import FrameTable, PacketRun, Route
 from clippipes.process import Memo, PerProcess
@@ -26,6 +33,7 @@ Frames = Iterator[tuple[int, av.VideoFrame]]
 TABLE_CACHE_BYTES = 32 << 20
 _HELD_BYTES = 32 << 20
 _BUNCH = 32
+_MOST_CHANGES = 5
 
 _tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
 
@@ -45,16 +53,19 @@ class VideoFile:
     ) -> None:
         self.reader = reader
         self._table, self._indexed, self._in_archive = indexed, indexed is not None, in_archive
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # Fetched bytes stay in their process. Another one opens the video anew.
+        self._mended: FrameTable | None = None
+        self._changes = 0
 
     @property
     def table(self) -> FrameTable:
-        if self._table is None:
-            with self.reader.stats.timing("open_seconds"):
-                self._table = self._remembered("quick", lambda: quick_table(self.reader))
-        return self._table
+        """The table that every read begins with, or within `read` the one that took its place."""
+        while self._table is None:
+            try:
+                with self.reader.stats.timing("open_seconds"):
+                    self._table = self._remembered("quick", lambda: quick_table(self.reader))
+            except FileChangedError as change:
+                self._start_afresh(change)
+        return self._mended or self._table
 
     @property
     def is_best_read_whole(self) -> bool:
@@ -67,16 +78,36 @@ class VideoFile:
         """The bytes that `decode` will read for `frames`."""
         return byte_ranges(self.table, self.table.runs(sorted(set(frames))))
 
-    def read(self, work: Callable[[FrameTable], T]) -> T:
+    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True) -> T:
         """Run `work`, which calls `decode`. Should the table prove wrong, mend it and run `work` again.
 
         A mended table may count the frames differently, so `work` picks its frames from the one it is given.
+        It serves this call alone, or a frame would depend on what was read before. Without `mend`, the
+        `TableMismatch` is raised.
         """
-        while True:
-            try:
-                return work(self.table)
-            except (FileChanged, TableMismatch) as problem:
-                self._mend(problem)
+        problem: Exception | None = None
+        self._changes = 0
+        try:
+            while True:
+                try:
+                    if problem is not None:
+                        self._mend(problem)
+                    return work(self.table)
+                except FileChangedError as change:
+                    self._start_afresh(change)
+                    problem = None
+                except (PacketMismatch, TableMismatch) as mismatch:
+                    if not mend:
+                        raise TableMismatch from None
+                    problem = mismatch
+        except av.FFmpegError as error:
+            if is_disk_full(error):
+                raise
+            raise VideoError(
+                f"{self.reader.name}: its frames cannot be decoded or converted ({error.strerror})"
+            ) from None
+        finally:
+            self._mended = None
 
     def decode(self, frames: Iterable[int], hwaccel: str | None = None) -> Frames:
         """Each of `frames` once, with its number, in one pass. Call it within `read`."""
@@ -87,6 +118,11 @@ class VideoFile:
             for start, end in ranges if sum(b - a for a, b in ranges) <= _HELD_BYTES else ():
                 self.reader.hold(start, end)
         if table.route is not Route.DECODE:
+            if self._is_indexed() and may_be_lossless(table.format) and any(run.first for run in runs):
+                # Release 0.1.0 trusted the packets of such a file without this look.
+                first = next(read_packets(self.reader, table, PacketRun(0, 0, 0, [])))
+                if needs_first_packet(table.format, memoryview(first)):
+                    raise TableMismatch
             for run in runs:
                 yield from self._by_timestamp(run, hwaccel)
             return
@@ -128,7 +164,7 @@ class VideoFile:
             raise TableMismatch
 
     def _by_checksum(self, run: PacketRun) -> Frames:
-        """Those of the run's frames whose pixels match the start-to-end decode, unless it meets damage."""
+        """Those of the run's frames whose pixels match the start-to-end decode, up to any sign of damage."""
         table = self.table
         wanted: dict[int | None, list[int]] = {}
         for number in run.frames:
@@ -137,7 +173,7 @@ class VideoFile:
         try:
             for frame in self._feed(read_packets(self.reader, table, run), run):
                 if frame.is_corrupt and frame.pts not in leading:
-                    raise self._damaged(run)
+                    return
                 if frame.pts in wanted:
                     checksum = pixel_checksum(frame)
                     yield from ((n, frame) for n in wanted[frame.pts] if table.frame_checksum[n] == checksum)
@@ -155,7 +191,7 @@ class VideoFile:
                     break
                 if number in wanted:
                     if pixel_checksum(frame) != self.table.frame_checksum[number]:
-                        if self._indexed:  # Older codecs round differently on other processors and builds.
+                        if self._is_indexed():  # Older codecs round differently on other processors.
                             raise TableMismatch
                         break
                     yield number, frame
@@ -195,24 +231,34 @@ class VideoFile:
                     yield from frames
 
     def _mend(self, problem: Exception) -> None:
-        name = self.reader.name
-        if isinstance(problem, FileChanged) and self._indexed:
-            message = f"{name} has changed since it was indexed; run `clippipes index` again"
-            if self._in_archive:
-                raise DatasetError(message)
-            warnings.warn(f"{message}. Reading it without the index", ClipPipesWarning, stacklevel=1)
-            self._table, self._indexed = None, False
-        elif self.table.route is Route.DECODE and not self._indexed:
-            raise VideoError(f"{name}: the file changed while it was being read")
+        table, is_indexed = self.table, self._is_indexed()
+        if isinstance(problem, PacketMismatch) and is_indexed:
+            self._drop_index()
+        elif table.route is Route.DECODE and not is_indexed:
+            raise VideoError(f"{self.reader.name}: the file changed while it was being read")
+        # Either the container misled us or the stream is damaged. Look closer, a step at a time.
+        elif table.route is Route.HEADER:
+            self._mended = self._remembered("full", lambda: full_table(self.reader))
         else:
-            # Either the container misled us or the stream is damaged. Look closer, a step at a time.
-            if self.table.route is not Route.HEADER:
-                self._table = self._remembered("decoded", lambda: decoded_table(self.reader, strict=True))
-            else:
-                self._table = self._remembered("full", lambda: full_table(self.reader))
-            if self.reader.identity is not None and not self._indexed:
-                _tables.get().put(("quick", self.reader.identity()), self._table)
-            self._indexed = False
+            self._mended = self._remembered("decoded", lambda: decoded_table(self.reader, strict=True))
+
+    def _is_indexed(self) -> bool:
+        return self._indexed and self._mended is None
+
+    def _drop_index(self) -> None:
+        message = f"{self.reader.name} has changed since it was indexed; run `clippipes index` again"
+        if self._in_archive:
+            raise DatasetError(message)
+        warn(f"{message}. Reading it without the index")
+        self._table, self._indexed = None, False
+
+    def _start_afresh(self, change: FileChangedError) -> None:
+        """An index still serves a file that was only touched. Its checksums show any other change."""
+        self._changes += 1
+        if self._changes > _MOST_CHANGES:
+            raise change
+        self.reader.refresh()
+        self._table, self._mended = self._table if self._indexed else None, None
 
     def _remembered(self, kind: str, make: Callable[[], FrameTable]) -> FrameTable:
         if self.reader.identity is None:
@@ -243,8 +289,9 @@ def _verify_against_header(
         if at == run.first > 0 and not is_clean_start(table.format, data):
             raise TableMismatch
         if order is not None:
-            count, number = order.count(nal_units(table.format, data)), numbers.get(at)
-            if count is None:
+            units = nal_units(table.format, data)
+            count, number = order.count(units), numbers.get(at)
+            if count is None or (len(units) > 1 and changes_parameters(table.format, units)):
                 raise TableMismatch
             origin = None if order.is_idr else origin
             if number is not None:

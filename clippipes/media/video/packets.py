@@ -23,7 +23,7 @@ Packets = Generator["av.Packet[Any]", None, None]
 _CHUNK_BYTES = 8 << 20
 
 
-class FileChanged(Exception):
+class PacketMismatch(Exception):
     """The file's bytes are not those that its table was made from."""
 
 
@@ -85,7 +85,7 @@ def _cut(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:
         data = chunk[offset - chunk_start : offset - chunk_start + size]
         checksum = next(checksums, None)
         if len(data) < size or (checksum is not None and checksum != zlib.crc32(data)):
-            raise FileChanged
+            raise PacketMismatch
         yield data
 
 
@@ -110,7 +110,7 @@ def _demuxed(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:
                 number += 1
                 if number > run.last:
                     return
-    raise FileChanged
+    raise PacketMismatch
 
 
 def _after_seek(container: Any, stream: Any, table: FrameTable, run: PacketRun) -> Iterator[av.Packet[Any]]:

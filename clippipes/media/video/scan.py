@@ -33,6 +33,7 @@ from clippipes.storage.reader import Reader
 
 _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
+_RAW_STREAMS = ("h264", "hevc", "m4v", "mpegvideo", "obu")
 _FINEST_TICKS = 90_000
 
 
@@ -83,7 +84,8 @@ def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
         reader.stats["frames_decoded"] += len(tags)
         packets, key_frames = np.array(tags), np.array(keys, np.int64)
         pts, time_base = np.array(log.pts)[packets], stream.time_base
-        if time_base is None or pts.min() == NO_PTS or (np.diff(pts) <= 0).any():
+        is_raw = container.format.name in _RAW_STREAMS
+        if is_raw or time_base is None or pts.min() == NO_PTS or (np.diff(pts) <= 0).any():
             pts, time_base = _even_times(stream, len(pts))
         table = _table(
             stream, format, first, log.packets(), pts, time_base, packets, packets[key_frames], key_frames
@@ -159,7 +161,9 @@ def _by_timestamp(
 
 
 def _rate(stream: av.VideoStream) -> Fraction:
-    return Fraction(stream.average_rate or stream.guessed_rate or 25)
+    # A raw stream has no container to keep time, and its "average" is the demuxer's default of 25.
+    own = stream.codec_context.framerate if stream.container.format.name in _RAW_STREAMS else None
+    return Fraction(own or stream.average_rate or stream.guessed_rate or 25)
 
 
 def _even_times(stream: av.VideoStream, count: int) -> tuple[Ints, Fraction]:

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from clippipes.errors import DatasetError, UsageError, check_choice
+from clippipes.errors import DatasetError, UsageError, check_choice, check_type
 from clippipes.sources.digits.files import find_digits
 from clippipes.sources.digits.idx import IdxFile, MappedArray
 from clippipes.storage.store import Storage
@@ -96,6 +96,7 @@ def load_digits(
 ) -> DigitSet:
     """Find, check and map a split. Headers are compared before anything is unpacked."""
     check_choice("split", split, get_args(Split))
+    check_type("dataset", dataset, str | None, "a name, such as 'emnist-letters'")
     part = "test" if split in _ROWS else split
     dataset, image_url, label_url = find_digits(storage, root, part, dataset, download_url)
     if split in _ROWS and dataset != "qmnist":

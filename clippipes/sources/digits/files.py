@@ -55,16 +55,16 @@ def find_digits(
     if found is None and download_url is None:
         if dataset is not None and present:
             names = ", ".join(sorted({repr(other.dataset) for other in present}))
-            raise UsageError(f"dataset={dataset!r} is not in {urls.redact(root)}: pass one of {names}")
+            raise UsageError(f"dataset={dataset!r} is not in {root}: pass one of {names}")
         raise MissingFileError(
-            f"{urls.redact(root)}: no IDX images there, in raw/ or in */raw/; check the path, or pass "
+            f"{root}: no IDX images there, in raw/ or in */raw/; check the path, or pass "
             "download=True for QMNIST"
         )
     found = found or _Found("qmnist", "")
     for kind in (kind for kind in _KINDS if (part, kind) not in found.files):
         if download_url is None:
             fix = "pass download=True" if found.dataset == "qmnist" else "fetch that file"
-            raise MissingFileError(f"{urls.redact(root)}: {found.dataset} has no {part} {kind} there; {fix}")
+            raise MissingFileError(f"{root}: {found.dataset} has no {part} {kind} there; {fix}")
         name = next(name for name in QMNIST_MD5 if f"{part}-{kind}" in name)
         found.files[part, kind] = found.folder + name
         storage.write(urls.join(root, found.folder + name), _download(download_url, name))
@@ -107,9 +107,7 @@ def _choose(present: list[_Found], root: str, dataset: str | None) -> _Found | N
     chosen.sort(key=lambda found: len(found.folder))
     if len({spelling(found.dataset) for found in chosen}) > 1:
         names = ", ".join(f"{found.dataset!r} in {found.folder or './'}" for found in chosen)
-        raise UsageError(
-            f"{urls.redact(root)} holds several datasets ({names}): pass dataset=, or that one's own folder"
-        )
+        raise UsageError(f"{root} holds several datasets ({names}): pass dataset=, or that one's own folder")
     return chosen[0] if chosen else None
 
 
@@ -118,7 +116,7 @@ def _download(base: str, name: str) -> bytes:
     content = Storage().read_all(url)  # The root's credentials are not for this server.
     if (found := hashlib.md5(content, usedforsecurity=False).hexdigest()) != QMNIST_MD5[name]:
         raise DatasetError(
-            f"{urls.redact(url)}: its MD5 checksum is {found} where {QMNIST_MD5[name]} is due, so it was not "
+            f"{url}: its MD5 checksum is {found} where {QMNIST_MD5[name]} is due, so it was not "
             "kept; try again, or pass another download_url"
         )
     return content

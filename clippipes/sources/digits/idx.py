@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 
 from clippipes import limits
 from clippipes.errors import DatasetError, StorageError
+from clippipes.masking import redact
 from clippipes.storage import urls
-from clippipes.storage.local import derived_file
+from clippipes.storage.derived import derived_file, keep_while_alive
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 
@@ -59,13 +60,13 @@ class IdxFile:
     """An IDX file whose header has been read and checked. Its values are untouched until `mapped`."""
 
     def __init__(self, storage: Storage, url: str) -> None:
-        self.name, self._url = urls.redact(url), url
+        self.name, self._url = redact(url), url
         info = storage.info(url)
         if info.is_folder:
             raise DatasetError(f"{self.name}: this is a folder; name an IDX file")
         if info.size is not None and info.version is not None:
-            self._reader = Reader.at(storage, Location(url, info))
-            self._identity: object = (self.name, info, None if urls.is_local(url) else storage.token)
+            self._reader = Reader.at(storage, Location.pinned(url, info))
+            self._identity: object = (url, info, None if urls.is_local(url) else storage.token)
         else:  # Only its content can tell whether it has changed.
             content = storage.read_all(url)
             self._reader, self._identity = Reader.of(content), hashlib.sha256(content).hexdigest()
@@ -89,7 +90,9 @@ class IdxFile:
         if self._codec is None and urls.is_local(self._url):
             return in_place
         path = derived_file(("idx", _UNPACKED_VERSION, self._identity), self._unpack)
-        return replace(in_place, path=str(path), offset=0)
+        unpacked = replace(in_place, path=str(path), offset=0)
+        keep_while_alive(path, unpacked)
+        return unpacked
 
     @contextmanager
     def _opened(self, buffer_bytes: int) -> Iterator[Any]:

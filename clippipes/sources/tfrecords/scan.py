@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from clippipes import limits
 from clippipes.errors import DatasetError
-from clippipes.storage import urls
-from clippipes.storage.local import derived_file
+from clippipes.storage.derived import derived_file
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 
@@ -43,7 +42,7 @@ def scan(storage: Storage, file: Location, visit: Callable[[bytes], None] | None
 
     A remote file is read in large blocks, and its frames are kept on this machine for the next listing.
     """
-    reader = Reader.at(storage, file)
+    reader = Reader.at(storage, Location.pinned(file.url, file.file))
 
     def frames() -> NDArray[Any]:
         with io.BufferedReader(reader.open(), 16 << 20 if reader.remote else 64 << 10) as stream:
@@ -54,7 +53,7 @@ def scan(storage: Storage, file: Location, visit: Callable[[bytes], None] | None
 
     if visit is not None or not reader.remote or file.file is None or file.file.version is None:
         return frames()
-    key = ("tfrecord", _SCAN_VERSION, storage.token, urls.redact(file.url), file.file)
+    key = ("tfrecord", _SCAN_VERSION, storage.token, file.url, file.file)
     return np.fromfile(derived_file(key, store), FRAME)
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError, MissingFileError, UsageError
 from clippipes.labels.classes import ClassFinder
+from clippipes.masking import redact
 from clippipes.process import thread_pool
 from clippipes.progress import track
 from clippipes.sources.origin import Origin
@@ -72,9 +73,7 @@ class RecordTable:
         columns = (rows, self.owners[rows], self.frames[rows], self.labels[rows])
         for index, owner, (offset, size, crc), label in zip(*(c.tolist() for c in columns), strict=True):
             url, info = self.files[owner].url, self.files[owner].file
-            yield Record(
-                urls.redact(url), index, label, Location(url, info, offset, size), crc, origin=origin
-            )
+            yield Record(redact(url), index, label, Location(url, info, offset, size), crc, origin=origin)
 
 
 def load_records(
@@ -92,17 +91,15 @@ def load_records(
         frames = list(track(scans, "Listing records", len(files)))
     owners = np.repeat(np.arange(len(files)), [len(found) for found in frames])
     if not len(owners):
-        raise DatasetError(
-            f"{urls.redact(files[0].url)}: no records there, or in any other file of the source"
-        )
+        raise DatasetError(f"{files[0].url}: no records there, or in any other file of the source")
     if label is not None:
-        labels, classes = _numbered(values, classes, lambda row: urls.redact(files[owners[row]].url))
+        labels, classes = _numbered(values, classes, lambda row: redact(files[owners[row]].url))
     else:
         if not given:
             root = common_root([file.url for file in files])
             given = [_SUFFIX.sub("", relative_name(root, file.url).partition("?")[0]) for file in files]
             classes = classes or list(dict.fromkeys(given))
-        labels, classes = _numbered(given, classes, lambda row: urls.redact(files[row].url))
+        labels, classes = _numbered(given, classes, lambda row: redact(files[row].url))
         labels = labels[owners]
     return RecordTable(files, owners, np.concatenate(frames), labels, classes, storage)
 
@@ -138,9 +135,7 @@ def _expand(storage: Storage, url: str) -> list[Location]:
             return [Location(url, info)]
         root, listing = url, {n: i for n, i in list_files(storage, url).items() if _SUFFIX.search(n)}
     if not listing:
-        raise MissingFileError(
-            f"{urls.redact(url)}: no TFRecord files there; check the path, or name them with a pattern"
-        )
+        raise MissingFileError(f"{url}: no TFRecord files there; check the path, or name them with a pattern")
     return [Location(urls.join(root, name), info) for name, info in listing.items()]
 
 

@@ -15,6 +15,7 @@ from clippipes.labels.extras import extras_column, record_columns
 from clippipes.labels.matching import match_rows
 from clippipes.labels.numbering import encode_labels, label_cell
 from clippipes.labels.rows import Notes, Query, Rows, strings
+from clippipes.masking import redact
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.folders import folder_rows, folders_of, in_split
 from clippipes.sources.videos.listing import Listing
@@ -30,7 +31,7 @@ def label_files(root: str, files: pa.Table, storage: Storage, listing: Listing) 
     """
     if not files.num_rows:
         raise DatasetError(
-            f"{urls.redact(root)}: no videos there; check the path. Videos are known by their suffix, such "
+            f"{root}: no videos there; check the path. Videos are known by their suffix, such "
             "as .mp4; for another suffix, pass a pattern such as `folder/*/*.dat`"
         )
     split, fold = listing.split, listing.fold
@@ -54,7 +55,7 @@ def label_files(root: str, files: pa.Table, storage: Storage, listing: Listing) 
             root,
             names,
             strings([label_cell(label) for label, _ in own]),
-            lambda row: urls.redact(urls.join(root, names[row].as_py())),
+            lambda row: redact(urls.join(root, names[row].as_py())),
             wanted=None if split is None else np.array(in_split(root, folders_of(files), split)),
         )
     else:
@@ -78,7 +79,7 @@ def build_catalog(
     if places is not None:
         keep, files = keep & (places >= 0), files.take(places.clip(0))
     if not keep.any():
-        raise DatasetError(f"{urls.redact(rows.origin)}: it lists no videos; check the file")
+        raise DatasetError(f"{rows.origin}: it lists no videos; check the file")
     blank = np.flatnonzero(keep & pc.is_null(labels["label"]).to_numpy(zero_copy_only=False))
     if 0 < len(blank) < keep.sum():
         notes.add(

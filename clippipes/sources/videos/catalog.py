@@ -1,6 +1,5 @@
 """The table of a dataset's videos, and the record that one row becomes."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,11 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from clippipes.masking import redact
 from clippipes.sources.origin import FrameTables, Origin
+from clippipes.sources.videos.fingerprint import fingerprints
 from clippipes.sources.videos.shared_table import SharedTable
 from clippipes.storage import urls
 from clippipes.storage.reader import Location
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo
 
 COLUMNS = {
     "name": pa.string(),  # Relative to the root, or absolute. An archive's member is `archive/member`.
@@ -130,22 +132,13 @@ class Catalog:
         return None
 
     @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the names and labels. It survives moving the dataset, and renewing signed URLs."""
-        names = self.table["name"].cast(pa.large_string()).combine_chunks()
-        if pc.any(pc.match_substring(names, "://")).as_py():
-            names = pc.replace_substring_regex(names, r"(://)[^/]*@|\?.*", r"\1")
-        lengths = pc.binary_length(names).to_numpy().astype("<i8")
-        first = np.frombuffer(names.buffers()[1], np.int64)[names.offset] if len(names) else 0
-        digest = hashlib.sha256(lengths.tobytes())
-        digest.update(memoryview(names.buffers()[2] or b"")[first : first + lengths.sum()])
-        digest.update(self.table["label"].to_numpy().astype("<i8").tobytes())
-        return digest.hexdigest()[:16]
+    def fingerprints(self) -> dict[str, str]:
+        return fingerprints(self.table)
 
     def _video(self, index: int, row: dict[str, Any], origin: Origin) -> Video:
         get = row.get
         return Video(
-            urls.redact(urls.join(self.root, row["name"])),
+            redact(urls.join(self.root, row["name"])),
             index,
             row["label"],
             location_of(self.root, row),

@@ -10,7 +10,8 @@ from clippipes.containers.members import Member, compressed_error, is_archive, i
 from clippipes.labels.rows import strings
 from clippipes.sources.videos.catalog import COLUMNS
 from clippipes.storage import urls
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo
 
 KnownMembers = Callable[[str, FileInfo], list[Member] | None]
 """Answers for an archive, by its name under the root, in place of a scan; None where it cannot."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 from clippipes.errors import UsageError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import Notes, Rows, examples, is_split, split_name, strings
+from clippipes.masking import redact
 from clippipes.storage import urls
 from clippipes.storage.listing import is_hidden
 
@@ -32,7 +33,7 @@ def in_split(root: str, folders: list[list[str]], split: str) -> list[bool]:
     chosen = [split] if split in tops else [top for top in tops if split_name(top) == split_name(split)]
     if len(chosen) != 1:
         raise UsageError(
-            f"split={split!r} cannot apply: {urls.redact(root)} has no one subfolder of that name (it has "
+            f"split={split!r} cannot apply: {root} has no one subfolder of that name (it has "
             f"{examples(tops) or 'none'}); pass annotations= that have splits, or leave it out"
         )
     return [parts[:1] == chosen for parts in folders]
@@ -76,7 +77,7 @@ def folder_rows(
         root,
         names,
         strings(labels),
-        lambda row: urls.redact(urls.join(root, names[row].as_py())),
+        lambda row: redact(urls.join(root, names[row].as_py())),
         wanted=wanted,
         names_only=True,
     )

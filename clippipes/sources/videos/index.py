@@ -1,7 +1,6 @@
 """Use an index: unpack it once on each machine, and pair its rows with a catalog's."""
 
 import json
-import warnings
 from collections.abc import Iterator
 from functools import cache
 
@@ -10,17 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clippipes.containers.members import Member
-from clippipes.errors import ClipPipesWarning, MissingFileError, UsageError
+from clippipes.errors import MissingFileError, UsageError, warn
 from clippipes.formats.index_file import INDEX_VERSION, Index, damaged, read_parquet, write_unpacked
 from clippipes.formats.index_rows import index_name, index_names
 from clippipes.labels.rows import examples
+from clippipes.masking import redact
 from clippipes.process import thread_pool
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.files import KnownMembers
 from clippipes.stats import Stats
 from clippipes.storage import urls
-from clippipes.storage.local import derived_file
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.derived import derived_file
+from clippipes.storage.store import Storage
+from clippipes.storage.versions import FileInfo
 
 _FOOTER_BYTES = 16 << 10
 _MEMBER_COLUMNS = ["member", "offset", "size", "entry", "sidecar", "position", "file_size", "file_version"]
@@ -32,10 +33,10 @@ def open_index(storage: Storage, url: str) -> Index:
         info = storage.info(url)
     except MissingFileError:
         raise MissingFileError(
-            f"{urls.redact(url)}: no such index; check the path, or run `clippipes index` to its end"
+            f"{url}: no such index; check the path, or run `clippipes index` to its end"
         ) from None
     if info.is_folder:
-        raise UsageError(f"{urls.redact(url)} is a folder; an index is one file, such as index.parquet")
+        raise UsageError(f"{url} is a folder; an index is one file, such as index.parquet")
     size = len(storage.read_all(url)) if info.size is None else info.size
     key = ("index", INDEX_VERSION, info, storage.read(url, max(0, size - _FOOTER_BYTES), size, Stats()))
 
@@ -111,11 +112,11 @@ def attach_index(catalog: Catalog, index: Index) -> Catalog:
     notes, stale = catalog.notes, table["name"].filter(pc.invert(current)).unique()
     if len(stale):
         note = (
-            f"{len(stale)} video(s) in {urls.redact(catalog.root)} are new or have changed since {index.url} "
+            f"{len(stale)} video(s) in {redact(catalog.root)} are new or have changed since {index.url} "
             f"was written ({examples(stale[:4].to_pylist())}), and are read without it; "
             "run `clippipes index` again"
         )
-        warnings.warn(note, ClipPipesWarning, stacklevel=3)
+        warn(note, stacklevel=3)
         notes = [*notes, note]
     table = table.append_column("index_row", pc.if_else(usable, places.cast(pa.int64()), None))
     return Catalog(catalog.root, table, catalog.classes, catalog.storage, index=index, notes=notes)

@@ -28,8 +28,9 @@ from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.listing import is_folder_page, list_files
 from clippipes.storage.patterns import common_root, is_pattern, list_pattern, relative_name
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
+from clippipes.storage.versions import FileInfo
 
 
 def load_catalog(
@@ -67,13 +68,11 @@ def load_catalog(
         files = file_table(storage, root, videos, archives, known_members)
     else:
         if annotations is not None:
-            raise UsageError(
-                f"{urls.redact(url)} is itself a label file; with annotations=, name the videos' folder"
-            )
+            raise UsageError(f"{url} is itself a label file; with annotations=, name the videos' folder")
         rows = read_annotations(url, listing.annotation_format, Query(storage, split, fold, known), notes)
         if rows.by_id:
             raise UsageError(
-                f"{urls.redact(url)} does not say where its videos are; pass it as annotations=, and their "
+                f"{url} does not say where its videos are; pass it as annotations=, and their "
                 "folder as the source"
             )
         root = urls.parent(url)
@@ -105,9 +104,7 @@ def find_files(storage: Storage, url: str) -> tuple[str, dict[str, FileInfo], di
             raise
         root, listing = list_pattern(storage, url)
         if not listing:
-            raise MissingFileError(
-                f"{urls.redact(url)}: no such file, and none matches it; check the path"
-            ) from None
+            raise MissingFileError(f"{url}: no such file, and none matches it; check the path") from None
         videos, archives = sort_out(root, listing)
         # A suffix that is spelled out is taken at its word.
         unusual = not videos and not archives and re.search(r"\.\w+$", url) and not LABEL_FILE.search(url)
@@ -131,11 +128,11 @@ def _kind(storage: Storage, url: str) -> str:
         return "archive"
     if LABEL_FILE.search(urls.without_query(url)):
         return "manifest"
-    head = storage.read(url, 0, 512, Stats())
+    head = storage.read(url, 0, 512, Stats(), may_be_page=True)
     if container_of(head):
         return "archive"
     if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"Rar!")):
-        raise DatasetError(f"{urls.redact(url)}: a compressed file cannot be read by range; unpack it")
+        raise DatasetError(f"{url}: a compressed file cannot be read by range; unpack it")
     if is_folder_page(url, head):
         return "folder"
     return "manifest" if head.startswith(PARQUET_MAGIC) or is_text(head) else "video"
@@ -170,7 +167,7 @@ def _refuse_folder(storage: Storage, root: str, names: list[str]) -> None:
         with suppress(MissingFileError):
             if storage.info(url := urls.join(root, names[0])).is_folder:
                 raise UsageError(
-                    f"{urls.redact(url)} is a folder, and a list names files; pass one folder, a pattern "
+                    f"{url} is a folder, and a list names files; pass one folder, a pattern "
                     "such as `part*/*/*.mp4`, or (path, label) pairs"
                 )
 
@@ -196,9 +193,7 @@ def _named_files(
     places = pc.index_in(names, inside["name"].combine_chunks())
     for row, place in enumerate(places.to_pylist()):
         if place is None and holders[row] in archives:
-            raise DatasetError(
-                f"{rows.where(row)}: {urls.redact(holders[row] or '')} holds no such video; check the name"
-            )
+            raise DatasetError(f"{rows.where(row)}: {holders[row] or ''} holds no such video; check the name")
     return (
         inside.select([c for c in inside.column_names if c != "sidecar"])
         .take(places)

@@ -15,6 +15,7 @@ from clippipes.labels.classes import Classes, ClassFinder, resolve_classes
 from clippipes.labels.readers.columns import choose_rows
 from clippipes.labels.rows import Query, at_lines, split_name
 from clippipes.labels.table import Table
+from clippipes.masking import redact
 from clippipes.sources.videos.build import label_files
 from clippipes.sources.videos.catalog import COLUMNS, Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
@@ -24,8 +25,9 @@ from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.load import load_catalog, source_url
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
-from clippipes.storage.store import FileInfo, Storage
+from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
+from clippipes.storage.versions import FileInfo
 
 
 def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls.StrPath | None) -> Catalog:
@@ -79,7 +81,7 @@ def _files(storage: Storage, root: str, labels: pa.Table, known: KnownMembers) -
     places = pc.index_in(names, files["name"].combine_chunks())
     if places.null_count:
         raise DatasetError(
-            f"{urls.redact(root)}: {names.filter(pc.is_null(places))[0]} is not in its archive; "
+            f"{root}: {names.filter(pc.is_null(places))[0]} is not in its archive; "
             "run `clippipes prepare` again"
         )
     return files.select([name for name in files.column_names if name != "sidecar"]).take(places)
@@ -111,12 +113,12 @@ def _relabel(
     if stored == [str(label) for label in range(len(stored))] and not {stored[n] for n in used} <= set(known):
         if max(used) >= len(known):
             raise DatasetError(
-                f"{urls.redact(root)}: the label {max(used)} is past the last of the {len(known)} classes; "
+                f"{root}: the label {max(used)} is past the last of the {len(known)} classes; "
                 "labels count from 0"
             )
         return table, known
     finder, numbers = ClassFinder(known), np.full(len(stored) + 1, -1)  # The last is for the label -1.
-    numbers[used] = [finder.label(stored[label], urls.redact(root)) for label in used]
+    numbers[used] = [finder.label(stored[label], redact(root)) for label in used]
     if "labels" not in table.column_names:
         name, column = "label", pa.array(numbers[table["label"].to_numpy()])
     else:

@@ -9,6 +9,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from clippipes.process import is_spawning
+from clippipes.storage.local import temporary_room
 
 
 class SharedTable:
@@ -22,10 +23,11 @@ class SharedTable:
         if not is_spawning() or self.table.nbytes < 1 << 20:
             return SharedTable, (self.table,)
         if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            with pa.ipc.new_file(self._file, self.table.schema) as writer:
-                writer.write_table(self.table)
-            self._file.flush()
+            with temporary_room():
+                file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                with pa.ipc.new_file(file, self.table.schema) as writer:
+                    writer.write_table(self.table)
+            self._file = file
         return _mapped, (DupFd(self._file.fileno()),)
 
     def __del__(self) -> None:

@@ -1,6 +1,5 @@
 """One video, cut by seconds."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fractions import Fraction
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from clippipes.compat.pytorchvideo.data.clip_sampling import Seconds
-from clippipes.errors import ClipPipesWarning, VideoError, check_choice
+from clippipes.errors import VideoError, check_choice, warn
 from clippipes.media.audio import read_audio
 from clippipes.media.video.read import VideoSource, open_source, timeline_of, whole_frames
 from clippipes.media.video.table import FrameTable
@@ -100,7 +99,7 @@ class EncodedVideo:
         try:
             sounds = read_audio(self._video.reader, [(first + start, first + end)], None, None)
         except VideoError as error:
-            warnings.warn(f"no sound from {error}", ClipPipesWarning, stacklevel=1)
+            warn(f"no sound from {error}")
             return None
         return torch.from_numpy(sounds[0]).mean(0) if sounds else None
 

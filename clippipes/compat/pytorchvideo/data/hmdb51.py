@@ -46,9 +46,7 @@ def Hmdb51(
         )
     ]
     if not videos:
-        raise DatasetError(
-            f"{urls.redact(url)}: split {split_id} has no {split_type} videos; check the lists"
-        )
+        raise DatasetError(f"{url}: split {split_id} has no {split_type} videos; check the lists")
     return LabeledVideoDataset(
         videos, clip_sampler, video_sampler, transform, decode_audio, decoder, storage_options=storage_options
     )

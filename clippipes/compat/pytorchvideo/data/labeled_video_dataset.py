@@ -1,6 +1,5 @@
 """An iterable dataset of clips, one video after another."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ from torch.utils.data import IterableDataset, RandomSampler, get_worker_info
 from clippipes.compat.pytorchvideo.data.clip_sampling import ClipSampler
 from clippipes.compat.pytorchvideo.data.encoded_video import DECODERS, EncodedVideo, LoadError
 from clippipes.compat.pytorchvideo.data.labeled_video_paths import LabeledVideoPaths, Options
-from clippipes.errors import BAD_FILE, ClipPipesWarning, check_choice
+from clippipes.errors import BAD_FILE, check_choice, warn
 from clippipes.storage import urls
 
 Sample = dict[str, Any]
@@ -98,7 +97,7 @@ class LabeledVideoDataset(IterableDataset[Any]):
                             f"{failures} videos in a row could not be read; check the paths and prefix. "
                             f"The last: {error}"
                         ) from None
-                    warnings.warn(f"skipping {error}", ClipPipesWarning, stacklevel=1)
+                    warn(f"skipping {error}")
                     break
                 if sample is None:
                     break
@@ -121,7 +120,7 @@ class LabeledVideoDataset(IterableDataset[Any]):
             for (first, last), clip in zip(spans, clips, strict=True):
                 if clip["video"] is None:
                     message = f"no frame begins from {float(first):g} to {float(last):g} s"
-                    raise LoadError(f"{urls.redact(str(path))}: {message}")
+                    raise LoadError(f"{path!s}: {message}")
             pixels, sound = (
                 [clip[key] for clip in clips] if several else clips[0][key] for key in ("video", "audio")
             )

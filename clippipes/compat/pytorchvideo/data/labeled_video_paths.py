@@ -45,7 +45,7 @@ class LabeledVideoPaths:
                     f"{rows.where(row)}: the label {label[:50]!r} is no number; write `<path> <number>`"
                 ) from None
         if not pairs:
-            raise DatasetError(f"{urls.redact(url)}: it lists no videos; check the file")
+            raise DatasetError(f"{url}: it lists no videos; check the file")
         return cls(pairs)
 
     @classmethod
@@ -64,7 +64,7 @@ class LabeledVideoPaths:
             (labels[name.partition("/")[0]], *name.rpartition("/")) for name in names if is_video(name)
         )
         if not videos:
-            raise DatasetError(f"{urls.redact(root)}: no videos in class folders there; check the path")
+            raise DatasetError(f"{root}: no videos in class folders there; check the path")
         return cls([(urls.join(os.fspath(dir_path), "".join(parts)), label) for label, *parts in videos])
 
     def __getitem__(self, index: int) -> tuple[str, dict[str, Any]]:

@@ -1,0 +1,139 @@
+"""Web servers, which may ignore ranges, send less than they are asked for, or send a page instead."""
+
+import asyncio
+import re
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from clippipes.errors import warn
+from clippipes.storage.clients.generic import Client
+from clippipes.storage.derived import derived_file, derived_path, draft_file
+from clippipes.storage.retry import NotTheFile
+from clippipes.storage.versions import UNKNOWN, Answer, FileInfo, remote_info
+from clippipes.storage.waiting import on_loop, read_body
+
+_URL_SYNTAX = "%/:?#[]@!$&'()*+,;="
+_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|body|!--|\?xml|h1|title|p>)", re.I)
+_SMALL_BYTES = 64 << 10  # A whole body of this size costs about as much as a part of it.
+
+_downloads: dict[str, FileInfo] = {}
+"""The files that were fetched whole, since their server ignores ranges."""
+_warned_hosts: set[str | None] = set()
+
+
+class HttpClient(Client):
+    def __init__(self, url: str, options: dict[str, Any], timeout: float) -> None:
+        import aiohttp
+
+        ours = {"timeout": aiohttp.ClientTimeout(sock_connect=5, sock_read=timeout), "trust_env": True}
+        client: dict[str, Any] = ours | (options.get("client_kwargs") or {})
+        # Spelling a URL's escapes anew would break its signature.
+        options = options | {"client_kwargs": client, "encoded": True}
+        super().__init__(url, options, max(timeout, client["timeout"].sock_read or 0))
+
+    def info(self, url: str) -> FileInfo:
+        details = on_loop(self.fs.loop, self.fs._info(quote(url, safe=_URL_SYNTAX)), 4 * self.timeout)
+        if details.get("mimetype") == "text/html" and not details["size"]:  # Its body will tell what it is.
+            return UNKNOWN
+        return remote_info(details)
+
+    def read(self, url: str, start: int, end: int | None, expected: FileInfo, may_be_page: bool) -> Answer:
+        known = expected if expected.version else _downloads.get(url, UNKNOWN)
+        if end is not None and not known.contradicts(expected) and (kept := _kept(url, known, start, end)):
+            return kept
+        data, seen = b"", UNKNOWN
+        while end is None or start + len(data) < end:
+            at = start + len(data)
+            answer, is_last = on_loop(self.fs.loop, self._get(url, at, end, expected, may_be_page))
+            if seen.contradicts(answer.file):
+                raise ConnectionError("the file changed between two parts of a range")
+            data, seen = data + answer.data, answer.file
+            if is_last:
+                break
+        return Answer(data, seen)
+
+    async def _get(
+        self, url: str, start: int, end: int | None, expected: FileInfo, may_be_page: bool
+    ) -> tuple[Answer, bool]:
+        """The first of the bytes that were asked for, and whether the file has no more after them."""
+        headers = {**self.fs.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+        headers |= {} if end is None else {"Range": f"bytes={start}-{end - 1}"}
+        session, address = await self.fs.set_session(), self.fs.encode_url(quote(url, safe=_URL_SYNTAX))
+        request = session.get(address, **self.fs.kwargs | {"headers": headers})
+        async with await asyncio.wait_for(request, 2 * self.timeout) as response:
+            told = re.fullmatch(
+                r"bytes (?:(\d+)-(-?\d+)|\*)/(\d+|\*)", response.headers.get("Content-Range", "")
+            )
+            total = int(told[3]) if told and told[3] != "*" else None
+            if response.status == 416:  # The range begins past the end of the file.
+                return Answer(b"", UNKNOWN), True
+            response.raise_for_status()
+            is_whole = response.status != 206
+            if is_whole and "Content-Encoding" not in response.headers:
+                total = response.content_length
+            seen, is_html = _version(response.headers, expected, total), response.content_type == "text/html"
+            is_large = total is None or total > max(_SMALL_BYTES, (end or 0) - start)
+            if is_whole and end is not None and is_large and not is_html:
+                return await self._download(url, response, seen, start, end), True
+            pieces: list[bytes] = []
+            await read_body(response.content.read, pieces.append, self.timeout)
+        body = b"".join(pieces)
+        if (
+            not may_be_page
+            and is_html
+            and (_PAGE.match(body) or (not is_whole and seen.contradicts(expected)))
+        ):
+            raise NotTheFile
+        if is_whole:
+            if not may_be_page and "Content-Type" not in response.headers and _PAGE.match(body):
+                raise NotTheFile
+            return Answer(body[start:end], seen._replace(size=len(body))), True
+        if (
+            not told
+            or not told[1]
+            or not body
+            or (int(told[1]), int(told[2]) + 1) != (start, start + len(body))
+        ):
+            raise ConnectionError(f"the body is not the range that begins at byte {start}")
+        return Answer(body[: (end or 0) - start], seen), total is None or start + len(body) >= total
+
+    async def _download(self, url: str, response: Any, seen: FileInfo, start: int, end: int) -> Answer:
+        """Keep a body that came whole, so that no later range costs another download."""
+        with draft_file() as draft:
+            with draft.open("wb") as file:
+                await read_body(response.content.read, file.write, self.timeout)
+                size = file.tell()
+            # With no version, only this process knows that the copy is of today's file.
+            known = FileInfo(size, seen.version or f"unknown-{uuid.uuid4().hex}")
+            derived_file(("download", url, known), lambda path: shutil.move(draft, path))
+        _downloads[url] = known
+        if (host := urlsplit(url).hostname) not in _warned_hosts:
+            _warned_hosts.add(host)
+            warn(
+                f"the server of {url} ignores Range, so each file is downloaded whole, once, and kept in "
+                "CLIPPIPES_CACHE_DIR; a server that honours it sends only what a clip needs"
+            )
+        if (kept := _kept(url, known, start, end)) is None:
+            raise ConnectionError("the download was removed from the cache at once")
+        return kept
+
+
+def _kept(url: str, known: FileInfo, start: int, end: int) -> Answer | None:
+    path: Path = derived_path(("download", url, known))
+    try:
+        with path.open("rb") as file:
+            file.seek(min(start, known.size or 0))
+            data = file.read(max(0, min(end, known.size or 0) - start))
+    except OSError:
+        return None
+    return Answer(data, known._replace(version=None) if str(known.version).startswith("unknown-") else known)
+
+
+def _version(headers: Any, expected: FileInfo, size: int | None) -> FileInfo:
+    """A server may send an ETag with some answers and only a date with others, so like is held to like."""
+    names = ["ETag", "Last-Modified"] if expected.version is None else ["ETag"]
+    names = ["Last-Modified"] if str(expected.version).endswith("GMT") else names
+    return remote_info({"size": size, **{name: headers.get(name) for name in names}})

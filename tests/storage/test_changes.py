@@ -1,0 +1,140 @@
+"""Files that change after they were listed never give a wrong sample."""
+
+import shutil
+import tarfile
+
+import h5py
+import numpy as np
+import pytest
+
+import clippipes as cp
+from clippipes.testing import write_video
+from tests.loader.tools import resumed, shown, state_after, train
+from tests.storage.web import web_server
+
+pytestmark = pytest.mark.filterwarnings("ignore:(scanning archives|.*has changed since it was indexed)")
+
+
+def content(tmp_path, video_id, num_frames=30):
+    write_video(tmp_path / "draft.mp4", video_id=video_id, num_frames=num_frames)
+    return (tmp_path / "draft.mp4").read_bytes()
+
+
+def packed(tmp_path, kind, videos):
+    path = tmp_path / f"draft.{kind}"
+    if kind == "tar":
+        with tarfile.open(path, "w") as tar:
+            for video in videos:
+                tar.add(video, f"{video.parent.name}/{video.name}")
+    else:
+        with h5py.File(path, "w") as file:
+            for video in videos:
+                data = np.frombuffer(video.read_bytes(), np.uint8)
+                file.create_dataset(
+                    f"{video.parent.name}/{video.name}", data=data, chunks=kind == "hdf5" or None
+                )
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["tar", "h5", "hdf5"])
+@pytest.mark.parametrize("place", ["local", "memory", "faulty", "s3", "http"], indirect=True)
+def test_a_repacked_archive_is_an_error(place, dataset, tmp_path, kind):
+    videos = sorted(dataset.rglob("*.mp4"))
+    place.put(f"shard.{kind}", packed(tmp_path, kind, videos))
+    pipe = train(f"{place.root}/shard.{kind}", storage_options=place.options, on_error="mark")
+    place.put(f"shard.{kind}", packed(tmp_path, kind, videos[:0:-1]))
+    with pytest.raises(cp.DatasetError, match=f"shard.{kind} has changed since it was listed"):
+        list(pipe)
+
+
+@pytest.mark.parametrize("extra", ["nothing", "cache", "index"])
+@pytest.mark.parametrize("num_frames", [9, 30, 90])
+@pytest.mark.parametrize("place", ["local", "memory", "s3"], indirect=True)
+def test_a_replaced_file_is_read_afresh_and_never_poisons_the_cache(place, tmp_path, num_frames, extra):
+    old, options = content(tmp_path, 1), {"storage_options": place.options, "batch_size": 1}
+    place.put("a/v.mp4", old)
+    if extra == "index":
+        cp.build_index(place.root, tmp_path / "index", storage_options=place.options, num_workers=0)
+    options |= {} if extra == "nothing" else {extra: tmp_path / extra}
+    pipe = train(place.root, **options)
+    place.put("a/v.mp4", content(tmp_path, 2, num_frames))
+    [batch] = pipe
+    assert (shown(batch), bool(batch["failed"])) == ([2], False)
+    place.put("a/v.mp4", old)
+    assert [shown(batch) for batch in train(place.root, **options)] == [[1]]
+
+
+def test_a_replacement_between_the_header_and_the_clip_is_seen(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr("clippipes.media.video.layout.WHOLE_FILE_BYTES", 0)
+    url = s3.upload(content(tmp_path, 1, 60), "v.mp4")
+    pipe = train([url], batch_size=1, storage_options=s3.storage_options)
+    assert shown(pipe[0]) == [1]
+    s3.upload(content(tmp_path, 2, 40), "v.mp4")
+    assert shown(pipe[0]) == [2]
+
+
+def test_checking_the_version_costs_no_request(s3, dataset):
+    pipe = train(s3.upload(dataset), storage_options=s3.storage_options)
+    s3.reset()
+    assert (len(list(pipe)), s3.requests) == (6, 12)
+
+
+def test_a_version_id_is_honoured(s3, tmp_path):
+    client, bucket = s3._client, s3.bucket.removeprefix("s3://")
+    client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    versions = [
+        client.put_object(Bucket=bucket, Key="v.mp4", Body=content(tmp_path, n))["VersionId"] for n in (1, 2)
+    ]
+    urls = [f"{s3.bucket}/v.mp4?versionId={version}" for version in versions]
+    for source, expected in ((urls, [1, 2]), (urls[0], [1])):
+        clips = cp.list_videos(source, storage_options=s3.storage_options).sample_clips(cp.RandomClips(1))
+        assert shown(clips.batch(2).decode_clips().collate_clips()[0]) == expected
+
+
+def test_a_server_that_ignores_ranges_costs_one_download(dataset, tmp_path):
+    (served := tmp_path / "served").mkdir()
+    (served / "shard.tar").write_bytes(
+        packed(tmp_path, "tar", sorted(dataset.rglob("*.mp4"))) + bytes(1 << 20)
+    )
+    with web_server(served, longest_range=0) as web:
+        with pytest.warns(cp.ClipPipesWarning, match="ignores Range"):
+            pipe = train(f"{web.url}/shard.tar")
+        assert sorted(n for batch in cp.Loader(pipe, num_workers=2) for n in shown(batch)) == list(range(12))
+        assert web.bytes_sent < 1.01 * (served / "shard.tar").stat().st_size
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["path,label,start", "v.mp4,a,0", "v.mp4,a,1"],
+        ["path,label,caption", "v.mp4,a,one", "v.mp4,a,two"],
+        ["path,labels", "v.mp4,a;b", "v.mp4,b"],
+        ["path,label", "http://127.0.0.1/get?id=1&sig=SIGN,a", "http://127.0.0.1/get?id=2&sig=SIGN,a"],
+        ["path,label", "http://127.0.0.1/get?key=1&md5=SIGN,a", "http://127.0.0.1/get?key=2&md5=SIGN,a"],
+    ],
+)
+def test_a_checkpoint_is_refused_by_a_manifest_in_another_order(tmp_path, rows):
+    def listed(lines, signature="old"):
+        (tmp_path / "rows.csv").write_text("\n".join(lines).replace("SIGN", signature))
+        return cp.list_videos(tmp_path / "rows.csv")
+
+    state = state_after(listed(rows), 1)
+    assert len(list(resumed(listed(rows, "renewed"), state))) == 1
+    with pytest.raises(cp.CheckpointError, match="in another order"):
+        resumed(listed([rows[0], *rows[:0:-1]]), state)
+    del state["sequence"][0]["details"]  # As release 0.1.0 wrote it.
+    assert len(list(resumed(listed(rows), state))) == 1
+
+
+def test_the_cache_of_indexes_and_scans_keeps_to_its_cap_and_spares_what_is_in_use(
+    dataset, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CLIPPIPES_CACHE_DIR", str(cache := tmp_path / "cache"))
+    monkeypatch.setenv("CLIPPIPES_CACHE_BYTES", "40000")
+    cp.build_index(dataset, tmp_path / "index", num_workers=0)
+    in_use = next(iter(cp.list_videos(dataset, index=tmp_path / "index"))).indexed[0]
+    (tmp_path / "0.tar").write_bytes(packed(tmp_path, "tar", sorted(dataset.rglob("*.mp4"))))
+    for number in range(1, 60):
+        assert len(cp.list_videos(shutil.copy(tmp_path / "0.tar", tmp_path / f"{number}.tar"))) == 12
+    assert 30000 < sum(path.stat().st_size for path in cache.iterdir()) <= 40000
+    assert in_use.path.exists()
