@@ -18,7 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-$(VENV)/.base: pyproject.toml constraints.txt
+$(VENV)/.base: pyproject.toml constraints.txt setup.py $(wildcard clippipes/media/kernel/*)
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) .
 	touch $@

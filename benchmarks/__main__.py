@@ -7,7 +7,7 @@ import json
 from benchmarks import chart, footage
 from benchmarks.cases import CASES
 
-SUITES = ("peers", "memory", "settings", "prepared", "exactness", "storage", "scale", "soak")
+SUITES = ("peers", "kernel", "memory", "settings", "prepared", "exactness", "storage", "scale", "soak")
 
 
 def main():

@@ -23,3 +23,5 @@ jobs:
           cache: pip
           cache-dependency-path: constraints.txt
       - run: make test
+        env:
+          CLIPPIPES_REQUIRE_KERNEL: "1"

@@ -29,6 +29,7 @@ from clippipes.cli.output import (
     size_of,
 )
 from clippipes.errors import DatasetError, UsageError
+from clippipes.media.scaler import scaler_name
 from clippipes.process import usable_cores
 from clippipes.progress import track
 from clippipes.recipes import kinetics_eval, kinetics_train
@@ -83,7 +84,7 @@ def bench(
         raise DatasetError(f"{source}: no video could be read; `clippipes check` gives the causes")
     bottleneck, advice = diagnose(found, indexed=listing.index is not None, cached=cache is not None)
     if as_json:
-        speed = {"clips_per_second": found.clips / found.seconds}
+        speed = {"clips_per_second": found.clips / found.seconds, "scaler": scaler_name()}
         say_json({**speed, **asdict(found), "bottleneck": bottleneck, "advice": advice})
     else:
         _print(found, "video" if evaluation else "clip", bottleneck, advice)
@@ -176,6 +177,12 @@ def _print(found: Measurement, unit: str, bottleneck: str, advice: list[str]) ->
         f"The first batch took {found.first_batch_seconds:.2f} s, and {found.busy_cores:.1f} of "
         f"{count_of(found.cores, 'core')} were busy."
     )
+    say(f"Scaler: {scaler_name()}.")
+    if "kernel" not in scaler_name():
+        say(
+            "The compiled kernel is not built. Install again with a C compiler, and scaling is several "
+            "times faster."
+        )
     if found.passes > 1:
         say(f"It took {found.passes:,} passes over the source, so caches were unusually warm.")
     say()

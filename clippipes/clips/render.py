@@ -79,8 +79,7 @@ class Renderer:
         painter = Painter(table, spatial.interpolation, spatial.antialias) if spatial else Painter(table)
         for number, decoded in video.decode(places, self.hwaccel):
             painting -= time.perf_counter()
-            for view, pixels in places[number]:
-                painter.paint(decoded, view, pixels)
+            painter.paint_all(decoded, places[number])
             painting += time.perf_counter()
         stats["convert_seconds"] += painting
         stats["decode_seconds"] += time.perf_counter() - began - painting

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from clippipes.errors import UsageError
 from clippipes.limits import MAX_CLIP_BYTES
+from clippipes.media.scaler import Scaler, as_stored
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.spatial import Box, View
 
@@ -60,33 +61,49 @@ def pixel_checksum(frame: av.VideoFrame) -> int:
 
 
 class Painter:
-    """Paints the frames of one video through one clip's views. Views that share a scaling pay for it once."""
+    """Paints the frames of one video through views. Those that share a scaling pay for it once."""
 
     def __init__(self, table: FrameTable, interpolation: str = "fast", antialias: bool = True) -> None:
         self._table, self._interpolation, self._antialias = table, interpolation, antialias
         turned = table.orientation & 1
         self._stored = (table.width, table.height) if turned else (table.height, table.width)
-        self._frame: av.VideoFrame | None = None
-        self._scaled: dict[tuple[Box, tuple[int, int]], list[Pixels]] = {}
+        self._is_fast, self._scaler = (
+            interpolation == "fast",
+            Scaler(table.height, table.width, table.orientation),
+        )
 
     def paint(self, frame: av.VideoFrame, view: View, out: Pixels) -> None:
         """Write `view` of `frame` into `out`, which is (3, H, W) with any strides."""
-        if frame is not self._frame:
-            self._frame, self._scaled = frame, {}
-        channels = self._scaled.get((view.source, view.size))
-        if channels is None:
-            channels = self._scaled[view.source, view.size] = self._channels(frame, view.source, view.size)
-        if view.crop[2:] != view.size:
-            window = view.crop.slices
-            channels = [channel[window] for channel in channels]
-        out = out[:, :, ::-1] if view.flip else out
-        out[0], out[1], out[2] = channels
+        self.paint_all(frame, [(view, out)])
+
+    def paint_all(self, frame: av.VideoFrame, places: list[tuple[View, Pixels]]) -> None:
+        if len(places) == 1 and self._by_kernel(frame, *places[0]):
+            return
+        sharing: dict[tuple[Box, tuple[int, int]], list[tuple[View, Pixels]]] = {}
+        for view, out in places:
+            sharing.setdefault((view.source, view.size), []).append((view, out))
+        for (source, size), group in sharing.items():
+            if len(group) == 1 and self._by_kernel(frame, *group[0]):
+                continue
+            scaled: Any = np.empty((3, *size), np.uint8)
+            if not self._by_kernel(frame, View(source, size, Box(0, 0, *size)), scaled):
+                scaled = self._channels(frame, source, size)
+            for view, out in group:
+                window, out = view.crop.slices, out[:, :, ::-1] if view.flip else out
+                if isinstance(scaled, list):
+                    out[0], out[1], out[2] = (channel[window] for channel in scaled)
+                else:
+                    out[...] = scaled[:, *window]
+
+    def _by_kernel(self, frame: av.VideoFrame, view: View, out: Pixels) -> bool:
+        """A frame that is not scaled is left to FFmpeg, so that it equals a plain decode."""
+        return self._is_fast and view.size != view.source[2:] and self._scaler.paint(frame, view, out)
 
     def _channels(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
         if size == (source.height, source.width):
             return [self._upright(channel)[source.slices] for channel in self._rgb(frame).transpose(2, 0, 1)]
-        if self._interpolation == "fast":
-            channels = self._fast(frame, source, size)
+        if self._is_fast:
+            channels = self._by_ffmpeg(frame, source, size)
             return [self._upright(channel) for channel in channels] if self._table.orientation else channels
         image = self._upright(self._rgb(frame))[source.slices]
         tensor = torch.from_numpy(image.astype(np.float32)).permute(2, 0, 1)[None]
@@ -99,9 +116,9 @@ class Painter:
         height, width = self._stored
         return _scalers.convert.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
 
-    def _fast(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
+    def _by_ffmpeg(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
         """Crop and scale before going to RGB, where there is half as much to scale."""
-        box = self._as_stored(source) if self._table.orientation else source
+        box = as_stored(source, self._table.height, self._table.width, self._table.orientation)
         height, width = size[::-1] if self._table.orientation & 1 else size
         sample, steady = _PLANAR_420.get(frame.format.name), (frame.height, frame.width) == self._stored
         # FFmpeg would scale an interlaced frame field by field. A crop is not marked as interlaced.
@@ -116,12 +133,6 @@ class Painter:
             frame, finish = finish.reformat(frame, width, height, "yuv422p", threads=1), _scalers.convert
         green, blue, red = finish.reformat(frame, width, height, "gbrp", threads=1).planes
         return [rows_of(red), rows_of(green), rows_of(blue)]
-
-    def _as_stored(self, box: Box) -> Box:
-        turn, table = self._table.orientation, self._table
-        top = table.height - box.top - box.height if turn & 2 else box.top
-        left = table.width - box.left - box.width if turn & 4 else box.left
-        return Box(left, top, box.width, box.height) if turn & 1 else Box(top, left, box.height, box.width)
 
     def _upright(self, image: Pixels) -> Pixels:
         turn = self._table.orientation

@@ -45,10 +45,10 @@ def test_a_killed_job_carries_on(dataset, tmp_path, monkeypatch, job):
     out, gate = tmp_path / "out", tmp_path / "gate"
 
     def victim():
-        def held(storage, location):
+        def held(storage, location, *more):
             if "video_000007" in location.url:
                 wait_until(gate.exists)
-            return real(storage, location)
+            return real(storage, location, *more)
 
         real, journal.FLUSH_SECONDS = Reader.at, 0
         Reader.at = held
