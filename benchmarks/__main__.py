@@ -6,14 +6,36 @@ import json
 
 from benchmarks import chart, footage
 from benchmarks.cases import CASES
+from benchmarks.datasets import ROWS
 
-SUITES = ("peers", "kernel", "memory", "settings", "prepared", "exactness", "storage", "scale", "soak")
+SUITES = (
+    "datasets",
+    "peers",
+    "kernel",
+    "memory",
+    "settings",
+    "prepared",
+    "exactness",
+    "storage",
+    "scale",
+    "soak",
+)
+QUICK = ("kernel", "datasets")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
-    parser.add_argument("--case", action="append", default=[], choices=CASES, help="only this case of peers")
+    parser.add_argument(
+        "--case",
+        action="append",
+        default=[],
+        choices=[*ROWS, *CASES],
+        help="only this row of datasets or peers",
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="the kernel, and every dataset against TorchCodec alone"
+    )
     parser.add_argument(
         "--chart", action="store_true", help="redraw docs/images/speed.png from the saved results"
     )
@@ -22,9 +44,10 @@ def main():
         parser.error(f"no suite is called {unknown.pop()}")
     saved = footage.WORK / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
-    for suite in arguments.suites or ([] if arguments.chart else SUITES):
+    for suite in arguments.suites or (QUICK if arguments.quick else [] if arguments.chart else SUITES):
         run = importlib.import_module(f"benchmarks.{suite}").run
-        for found in run(*arguments.case) if suite == "peers" else [run()]:
+        options = {"peers": ["TorchCodec"]} if arguments.quick and suite == "datasets" else {}
+        for found in run(*arguments.case, **options) if suite in ("datasets", "peers") else [run()]:
             results[suite] = results.get(suite, {}) | found
             saved.write_text(json.dumps(results, indent=1))
             show({suite: found})

@@ -146,9 +146,11 @@ def build_pipe(case, **options):
         return (
             clips.batch(1).shard().read_ranges().decode_clips(cp.ThreeCrop(224, resize=224)).collate_clips()
         )
+    if "sampler" in case:
+        shape = {"batch_size": case["batch_size"], "sampler": case["sampler"]}
     if len(case["lefts"]) > 1:
         return cp.recipes.kinetics_eval(case["root"], size=case["size"], **shape, **options)
-    options.setdefault("spatial", cp.Resize(case["resize"]))
+    options.setdefault("spatial", case.get("spatial") or cp.Resize(case["resize"]))
     return cp.recipes.kinetics_train(case["root"], **shape, **options)
 
 
@@ -161,10 +163,10 @@ def use_clippipes(name, case, options, loader_options):
         loader.set_epoch(0)
         return (batch["video"] for batch in loader)
 
-    _epochs[name] = batches
+    _epochs[name], _torch_threads[name] = batches, options.get("threads", CORES)
 
 
-def use_floor(name, case, videos):
+def use_floor(name, case, videos, threads=CORES):
     """Only the decoder calls that the frames need, on packets that are already in memory."""
     from clippipes.media.video.decoder import new_decoder
     from clippipes.media.video.packets import numbered, read_packets
@@ -188,7 +190,7 @@ def use_floor(name, case, videos):
         decoder.decode(None)
 
     def batches():
-        with ThreadPoolExecutor(CORES) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(decode, plans))
 
     _epochs[name] = batches

@@ -40,14 +40,36 @@ def kinetics(kind="256p"):
     return [made(f"720p-{v.name}", lambda out, v=v: ffmpeg("-i", v, *scale, out)) for v in originals]
 
 
+_ENCODED = {
+    "vp9": ("webm", "-t 4 -r 12 -vf scale=-2:240 -c:v libvpx-vp9 -b:v 0 -crf 32 -cpu-used 4"),
+    "av1": ("mp4", "-t 10 -vf scale=640:480 -c:v libsvtav1 -g 2 -crf 30 -preset 10"),
+}
+"""As Something-Something and LeRobot ship."""
+
+
+def originals(kind):
+    if kind in ("ucf101", "hmdb51"):
+        return sorted((real_data() / "videos" / kind).glob("*.avi"))
+    if kind == "5 minutes":
+        return [long_video(5)]
+    if kind not in _ENCODED:
+        return kinetics(kind)
+    suffix, options = _ENCODED[kind]
+    return [
+        made(f"{kind}-{v.stem}.{suffix}", lambda out, v=v: ffmpeg("-i", v, *options.split(), "-an", out))
+        for v in kinetics()
+    ]
+
+
 def dataset(kind, count):
     """A class folder of `count` copies of the footage, so that an epoch opens each file once."""
 
     def copy(root):
-        videos = kinetics(kind)
+        videos = originals(kind)
         (root / "class").mkdir(parents=True)
         for number in range(count):
-            shutil.copyfile(videos[number % len(videos)], root / f"class/{number:04d}.mp4")
+            video = videos[number % len(videos)]
+            shutil.copyfile(video, root / f"class/{number:04d}{video.suffix}")
 
     return made(f"{kind}-{count}", copy)
 

@@ -57,7 +57,10 @@ class Remote:
         return time.perf_counter() - wall, self._cpu() - cpu
 
     def _cpu(self):
-        return sum(sum(process.cpu_times()[:4]) for process in self.tree())
+        """The root's own clock is exact. Those of its workers tick a hundred times a second."""
+        root, *workers = self.tree()
+        own = time.clock_gettime(~root.pid << 3 | 2)  # Linux's number for a process's CPU clock.
+        return own + sum(root.cpu_times()[2:4]) + sum(sum(worker.cpu_times()[:4]) for worker in workers)
 
     @contextmanager
     def peak_memory(self):

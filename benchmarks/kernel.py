@@ -15,19 +15,21 @@ from clippipes.media.video.read import open_source
 
 
 def measure(path, spatial):
-    """Microseconds a frame for clips of 16, each with a crop of its own, and the worst PSNR."""
-    video = open_source(path, None)
-    frames = [frame for _, frame in video.decode(range(0, 64, 4))]
-    out, times, errors = np.zeros((3, 16, 224, 224), np.uint8), [], []
-    for seed in range(20):
+    """For the kernel and for FFmpeg: microseconds a frame, as each leaves the decoder, and the worst PSNR."""
+    video, out = open_source(path, None), np.ones((8, 3, 16, 224, 224), np.uint8)
+    times, errors = np.zeros((2, len(out))), np.zeros((2, len(out)))
+    for seed, clip in enumerate(out):
         [view] = spatial.views(video.table.height, video.table.width, Random(seed))
-        began, painter = time.perf_counter(), Painter(video.table)
-        for step, frame in enumerate(frames):
-            painter.paint(frame, view, out[:, step])
-        times.append((time.perf_counter() - began) / len(frames))
-        Painter(video.table, "bilinear").paint(frames[0], view, truth := np.empty_like(out[:, 0]))
-        errors.append(np.square(out[:, 0] - truth.astype(float)).mean())
-    return 1e6 * np.median(times), 10 * np.log10(255**2 / max(errors))
+        for side, kernel in enumerate((scaler._kernel, None)):
+            with mock.patch.object(scaler, "_kernel", kernel):
+                painter = Painter(video.table)
+                for step, frame in video.decode(range(16)):
+                    began = time.perf_counter()
+                    painter.paint(frame, view, clip[:, step])
+                    times[side, seed] += (time.perf_counter() - began) / 16
+            Painter(video.table, "bilinear").paint(frame, view, truth := np.empty_like(clip[:, 0]))
+            errors[side, seed] = np.square(clip[:, -1] - truth.astype(float)).mean()
+    return 1e6 * np.median(times, axis=1), 10 * np.log10(255**2 / errors.max(axis=1))
 
 
 def run():
@@ -38,16 +40,12 @@ def run():
             "whole": cp.Resize((224, 224)),
             "random crop": cp.RandomResizedCrop(224),
         }.items():
-            ours, theirs = [], []
-            for path in footage.kinetics(kind):
-                ours.append(measure(path, spatial))
-                with mock.patch.object(scaler, "_kernel", None):
-                    theirs.append(measure(path, spatial))
-            (kernel, kernel_db), (ffmpeg, ffmpeg_db) = np.transpose(ours), np.transpose(theirs)
+            found = np.array([measure(path, spatial) for path in footage.kinetics(kind)])
+            kernel, ffmpeg = found[:, 0].mean(axis=0)
             results[f"{kind}, {name}"] = {
-                "kernel µs": kernel.mean(),
-                "FFmpeg µs": ffmpeg.mean(),
-                "ratio": ffmpeg.mean() / kernel.mean(),
-                "least dB": [kernel_db.min(), ffmpeg_db.min()],
+                "kernel µs": kernel,
+                "FFmpeg µs": ffmpeg,
+                "ratio": ffmpeg / kernel,
+                "least dB": found[:, 1].min(axis=0).tolist(),
             }
     return results

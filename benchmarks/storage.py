@@ -62,9 +62,9 @@ def seaweedfs():
 
 def epoch(source, options):
     """Clips a second, and a hash of the pixels, which is not timed."""
-    from clippipes.media.video import engine
+    from clippipes.media.video import kept_tables
 
-    engine._tables.get().clear()  # As in a large dataset, no header is remembered.
+    kept_tables.tables.get().clear()  # As in a large dataset, no header is remembered.
     pipe = cp.recipes.kinetics_train(source, **options)
     began = time.perf_counter()
     videos = [batch["video"] for batch in pipe]

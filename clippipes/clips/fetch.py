@@ -12,6 +12,7 @@ from clippipes.core.facts import ReadAhead
 from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE, FileChangedError
 from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.layout import first_read
 
 _LEFT_TO_DECODING = (*BAD_FILE, FileChangedError)
 """Decoding meets these again, and applies `on_error` or reads the new version."""
@@ -70,8 +71,8 @@ def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[VideoFile | None, 
     try:
         video = open_video(clips[0])
         reader = video.reader
-        if video.is_best_read_whole:  # The decode thread parses it, which avoids GIL contention.
-            ranges = [(0, reader.size)]
+        if video.is_small_and_new:  # The decode thread parses it, which avoids GIL contention.
+            ranges = [first_read(reader)]
         else:
             ranges = video.ranges(n for clip in clips for frames in clip.frames(video.table) for n in frames)
         reader.keep_only(ranges)

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from clippipes.containers.parquet import parquet
 from clippipes.errors import ClipPipesError, DatasetError, VideoError
-from clippipes.formats.frame_table import unpack_table
 from clippipes.formats.index_rows import SCHEMA, Row
 from clippipes.masking import redact
+from clippipes.media.video.stored_table import unpack_table
 from clippipes.media.video.table import FrameTable
+from clippipes.process import Memo, PerProcess
 from clippipes.storage.derived import keep_while_alive
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
@@ -25,6 +26,7 @@ INDEX_VERSION = 1
 """Raise it with any change to `SCHEMA`, or to what a frame table holds or means."""
 
 _VERSION_KEY = b"clippipes.index_version"
+_UNPACKED_BYTES = 32 << 20
 _GROUP_BYTES = 16 << 20
 
 
@@ -95,6 +97,9 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(group).combine_chunks()
 
 
+_tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(_UNPACKED_BYTES, lambda table: table.nbytes))
+
+
 class Index:
     """An unpacked index. It is a `FrameTables`, and processes share it through the page cache."""
 
@@ -113,6 +118,9 @@ class Index:
         return {name: self.batches[at][name][row - self._starts[at]].as_py() for name in names}
 
     def frame_table(self, row: int) -> FrameTable:
+        return _tables.get().get((self.path, row), lambda: self._unpack(row))
+
+    def _unpack(self, row: int) -> FrameTable:
         error, cell = self.cells(row, ("error", "frame_table")).values()
         if error is not None:
             raise VideoError(error)

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clippipes.formats.frame_table import pack_table
 from clippipes.media.video.read import describe
+from clippipes.media.video.stored_table import pack_table
 from clippipes.media.video.table import FrameTable
 from clippipes.storage import urls
 from clippipes.storage.local import digest

@@ -19,7 +19,7 @@ class _Format(NamedTuple):
     layout: tuple[int, int, bool]
 
 
-_SUBSAMPLING = {"420": (1, 1), "422": (0, 1), "444": (0, 0), "440": (1, 0), "411": (0, 2)}
+_SUBSAMPLING = {"420": (1, 1), "422": (0, 1), "444": (0, 0), "440": (1, 0)}
 _SAMPLES = {"yuv{}p": (1, 0), "yuvj{}p": (1, 0), "yuv{}p10le": (2, 2), "yuv{}p12le": (2, 4)}
 _FORMATS = {
     "nv12": _Format(1, 1, (1, 0, True)),

@@ -22,7 +22,7 @@ class Timeline:
         pts: Each frame's time, rising, in units of `time_base`.
         end_pts: When the last frame stops being shown.
         time_base: The unit of both, in seconds.
-        keyframes: The frames at which decoding can begin.
+        keyframes: The frames at which decoding can begin, rising.
 
     Example:
         >>> cp.Timeline(np.arange(60), 60, Fraction(1, 30)).duration
@@ -73,7 +73,7 @@ class Timeline:
     def part(self, first: int, stop: int) -> "Timeline":
         """Frames [first, stop), numbered from 0."""
         end = int(self.pts[stop]) if stop < self.num_frames else self.end_pts
-        keys = self.keyframes[(self.keyframes >= first) & (self.keyframes < stop)] - first
+        keys = self.keyframes[slice(*np.searchsorted(self.keyframes, (first, stop)))] - first
         return Timeline(self.pts[first:stop], end, self.time_base, keys)
 
     @property

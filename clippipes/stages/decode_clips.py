@@ -27,7 +27,7 @@ from clippipes.errors import (
     check_int,
 )
 from clippipes.media.audio import Audio
-from clippipes.media.video.decoder import check_hwaccel
+from clippipes.media.video.nvdec import check_hwaccel
 from clippipes.process import usable_cores
 from clippipes.sampling.spatial import Spatial
 from clippipes.storage.local import digest

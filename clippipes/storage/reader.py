@@ -2,6 +2,7 @@
 
 import bisect
 import io
+import os
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import IO, Any
@@ -83,6 +84,16 @@ class _StoredFile:
         at = self._location
         return self._storage.token, at.url, self.info(), at.offset, at.entry
 
+    def lasting_identity(self) -> Hashable | None:
+        at, info = self._location, self.info()
+        if not urls.is_local(at.url):
+            return info.version and (at.url, info, at.offset, at.entry)
+        try:  # Copying can keep a size and a modification time, but not these.
+            status = os.stat(at.url)
+        except OSError:
+            return None
+        return at.url, info, at.offset, at.entry, status.st_ino, status.st_ctime_ns
+
     def forget(self) -> None:
         self._known = UNKNOWN
 
@@ -125,6 +136,8 @@ class Reader:
         self.remote = False
         self.identity = identity
         """Gives a key that changes with the content, under which facts about it may be remembered."""
+        self.lasting_identity: Callable[[], Hashable | None] = lambda: None
+        """The same for other processes and later runs, unless the store tells no versions."""
         self.stats = Stats() if stats is None else stats
         self._size, self._fetch = size, fetch
         self._forget: Callable[[], None] = lambda: None
@@ -142,6 +155,7 @@ class Reader:
         file = _StoredFile(storage, location, read_entry)
         reader = cls(name or location.url, file.size, file.fetch, identity=file.identity, stats=file.stats)
         reader.remote, reader._forget = not urls.is_local(location.url), file.forget
+        reader.lasting_identity = file.lasting_identity
         return reader
 
     @classmethod

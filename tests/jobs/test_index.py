@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import clippipes as cp
-from clippipes.formats.frame_table import pack_table, unpack_table
 from clippipes.media.video.scan import full_table
+from clippipes.media.video.stored_table import pack_table, unpack_table
 from clippipes.storage.reader import Reader
 from clippipes.testing import write_video
 from tests.jobs.tools import evaluation, labelled, seen, write_tar

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from clippipes import recipes
-from clippipes.formats.frame_table import pack_table, unpack_table
+from clippipes.media.video.stored_table import pack_table, unpack_table
 from tests.released import cases
 from tests.released.cases import STORED
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define ROWS_AHEAD 4
+
 /* A filter, whose taps count from `first` of the plane's samples, and reach `span` of them. */
 typedef struct {
     Filter filter;
@@ -151,22 +153,35 @@ static void store_strip(const Scaler *s, const uint8_t *columns, int height, uin
             continue;
         }
         s->loops->to_rows(columns + x * STRIP, block, 16);
-        for (int y = 0; y < height; y++)
-            width == 16 ? memcpy(out + y * stride + x, block + 16 * y, 16) : memcpy(out + y * stride + x, block + 16 * y, width);
+        for (int y = 0; y < height; y++) {
+            if (width == 16) memcpy(out + y * stride + x, block + 16 * y, 16); /* One move, and no call. */
+            else memcpy(out + y * stride + x, block + 16 * y, width);
+        }
     }
+}
+
+static inline void prefetch(const uint8_t *row, int width) {
+    for (int x = 0; x < width + 63; x += 64) __builtin_prefetch(row + (x < width ? x : width - 1));
 }
 
 void scaler_run(Scaler *s, const Plane yuv[3], uint8_t *out, ptrdiff_t channel_stride, ptrdiff_t row_stride) {
     Plane windows[3] = {window_of(s, yuv, 0), window_of(s, yuv, 1), window_of(s, yuv, 2)};
+    int fetched[3] = {0};
     for (int top = 0; top < s->height; top += STRIP) {
         int height = s->height - top < STRIP ? s->height - top : STRIP;
         for (int plane = 0; plane < 3; plane++) {
             Filter filter = s->down[plane > 0].filter;
             int span = s->across[plane > 0].span;
-            for (int y = 0; y < height; y++)
-                s->loops->blend_rows(windows[plane].data, windows[plane].stride,
-                                     filter.pairs + (size_t)(top + y) * filter.count, filter.count, span,
-                                     s->rows + y * padded(span));
+            Plane in = windows[plane];
+            for (int y = top; y < top + height; y++) {
+                /* Processors foresee neither rows that are read side by side nor those written by column. */
+                int ahead = y + ROWS_AHEAD < s->height ? y + ROWS_AHEAD : s->height - 1;
+                int needed = filter.pairs[(size_t)(ahead + 1) * filter.count - 1].second;
+                while (fetched[plane] <= needed) prefetch(in.data + fetched[plane]++ * in.stride, span);
+                prefetch(out + plane * channel_stride + y * row_stride, s->width);
+                s->loops->blend_rows(in.data, in.stride, filter.pairs + (size_t)y * filter.count, filter.count,
+                                     span, s->rows + (y - top) * padded(span));
+            }
             s->loops->to_columns(s->rows, padded(span), padded(span), s->columns[plane]);
         }
         s->loops->blend_columns(s->columns, s->across[0].filter, s->across[1].filter, s->width, &s->matrix, s->rgb);

@@ -5,7 +5,8 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 
-from clippipes.media.video.order import Data, PictureOrder
+from clippipes.media.video.bits import Data
+from clippipes.media.video.order import PictureOrder
 from clippipes.media.video.table import StreamFormat
 
 H264_DISPOSABLE = b"\1"
@@ -23,7 +24,7 @@ def can_skip_frames(format: StreamFormat) -> bool:
     """
     if format.codec == "hevc":
         return _length_size(format) > 0 and format.extradata[21] >> 3 & 7 == 1
-    return format.codec == "h264"
+    return format.codec in ("h264", "mpeg4")
 
 
 def disposable_mark(format: StreamFormat) -> int | None:
@@ -178,3 +179,10 @@ def _recovers_at_once(sei: bytes) -> bool:
         if kind == 6:
             return bool(payload) and payload[0] >= 0xC0
     return False
+
+
+def in_band_header(format: StreamFormat) -> tuple[bytes, bytes] | None:
+    """How a stream's units are framed, and its parameter sets as they would stand in a packet."""
+    if format.codec not in _PARAMETER_SETS or not (prefix := _length_size(format)):
+        return None
+    return bytes([prefix]), b"".join(len(unit).to_bytes(prefix) + unit for unit in _header_units(format))

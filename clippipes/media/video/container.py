@@ -21,7 +21,8 @@ _FORMATS = (
     "wav,mp3,flac,aac"
 )
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "max_pixels": str(MAX_FRAME_PIXELS)}
-_HEADER_ONLY = {"probesize": "32", "codec_whitelist": "none", "fflags": "+noparse+nofillin"}
+_NO_TRIAL = {"probesize": "32", "codec_whitelist": "none"}
+_NO_PARSING = {"fflags": "+noparse+nofillin"}
 
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 """For `av.open`: PyAV 18 raises on tags that are not UTF-8, as in HMDB51. Later ones lack the option."""
@@ -44,12 +45,14 @@ class _Feed:
 
 
 @contextmanager
-def open_container(reader: Reader, *, header_only: bool = False) -> Iterator[InputContainer]:
-    """Open `reader`, and close it whatever happens. `header_only` skips FFmpeg's trial decoding."""
+def open_container(
+    reader: Reader, *, trial_decoding: bool = True, parsing: bool = True
+) -> Iterator[InputContainer]:
+    """Open `reader`, and close it whatever happens. FFmpeg's closer looks at the packets can be left out."""
     if reader.size == 0:
         raise VideoError(f"{reader.name}: the file is empty")
     feed = _Feed(reader)
-    options = _OPTIONS | _HEADER_ONLY if header_only else _OPTIONS
+    options = _OPTIONS | ({} if trial_decoding else _NO_TRIAL) | ({} if parsing else _NO_PARSING)
     problem = "not a video that can be opened"
     try:
         with av.open(feed, "r", options=options, **LENIENT_TAGS) as container:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import av
-import torch
-from av.codec.hwaccel import HWAccel, hwdevices_available
+from av.codec.hwaccel import HWAccel
 
-from clippipes.errors import UsageError
 from clippipes.limits import MAX_FRAME_PIXELS
 from clippipes.media.video.table import StreamFormat
 
@@ -37,33 +34,10 @@ def describe_stream(stream: av.VideoStream) -> StreamFormat:
     )
 
 
-def check_hwaccel(hwaccel: str | None) -> None:
-    """Refuse hardware decoding that cannot work, without making a CUDA context, which `fork` would break."""
-    if hwaccel is None:
-        return
-    if not re.fullmatch(r"cuda(:\d+)?", str(hwaccel)):
-        raise UsageError(f"hwaccel={hwaccel!r} is not valid: pass 'cuda', 'cuda:N' or None")
-    if "cuda" not in hwdevices_available() or not torch.cuda.device_count():
-        raise UsageError(
-            f"hwaccel={hwaccel!r} needs an NVIDIA GPU, and builds of torch and PyAV with CUDA; "
-            "leave it out to decode on the CPU"
-        )
-
-
-def new_decoder(format: StreamFormat, hwaccel: str | None = None) -> av.VideoCodecContext:
-    """A single-threaded decoder. Each run gets a new one.
-
-    That costs 0.04 ms, and a reused one would carry encoder workarounds over from another file.
-    """
-    decoder: Any
-    if hwaccel is None:
-        decoder = av.CodecContext.create(_software_codec(format.codec))
-    else:
-        try:
-            device = HWAccel(hwaccel.partition(":")[0], hwaccel.partition(":")[2] or None, True)
-            decoder = av.CodecContext.create(format.codec, "r", device)
-        except (av.FFmpegError, RuntimeError, ValueError) as error:
-            raise UsageError(f"hwaccel={hwaccel!r} is not available here ({error}); leave it out") from None
+def new_decoder(format: StreamFormat, device: HWAccel | None = None) -> av.VideoCodecContext:
+    """A single-threaded decoder. One that served another file would carry its encoder's workarounds over."""
+    codec = _software_codec(format.codec) if device is None else av.Codec(format.codec, "r")
+    decoder: Any = av.CodecContext.create(codec, "r", device)
     decoder.thread_count = 1
     decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
     decoder.extradata = format.extradata or None
@@ -71,7 +45,7 @@ def new_decoder(format: StreamFormat, hwaccel: str | None = None) -> av.VideoCod
     decoder.colorspace, decoder.color_range = format.colorspace, format.color_range
     decoder.bits_per_coded_sample = format.bits_per_sample
     decoder.reorder_depth = format.reorder_depth
-    if format.pixel_format and hwaccel is None:
+    if format.pixel_format and device is None:
         decoder.pix_fmt = format.pixel_format
     with suppress(ValueError):
         decoder.codec_tag = format.codec_tag

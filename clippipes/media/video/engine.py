@@ -1,14 +1,16 @@
 """The one decoding engine: seek to a keyframe, feed only what is needed, and check what comes out."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
 import av
 import numpy as np
 
-from clippipes.errors import DatasetError, FileChangedError, VideoError, is_disk_full, warn
+from clippipes.errors import DatasetError, FileChangedError, UsageError, VideoError, is_disk_full, warn
 from clippipes.media.pixels import pixel_checksum
 from clippipes.media.video.bitstream import (
     can_skip_frames,
@@ -20,22 +22,28 @@ from clippipes.media.video.bitstream import (
     picture_order,
 )
 from clippipes.media.video.decoder import new_decoder
+from clippipes.media.video.kept_tables import in_memory, kept_table
 from clippipes.media.video.layout import WHOLE_FILE_BYTES
-from clippipes.media.video.packets import Contents, PacketMismatch, byte_ranges, numbered, read_packets
+from clippipes.media.video.nvdec import gpu_decoder
+from clippipes.media.video.packets import (
+    Contents,
+    PacketMismatch,
+    after_header,
+    byte_ranges,
+    numbered,
+    read_packets,
+)
 from clippipes.media.video.scan import decoded_table, full_table, quick_table
 from clippipes.media.video.table import FrameTable, PacketRun, Route
-from clippipes.process import Memo, PerProcess
 from clippipes.storage.reader import Range, Reader
 
 T = TypeVar("T")
 Frames = Iterator[tuple[int, av.VideoFrame]]
 
-TABLE_CACHE_BYTES = 32 << 20
 _HELD_BYTES = 32 << 20
 _BUNCH = 32
+_MOST_DELAY = 1024
 _MOST_CHANGES = 5
-
-_tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
 
 
 class TableMismatch(Exception):
@@ -62,17 +70,19 @@ class VideoFile:
         while self._table is None:
             try:
                 with self.reader.stats.timing("open_seconds"):
-                    self._table = self._remembered("quick", lambda: quick_table(self.reader))
+                    self._table = kept_table(self.reader, "quick", quick_table)
             except FileChangedError as change:
                 self._start_afresh(change)
         return self._mended or self._table
 
     @property
-    def is_best_read_whole(self) -> bool:
+    def is_small_and_new(self) -> bool:
         """Whether it is small, and nothing is known yet of where its frames are."""
-        identity = self.reader.identity
-        known = self._table is not None or (identity and _tables.get().peek(("quick", identity())))
-        return not known and self.reader.size <= WHOLE_FILE_BYTES
+        return (
+            self._table is None
+            and in_memory(self.reader, "quick") is None
+            and self.reader.size <= WHOLE_FILE_BYTES
+        )
 
     def ranges(self, frames: Iterable[int]) -> list[Range]:
         """The bytes that `decode` will read for `frames`."""
@@ -123,9 +133,18 @@ class VideoFile:
                 first = next(read_packets(self.reader, table, PacketRun(0, 0, 0, [])))
                 if needs_first_packet(table.format, memoryview(first)):
                     raise TableMismatch
+            if hwaccel is not None:
+                yield from self._on_gpu(runs, hwaccel)
+                return
+            decoder = new_decoder(table.format)
             for run in runs:
-                yield from self._by_timestamp(run, hwaccel)
+                yield from self._by_timestamp(run, decoder)
             return
+        if hwaccel is not None:
+            warn(
+                "hwaccel= is not used for files whose frames must be matched by checksum; see `clippipes "
+                "check`"
+            )
         missing = {frame for run in runs for frame in run.frames}
         for run in runs:
             for number, frame in self._by_checksum(run):
@@ -137,18 +156,36 @@ class VideoFile:
                 PacketRun(0, len(table.packet_size) - 1, first_frame, sorted(missing))
             )
 
-    def _by_timestamp(self, run: PacketRun, hwaccel: str | None) -> Frames:
+    def _on_gpu(self, runs: list[PacketRun], hwaccel: str) -> Frames:
+        decoder, header = gpu_decoder(self.table.format, hwaccel)
+        for run in runs:
+            try:
+                yield from self._by_timestamp(run, decoder, header)
+            except TableMismatch as failure:
+                # If the table or the file is at fault, the CPU fails too.
+                deque(self._by_timestamp(run, new_decoder(self.table.format)), maxlen=0)
+                raise UsageError(
+                    f"{self.reader.name}: the GPU failed on frames that the CPU decodes "
+                    f"({failure.__context__ or 'it gave others'}); leave hwaccel= out"
+                ) from None
+
+    def _by_timestamp(self, run: PacketRun, decoder: av.VideoCodecContext, header: bytes = b"") -> Frames:
         table = self.table
-        inside = np.flatnonzero((table.frame_packet >= run.first) & (table.frame_packet <= run.last))
+        # No decoder holds a frame back for longer, and a long video is not searched from end to end.
+        low = max(0, run.first_frame - _MOST_DELAY)
+        near = table.frame_packet[low : run.first_frame + run.last - run.first + _MOST_DELAY]
+        inside = low + np.flatnonzero((near >= run.first) & (near <= run.last))
         numbers = dict(zip(table.frame_packet[inside].tolist(), inside.tolist(), strict=True))
         wanted = set(table.frame_packet[run.frames].tolist())
         keep = set(wanted) if table.format.reorder_depth > 0 and can_skip_frames(table.format) else None
         contents = read_packets(self.reader, table, run)
         if table.route is Route.HEADER:
             contents = _verify_against_header(contents, table, run, numbers)
+        if header:
+            contents = after_header(header, contents)
         previous = -1
         try:
-            for frame in self._feed(contents, run, keep, hwaccel):
+            for frame in self._feed(contents, run, keep, decoder):
                 number = numbers.get(frame.pts, -1)
                 if number < run.first_frame:
                     continue
@@ -207,12 +244,15 @@ class VideoFile:
         contents: Contents,
         run: PacketRun,
         keep: set[int] | None = None,
-        hwaccel: str | None = None,
+        decoder: av.VideoCodecContext | None = None,
         *,
         lenient: bool = False,
     ) -> Iterator[av.VideoFrame]:
         """Decode a run. Given `keep`, the decoder skips other packets that nothing refers to."""
-        decoder, stats, started = new_decoder(self.table.format, hwaccel), self.reader.stats, not lenient
+        decoder, stats, started = decoder or new_decoder(self.table.format), self.reader.stats, not lenient
+        if decoder.is_open:
+            decoder.flush_buffers()
+            decoder.skip_frame = "DEFAULT"
         with closing(numbered(contents, self.table, run, keep)) as packets:
             # Made in bunches: between decoder calls, the same Python would run on cold caches.
             bunches = iter(lambda: list(islice(packets, _BUNCH)), [])
@@ -238,9 +278,9 @@ class VideoFile:
             raise VideoError(f"{self.reader.name}: the file changed while it was being read")
         # Either the container misled us or the stream is damaged. Look closer, a step at a time.
         elif table.route is Route.HEADER:
-            self._mended = self._remembered("full", lambda: full_table(self.reader))
+            self._mended = kept_table(self.reader, "full", full_table)
         else:
-            self._mended = self._remembered("decoded", lambda: decoded_table(self.reader, strict=True))
+            self._mended = kept_table(self.reader, "decoded", partial(decoded_table, strict=True))
 
     def _is_indexed(self) -> bool:
         return self._indexed and self._mended is None
@@ -259,13 +299,6 @@ class VideoFile:
             raise change
         self.reader.refresh()
         self._table, self._mended = self._table if self._indexed else None, None
-
-    def _remembered(self, kind: str, make: Callable[[], FrameTable]) -> FrameTable:
-        if self.reader.identity is None:
-            return make()
-        key = (kind, self.reader.identity())
-        self.reader.stats["header_hits"] += _tables.get().peek(key) is not None
-        return _tables.get().get(key, make)
 
     def _damaged(self, run: PacketRun) -> VideoError:
         return VideoError(

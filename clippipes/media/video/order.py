@@ -5,7 +5,7 @@ Timestamps are only the container's opinion of that order. The picture order cou
 
 from collections.abc import Iterable
 
-Data = bytes | memoryview
+from clippipes.media.video.bits import Bits, Data
 
 # Counts begin again at each IDR picture, so each one lifts them by more than they can span.
 _PERIOD = 1 << 36
@@ -42,10 +42,10 @@ class PictureOrder:
     def _read_h264(self, unit: Data) -> int | None:
         kind, is_reference = unit[0] & 31, bool(unit[0] & 0x60)
         if kind == 7:
-            self._read_h264_sequence(_Bits(unit[1:1024]))
+            self._read_h264_sequence(_bits(unit[1:1024]))
         if kind not in (1, 5):
             return None
-        bits = _Bits(unit[1:20])
+        bits = _bits(unit[1:20])
         bits.skip_numbers(3)
         number = bits.take(self._plane_bits + self._number_bits) % (1 << self._number_bits)
         step = 0 if kind == 5 or self._number is None else (number - self._number) % (1 << self._number_bits)
@@ -57,7 +57,7 @@ class PictureOrder:
             bits.number()
         return self._unwrap(bits, is_idr=kind == 5, is_anchor=is_reference)
 
-    def _read_h264_sequence(self, bits: "_Bits") -> None:
+    def _read_h264_sequence(self, bits: Bits) -> None:
         self._count_bits, self._plane_bits = None, 0
         profile = bits.take(24) >> 16
         bits.number()
@@ -79,14 +79,14 @@ class PictureOrder:
     def _read_hevc(self, unit: Data) -> int | None:
         kind, layer = unit[0] >> 1, (unit[1] & 7) - 1
         if kind == 33:
-            self._read_hevc_sequence(_Bits(unit[2:1024]))
+            self._read_hevc_sequence(_bits(unit[2:1024]))
         elif kind == 34:
-            bits = _Bits(unit[2:20])
+            bits = _bits(unit[2:20])
             bits.skip_numbers(2)
             self._output_bits, self._extra_bits = bits.take(2) & 1, bits.take(3)
         if kind >= 32:
             return None
-        bits = _Bits(unit[2:20])
+        bits = _bits(unit[2:20])
         bits.take(2 if kind >= 16 else 1)
         bits.number()
         bits.take(self._extra_bits)
@@ -98,7 +98,7 @@ class PictureOrder:
             bits, is_idr=kind in (19, 20), is_anchor=not layer and kind in (1, 3, 5, 21), bare=True
         )
 
-    def _read_hevc_sequence(self, bits: "_Bits") -> None:
+    def _read_hevc_sequence(self, bits: Bits) -> None:
         self._count_bits = None
         layers = bits.take(8) >> 1 & 7
         bits.take(96)
@@ -110,7 +110,7 @@ class PictureOrder:
         bits.skip_numbers(4 * bits.take(1) + 2)
         self._count_bits = min(bits.number(), 12) + 4
 
-    def _unwrap(self, bits: "_Bits", *, is_idr: bool, is_anchor: bool, bare: bool = False) -> int:
+    def _unwrap(self, bits: Bits, *, is_idr: bool, is_anchor: bool, bare: bool = False) -> int:
         """Headers hold only the count's low bits, and HEVC's `bare` IDR pictures none."""
         if self._count_bits is None:
             raise ValueError
@@ -127,37 +127,14 @@ class PictureOrder:
         return self._base + count
 
 
-class _Bits:
-    """Reads a NAL unit's fields. Running out raises ValueError."""
-
-    __slots__ = ("_left", "_value")
-
-    def __init__(self, data: Data) -> None:
-        content = bytes(data).replace(b"\0\0\3", b"\0\0")
-        self._value, self._left = int.from_bytes(content), 8 * len(content)
-
-    def take(self, count: int) -> int:
-        self._left -= count
-        taken = self._value >> self._left
-        self._value -= taken << self._left
-        return taken
-
-    def number(self) -> int:
-        """An Exp-Golomb code."""
-        return self.take(2 * (self._left - self._value.bit_length()) + 1) - 1
-
-    def skip_numbers(self, count: int) -> None:
-        value, left = self._value, self._left
-        for _ in range(count):
-            left = 2 * value.bit_length() - left - 1
-            value &= (1 << left) - 1
-        self._value, self._left = value, left
-
-
-def _skip_scaling_list(bits: _Bits, length: int) -> None:
+def _skip_scaling_list(bits: Bits, length: int) -> None:
     scale = 8
     for _ in range(length):
         code = bits.number()
         scale = (scale + ((code + 1) // 2 if code & 1 else -code // 2)) % 256
         if not scale:
             return
+
+
+def _bits(data: Data) -> Bits:
+    return Bits(bytes(data).replace(b"\0\0\3", b"\0\0"))

@@ -69,6 +69,12 @@ def numbered(contents: Contents, table: FrameTable, run: PacketRun, keep: set[in
             yield content
 
 
+def after_header(header: bytes, contents: Contents) -> Contents:
+    with closing(contents):
+        yield memoryview(header + bytes(next(contents)))
+        yield from contents
+
+
 def _cut(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:
     span = slice(run.first, run.last + 1)
     checksums = iter(table.packet_checksum[span].tolist())

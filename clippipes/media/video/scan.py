@@ -1,7 +1,8 @@
 """Make a frame table by the cheapest route that can be trusted.
 
 1. From an MP4's header and the start of its first packet.
-2. By reading every packet, where each gives one frame and the timestamps are sound.
+2. By reading every packet, where each gives one frame and the timestamps are sound, or where MPEG-4's
+   picture headers tell which do.
 3. By decoding everything and keeping a checksum of each frame, which any later decode must match.
 """
 
@@ -12,7 +13,7 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import chain
 from statistics import median_low
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -20,12 +21,14 @@ import numpy as np
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS, MAX_VIDEO_PACKETS
 from clippipes.media.pixels import orientation_of, pixel_checksum
+from clippipes.media.video.bits import Data
 from clippipes.media.video.bitstream import PacketCheck, is_clean_start, without_pixels
 from clippipes.media.video.container import demux, open_container, video_stream
 from clippipes.media.video.decoder import bare_packet, describe_stream, new_decoder
-from clippipes.media.video.layout import inspect_layout, truncated
-from clippipes.media.video.mp4 import listed_packets
-from clippipes.media.video.order import Data
+from clippipes.media.video.frame_size import keyframe_size
+from clippipes.media.video.layout import inspect_layout, truncated, webm_tracks
+from clippipes.media.video.mp4 import is_upright, listed_packets
+from clippipes.media.video.mpeg4 import Pictures
 from clippipes.media.video.packet_log import NO_PTS, PacketList, PacketLog, changes_format
 from clippipes.media.video.table import FrameTable, Route, StreamFormat
 from clippipes.sampling.hashing import Ints
@@ -35,19 +38,36 @@ _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
 _RAW_STREAMS = ("h264", "hevc", "m4v", "mpegvideo", "obu")
 _FINEST_TICKS = 90_000
+_PROJECTION = b"\x76\x70"  # The Matroska element that can turn a picture.
+
+
+class _Shape(NamedTuple):
+    """The first frame's stored size, and how it is turned upright."""
+
+    width: int
+    height: int
+    orientation: int
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> _Shape:
+        return cls(frame.width, frame.height, orientation_of(frame))
 
 
 def quick_table(reader: Reader) -> FrameTable:
     """The table for training, which reads as little as it can."""
     moov = inspect_layout(reader)
     table = None if moov is None else _from_header(reader, moov)
-    return table or full_table(reader)
+    return table or _scanned(reader)
 
 
 def full_table(reader: Reader) -> FrameTable:
     """The table for an index, with a checksum of every packet."""
     inspect_layout(reader)
-    if reader.remote and reader.size <= 16 << 20:  # It may be read more than once.
+    return _scanned(reader)
+
+
+def _scanned(reader: Reader) -> FrameTable:
+    if reader.size <= 16 << 20:  # It may be read more than once.
         reader.hold(0, reader.size)
     reader.stats["scans"] += 1
     return _from_packets(reader) or decoded_table(reader)
@@ -83,18 +103,15 @@ def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
             raise VideoError(f"{reader.name}: no frame could be decoded")
         reader.stats["frames_decoded"] += len(tags)
         packets, key_frames = np.array(tags), np.array(keys, np.int64)
-        pts, time_base = np.array(log.pts)[packets], stream.time_base
-        is_raw = container.format.name in _RAW_STREAMS
-        if is_raw or time_base is None or pts.min() == NO_PTS or (np.diff(pts) <= 0).any():
-            pts, time_base = _even_times(stream, len(pts))
+        times = _frame_times(stream, np.array(log.pts)[packets])
         table = _table(
-            stream, format, first, log.packets(), pts, time_base, packets, packets[key_frames], key_frames
+            stream, format, _Shape.of(first), log.packets(), *times, packets, packets[key_frames], key_frames
         )
         return replace(table, route=Route.DECODE, frame_checksum=np.array(checksums))
 
 
 def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
-    with open_container(reader, header_only=True) as container:
+    with open_container(reader, trial_decoding=False, parsing=False) as container:
         best = None
         if len(container.streams.video) > 1:
             with open_container(reader) as probed:  # FFmpeg's choice depends on its trial decoding.
@@ -102,7 +119,7 @@ def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
         stream = video_stream(container, reader.name, best)
         format = describe_stream(stream)
         listed = listed_packets(stream, moov) if _may_be_trusted("mov", stream, format) else None
-        if listed is None or listed.shape[1] > MAX_VIDEO_PACKETS:
+        if listed is None:
             return None
         offset, size, pts, key, discard = listed
         if (end := int((offset + size).max())) > reader.size:
@@ -113,14 +130,20 @@ def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
         if not check.passes(memoryview(packet), packet.is_keyframe) or not check.begins_plainly:
             return None
         packets = PacketList(offset.copy(), size.copy(), pts + (packet.pts - pts[0]), key > 0, discard > 0)
-        first = _first_frame(stream, without_pixels(format, memoryview(packet))) if key[0] else None
+        data = without_pixels(format, memoryview(packet))
+        first = _first_shape(stream, data, is_upright(moov, stream.id)) if key[0] else None
         return _by_timestamp(stream, format, first, packets, None)
 
 
 def _from_packets(reader: Reader) -> FrameTable | None:
-    with open_container(reader) as container:
+    tracks = webm_tracks(reader)
+    # FFmpeg's trial decoding tells nothing more of a WebM's one video track.
+    is_webm = tracks.count(b"V_") == 1 and (b"V_VP9" in tracks or b"V_AV1" in tracks)
+    with open_container(reader, trial_decoding=not is_webm) as container:
         stream = video_stream(container, reader.name)
         format = describe_stream(stream)
+        if container.format.name == "avi" and format.codec == "mpeg4":
+            return _from_pictures(reader, container, stream, format)
         if not _may_be_trusted(container.format.name, stream, format):
             return None
         log, check, first = PacketLog(reader, checked=32), PacketCheck(format), None
@@ -128,8 +151,10 @@ def _from_packets(reader: Reader) -> FrameTable | None:
             data = memoryview(packet)
             if packet.is_corrupt or changes_format(packet) or not check.passes(data, packet.is_keyframe):
                 return None
-            if first is None and not (packet.is_keyframe and (first := _first_frame(stream, data))):
-                return None
+            if first is None:
+                upright = is_webm and _PROJECTION not in tracks
+                if not (packet.is_keyframe and (first := _first_shape(stream, data, upright))):
+                    return None
             if packet.is_keyframe:
                 packet.is_keyframe = is_clean_start(format, data)
             log.add(packet)
@@ -138,10 +163,39 @@ def _from_packets(reader: Reader) -> FrameTable | None:
         )
 
 
+def _from_pictures(
+    reader: Reader, container: Any, stream: av.VideoStream, format: StreamFormat
+) -> FrameTable | None:
+    """An AVI's table, with a packet for each picture, and the times and keyframes that a decode gives."""
+    log, found, first = PacketLog(reader, checked=4), None, None
+    try:
+        for packet in demux(container, stream):
+            data = bytes(packet)
+            if found is None:
+                found, first = Pictures(format.extradata, data), _first_shape(stream, data)
+            if first is None or packet.is_corrupt:
+                return None
+            found.add(data)
+            log.add(packet)
+        if found is None or first is None:
+            return None
+        frames, whole = np.array(found.shown()), log.packets()
+    except ValueError:
+        return None
+    source, start, size, checksum, decoded_at = np.array(found.pictures).T.copy()
+    key_frames = np.flatnonzero(whole.key[decoded_at[frames]])
+    if not whole.direct or not found.intra.issuperset(frames[key_frames].tolist()):
+        return None
+    packets = whole._replace(offset=whole.offset[source] + start, size=size, checksum=checksum)
+    format = replace(format, extradata=found.header, reorder_depth=int((np.diff(frames) < 0).any()))
+    times = _frame_times(stream, whole.pts[decoded_at[frames]])
+    return _table(stream, format, first, packets, *times, frames, frames[key_frames], key_frames)
+
+
 def _by_timestamp(
     stream: av.VideoStream,
     format: StreamFormat,
-    first: av.VideoFrame | None,
+    first: _Shape | None,
     packets: PacketList,
     counts: Ints | None,
 ) -> FrameTable | None:
@@ -166,11 +220,14 @@ def _rate(stream: av.VideoStream) -> Fraction:
     return Fraction(own or stream.average_rate or stream.guessed_rate or 25)
 
 
-def _even_times(stream: av.VideoStream, count: int) -> tuple[Ints, Fraction]:
-    """Timestamps at the stream's rate, and their unit. They begin when it does, so sound stays in step."""
+def _frame_times(stream: av.VideoStream, pts: Ints) -> tuple[Ints, Fraction]:
+    """The frames' timestamps and their unit. Unsound ones give way to the stream's rate, from its start."""
+    is_raw = stream.container.format.name in _RAW_STREAMS
+    if not is_raw and stream.time_base is not None and pts.min() != NO_PTS and (np.diff(pts) > 0).all():
+        return pts, stream.time_base
     period, start = 1 / _rate(stream), (stream.start_time or 0) * (stream.time_base or 0)
     ticks = period.denominator * -(-_FINEST_TICKS // period.denominator)
-    return round(start * ticks) + int(period * ticks) * np.arange(count), Fraction(1, ticks)
+    return round(start * ticks) + int(period * ticks) * np.arange(len(pts)), Fraction(1, ticks)
 
 
 def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat) -> bool:
@@ -180,12 +237,14 @@ def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat
     return known and container.split(",")[0] in _TIMED_CONTAINERS
 
 
-def _first_frame(stream: av.VideoStream, packet: Data) -> av.VideoFrame | None:
-    """The first packet's frame, unless it shows a stream that is coded as fields, or 4:4:4 H.264.
+def _first_shape(stream: av.VideoStream, packet: Data, upright: bool = False) -> _Shape | None:
+    """That of the first packet's frame, unless it shows a stream that is coded as fields, or 4:4:4 H.264.
 
     The decoder reads old 4:4:4 files rightly only if it has seen the encoder's name in the first packet.
     """
     context = stream.codec_context
+    if upright and (size := keyframe_size(context.codec.canonical_name, packet)):
+        return _Shape(*size, 0) if size[0] * size[1] <= MAX_FRAME_PIXELS else None
     context.thread_count = 1
     context.reorder_depth = 0  # Learn the bitstream's own depth, not the container's guess.
     context.options = {"max_pixels": str(MAX_FRAME_PIXELS), "ec": "0"}  # The pixels need no concealing.
@@ -195,7 +254,7 @@ def _first_frame(stream: av.VideoStream, packet: Data) -> av.VideoFrame | None:
         return None
     if len(frames) != 1 or frames[0].interlaced_frame:
         return None
-    return None if context.name == "h264" and "42" not in frames[0].format.name else frames[0]
+    return None if context.name == "h264" and "42" not in frames[0].format.name else _Shape.of(frames[0])
 
 
 def _timestamps_are_sound(
@@ -222,7 +281,7 @@ def _timestamps_are_sound(
 def _table(
     stream: av.VideoStream,
     format: StreamFormat,
-    first: av.VideoFrame,
+    first: _Shape,
     packets: PacketList,
     pts: Ints,
     time_base: Fraction,
@@ -230,7 +289,7 @@ def _table(
     key_packets: Ints,
     key_frames: Ints,
 ) -> FrameTable:
-    orientation = orientation_of(first)
+    orientation = first.orientation
     width, height = (first.height, first.width) if orientation & 1 else (first.width, first.height)
     usable = (key_packets > 0) & (key_frames == np.maximum.accumulate(key_frames))
     gaps = np.diff(pts[-16:]).tolist()

@@ -1,0 +1,81 @@
+"""Opening a file decodes as little as it can, and agrees with a decode of all of it."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import clippipes as cp
+from clippipes.media.video import kept_tables
+from clippipes.media.video.frame_size import keyframe_size
+from clippipes.media.video.read import open_source
+from clippipes.media.video.scan import decoded_table, quick_table
+from clippipes.media.video.table import Route
+from clippipes.storage.reader import Reader
+from tests.video.zoo import ZOO, encode, pictures, plain_decode
+
+
+def assert_as_decoded(data):
+    table, truth = quick_table(Reader.of(data)), decoded_table(Reader.of(data))
+    assert table.route is Route.PACKETS
+    for name in ("frame_pts", "key_frame", "time_base", "end_pts", "width", "height"):
+        assert np.array_equal(getattr(table, name), getattr(truth, name)), name
+
+
+@pytest.mark.parametrize("name", ["mpeg4.avi", "variable_rate.avi"])
+def test_an_avi_is_read_from_its_picture_headers(name):
+    assert_as_decoded(ZOO[name]())
+
+
+def test_real_avis_with_packed_and_skipped_frames(shared_data):
+    paths = [*shared_data.glob("videos/hmdb51/*.avi"), *shared_data.glob("videos/ucf101/*.avi")]
+    assert len(paths) >= 4
+    for path in paths:
+        assert_as_decoded(path.read_bytes())
+
+
+def test_an_interlaced_avi_is_decoded_whole():
+    data = encode("avi", "mpeg4", options={"flags": "+ildct+ilme"})
+    assert quick_table(Reader.of(data)).route is Route.DECODE
+
+
+def test_unwanted_b_frames_are_not_decoded():
+    video = open_source(ZOO["mpeg4.avi"](), None)
+    video.read(lambda table: list(video.decode([6])))
+    assert video.reader.stats["frames_decoded"] == 3  # Frames 0, 3 and 6.
+
+
+@pytest.mark.parametrize(("format", "codec"), [("webm", "libvpx-vp9"), ("mp4", "libsvtav1")])
+def test_a_keyframes_header_gives_its_size(format, codec):
+    data = encode(format, codec, frames=pictures(3, (66, 82)))
+    table = quick_table(Reader.of(data))
+    packet = data[table.packet_offset[0] :][: table.packet_size[0]]
+    assert keyframe_size(table.format.codec, packet) == (82, 66) == (table.width, table.height)
+
+
+def scans_to_open(path):
+    kept_tables.tables.get().clear()  # As in a new process.
+    video = open_source(path, None)
+    assert video.table.num_frames
+    return video.reader.stats["scans"]
+
+
+def test_a_scan_is_kept_on_disk_until_the_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLIPPIPES_CACHE_DIR", str(tmp_path / "cache"))
+    path = tmp_path / "a.avi"
+    path.write_bytes(ZOO["h264.avi"]())
+    assert [scans_to_open(path), scans_to_open(path)] == [1, 0]
+    assert np.array_equal(cp.read_frames(path, [17]), plain_decode(path)[[17]])
+    for kept in (tmp_path / "cache").glob("[!.]*"):
+        kept.write_bytes(kept.read_bytes()[:-1])
+    assert [scans_to_open(path), scans_to_open(path)] == [1, 0]
+    os.replace(shutil.copy2(path, tmp_path / "copy"), path)  # The same size and time, as from `rsync -a`.
+    assert scans_to_open(path) == 1
+
+
+def test_a_cache_that_cannot_be_written_costs_only_the_scan(tmp_path, monkeypatch):
+    path = tmp_path / "a.avi"
+    path.write_bytes(ZOO["mpeg4.avi"]())
+    monkeypatch.setenv("CLIPPIPES_CACHE_DIR", str(path / "cache"))
+    assert [scans_to_open(path), scans_to_open(path)] == [1, 1]
