@@ -17,6 +17,7 @@ SUITES = (
     "prepared",
     "exactness",
     "storage",
+    "sources",
     "scale",
     "soak",
 )

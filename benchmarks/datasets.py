@@ -32,20 +32,23 @@ ROWS = {
 
 
 def agreeing(process, peer, case, videos, expected):
-    """The names of the peer's set-ups that give the right frames."""
+    """The peer's set-ups that give the right frames, each after the time of one pass."""
     for settings in PEERS[peer]:
         name = f"{peer}: {settings}"
         try:
             process.call("use_peer", name, peer, settings, "one thread", case, videos)
             agreement = psnr(process.call("first_batch", name), expected)
+            seconds = (
+                process.timed("epoch", name)[1] if agreement >= LEAST_PSNR or peer == "TorchCodec" else 0
+            )
         except (RuntimeError, EOFError, BrokenPipeError):
             print(f"{name} cannot read these files", flush=True)
             continue
         if agreement < LEAST_PSNR:
             print(f"{name} gives other frames ({agreement:.1f} dB)", flush=True)
         # TorchCodec is the yardstick, so it is timed in its faster mode even where that is wrong.
-        if agreement >= LEAST_PSNR or peer == "TorchCodec":
-            yield name
+        if seconds:
+            yield seconds, name
 
 
 def compare(case, ours, processes):
@@ -64,8 +67,7 @@ def compare(case, ours, processes):
     ours.call("use_floor", "floor", case, videos, 1)
     entries = dict.fromkeys([*setups, "floor"], (ours, count_clips(videos)))
     for peer, process in processes.items():
-        names = list(agreeing(process, peer, theirs, their_videos, expected))
-        names.sort(key=lambda name: process.timed("epoch", name)[1])
+        names = [name for _, name in sorted(agreeing(process, peer, theirs, their_videos, expected))]
         entries |= dict.fromkeys(
             names[: 2 if peer == "TorchCodec" else 1], (process, count_clips(their_videos))
         )

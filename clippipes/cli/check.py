@@ -105,6 +105,12 @@ def _summary(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Videos", f"{report['readable_videos']:,} readable of {report['videos']:,}; {length}"
     if report["examples"] != report["videos"]:
         yield "Examples", f"{report['examples']:,}"
+    if report["columns"]:
+        taken = report["columns"].items()
+        yield (
+            "Columns",
+            ", ".join(f"{role}: {name or 'none'}" for role, name in taken if name or role == "label"),
+        )
     yield from _class_rows(report)
     if not report["readable_videos"]:
         return

@@ -5,6 +5,9 @@ from typing import Annotated
 from typer import Option
 
 from clippipes.cli.options import (
+    ColumnsOption,
+    FrameFolders,
+    FrameRate,
     Json,
     Rank,
     Source,
@@ -15,6 +18,7 @@ from clippipes.cli.options import (
 )
 from clippipes.cli.output import count_of, finish
 from clippipes.jobs.index import build_index
+from clippipes.labels.roles import parse_columns
 
 
 def index(
@@ -22,6 +26,9 @@ def index(
     output: Annotated[
         str, Option("--output", "-o", metavar="INDEX", help="The Parquet file to write: a path or a URL.")
     ],
+    columns: ColumnsOption = None,
+    frame_folders: FrameFolders = False,
+    frame_rate: FrameRate = None,
     num_workers: Workers = None,
     rank: Rank = None,
     world_size: WorldSize = None,
@@ -35,6 +42,14 @@ def index(
     """
     options = parse_storage_options(storage_option)
     report = build_index(
-        source, output, storage_options=options, num_workers=num_workers, rank=rank, world_size=world_size
+        source,
+        output,
+        columns=parse_columns(columns or ()) or None,
+        frame_folders=frame_folders,
+        frame_rate=frame_rate,
+        storage_options=options,
+        num_workers=num_workers,
+        rank=rank,
+        world_size=world_size,
     )
     finish(report, f"Scanned {report.scanned:,} of {count_of(report.videos, 'video')}", output, as_json)

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from clippipes.errors import UsageError
+from clippipes.labels.roles import parse_columns
 from clippipes.sources.videos.listing import Listing
 
 SOURCE_HELP = (
@@ -38,6 +39,12 @@ StorageOptions = Annotated[
         help="An fsspec option such as anon=true or endpoint_url=URL, or a JSON object of them. Repeatable.",
     ),
 ]
+ColumnsOption = Annotated[
+    list[str] | None,
+    Option("--columns", metavar="ROLE=COLUMN", help="A table's columns, such as path=0,label=verb,end=none."),
+]
+FrameFolders = Annotated[bool, Option("--frame-folders", help="Take folders of images for videos.")]
+FrameRate = Annotated[float | None, Option(metavar="RATE", help="Their frames a second. By default, 30.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +65,9 @@ class SourceOptions:
     strict: Annotated[
         bool, Option("--strict", help="Refuse a row without a file, or a file without a row.")
     ] = False
+    columns: ColumnsOption = None
+    frame_folders: FrameFolders = False
+    frame_rate: FrameRate = None
     index: Annotated[str | None, Option(metavar="PATH", help="An index from `clippipes index`.")] = None
     storage_option: StorageOptions = None
 
@@ -67,7 +77,9 @@ class SourceOptions:
 
     @property
     def labelling(self) -> Listing:
-        return Listing(**{field.name: getattr(self, field.name) for field in fields(Listing)})
+        given = {field.name: getattr(self, field.name) for field in fields(Listing)}
+        given["columns"] = parse_columns(self.columns or ()) or None
+        return Listing(**given)
 
     def keywords(self) -> dict[str, Any]:
         """For `list_videos` and the recipes."""

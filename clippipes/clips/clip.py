@@ -4,9 +4,8 @@ import operator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from clippipes.containers.archives import open_member
 from clippipes.errors import UsageError, VideoError
-from clippipes.media.video.engine import VideoFile
+from clippipes.media.source import FrameSource, open_location
 from clippipes.media.video.read import timeline_of
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.clips import ClipSampler, Strided
@@ -68,7 +67,12 @@ def segment_of(video: Video, table: FrameTable) -> tuple[int, Timeline]:
     """The first frame of the example's segment, and the segment's timeline."""
     timeline = timeline_of(table)
     if video.start_seconds is None and video.end_seconds is None:
-        return 0, timeline
+        if video.start_frame is None and video.end_frame is None:
+            return 0, timeline
+        first, count = video.start_frame or 0, timeline.num_frames
+        if first >= count:
+            raise VideoError(f"{video.path}: its segment starts at frame {first}, and it has {count}")
+        return first, timeline.part(first, min(video.end_frame or count, count))
     start = exact(video.start_seconds or 0)
     if start >= timeline.duration:
         raise VideoError(
@@ -84,11 +88,10 @@ def segment_of(video: Video, table: FrameTable) -> tuple[int, Timeline]:
     return first, timeline.part(first, stop)
 
 
-def open_video(video: Video) -> VideoFile:
+def open_video(video: Video) -> FrameSource:
     """The example's video, with its table from the index if there is one. No bytes are read yet."""
-    reader = open_member(video.origin.storage, video.location, video.path)
     try:
         table = None if video.indexed is None else video.indexed[0].frame_table(video.indexed[1])
     except VideoError as error:
         raise VideoError(f"{video.path}: {error}") from None
-    return VideoFile(reader, table, in_archive=video.location.size is not None)
+    return open_location(video.origin.storage, video.location, video.path, table)

@@ -14,7 +14,8 @@ from clippipes.clips.render import Rendered, Renderer
 from clippipes.core.ahead import look_ahead
 from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE
-from clippipes.media.video.engine import TableMismatch, VideoFile
+from clippipes.media.source import FrameSource
+from clippipes.media.video.engine import TableMismatch
 from clippipes.stats import Stats
 
 Result = Rendered | Exception
@@ -66,7 +67,7 @@ def decode_ahead(
 
 
 def decode(
-    renderer: Renderer, clips: list[Clip], outs: list[torch.Tensor | None], video: VideoFile | None = None
+    renderer: Renderer, clips: list[Clip], outs: list[torch.Tensor | None], video: FrameSource | None = None
 ) -> tuple[list[Result], Stats]:
     """Clips of one video, in one pass."""
     stats = Stats()
@@ -76,7 +77,7 @@ def decode(
         try:
             return [*renderer.render(video, clips, outs)], stats
         finally:
-            video.reader.keep_only([])
+            video.release()
     except BAD_FILE as error:
         if len(clips) == 1:
             return [error], stats

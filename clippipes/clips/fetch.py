@@ -11,8 +11,7 @@ from clippipes.core.ahead import look_ahead
 from clippipes.core.facts import ReadAhead
 from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE, FileChangedError
-from clippipes.media.video.engine import VideoFile
-from clippipes.media.video.layout import first_read
+from clippipes.media.source import FrameSource
 
 _LEFT_TO_DECODING = (*BAD_FILE, FileChangedError)
 """Decoding meets these again, and applies `on_error` or reads the new version."""
@@ -22,7 +21,7 @@ class Fetched(NamedTuple):
     """A batch's clips, and their videos by `file_key`. Whoever takes it owns the bytes that those hold."""
 
     clips: list[Clip]
-    videos: dict[Hashable, VideoFile | None]
+    videos: dict[Hashable, FrameSource | None]
 
 
 def slots_by_file(clips: list[Clip]) -> dict[Hashable, list[int]]:
@@ -45,7 +44,7 @@ class _Allowance:
             return granted
 
 
-_Started = tuple[list[Clip], dict[Hashable, Future[tuple[VideoFile | None, int]]]]
+_Started = tuple[list[Clip], dict[Hashable, Future[tuple[FrameSource | None, int]]]]
 
 
 def fetch_ahead(batches: Iterator[list[Clip]], limits: ReadAhead, run: Run) -> Iterator[Fetched]:
@@ -66,26 +65,20 @@ def fetch_ahead(batches: Iterator[list[Clip]], limits: ReadAhead, run: Run) -> I
         allowance.take(-sum(size for _, size in done.values()))
 
 
-def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[VideoFile | None, int]:
+def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[FrameSource | None, int]:
     """The clips' video, and how much of the allowance it took."""
+    taken = 0
+
+    def may_hold(size: int) -> bool:
+        nonlocal taken
+        taken = size * (granted := allowance.take(size))
+        return granted
+
     try:
         video = open_video(clips[0])
-        reader = video.reader
-        if video.is_small_and_new:  # The decode thread parses it, which avoids GIL contention.
-            ranges = [first_read(reader)]
-        else:
-            ranges = video.ranges(n for clip in clips for frames in clip.frames(video.table) for n in frames)
-        reader.keep_only(ranges)
-        missing = [(start, end) for start, end in ranges if len(reader.held_from(start)) < end - start]
+        video.fetch(
+            lambda table: (n for clip in clips for frames in clip.frames(table) for n in frames), may_hold
+        )
     except _LEFT_TO_DECODING:
-        return None, 0
-    size = reader.held_bytes + sum(end - start for start, end in missing)
-    if not allowance.take(size):  # The decoder reads it as it goes.
-        reader.keep_only([])
-        return video, 0
-    try:
-        for start, end in missing:
-            reader.hold(start, end)
-    except _LEFT_TO_DECODING:
-        return None, size
-    return video, size
+        return None, taken
+    return video, taken

@@ -13,7 +13,7 @@ from clippipes.clips.clip import Clip, segment_of
 from clippipes.errors import VideoError, warn
 from clippipes.media.audio import Audio, read_audio
 from clippipes.media.pixels import Painter, Pixels, check_clip_size
-from clippipes.media.video.engine import VideoFile
+from clippipes.media.source import FrameSource
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.spatial import Spatial, View
 
@@ -34,7 +34,9 @@ class Renderer:
         check_clip_size(shape, clip.path)
         return shape
 
-    def render(self, video: VideoFile, clips: list[Clip], outs: list[torch.Tensor | None]) -> list[Rendered]:
+    def render(
+        self, video: FrameSource, clips: list[Clip], outs: list[torch.Tensor | None]
+    ) -> list[Rendered]:
         """Pixels go straight into `outs`, where those are given. Only a lone clip may mend the table."""
         return video.read(lambda table: self._render(video, table, clips, outs), mend=len(clips) == 1)
 
@@ -48,7 +50,7 @@ class Renderer:
         return rendered | self._sound(None, shape[0])
 
     def _render(
-        self, video: VideoFile, table: FrameTable, clips: list[Clip], outs: list[torch.Tensor | None]
+        self, video: FrameSource, table: FrameTable, clips: list[Clip], outs: list[torch.Tensor | None]
     ) -> list[Rendered]:
         began, results = time.perf_counter(), []
         places: dict[int, list[tuple[View, Pixels]]] = {}
@@ -96,7 +98,7 @@ class Renderer:
             return [View.whole(table.height, table.width)]
         return self.spatial.views(table.height, table.width, random)
 
-    def _listen(self, video: VideoFile, clip: Clip, audio: Audio) -> list[Any] | None:
+    def _listen(self, video: FrameSource, clip: Clip, audio: Audio) -> list[Any] | None:
         table = video.table
         if not table.has_audio:
             return None

@@ -1,12 +1,14 @@
-"""The videos in a tar or HDF5 file, found by a scan that each machine makes once."""
+"""The videos in a tar, HDF5 or Parquet file, found by a scan that each machine makes once."""
 
 import json
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from clippipes.containers import parquet
 from clippipes.containers.hdf5 import read_entry
 from clippipes.containers.hdf5_scan import scan_hdf5
 from clippipes.containers.members import Member, archive_of
@@ -19,22 +21,35 @@ from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 from clippipes.storage.versions import FileInfo
 
-SCAN_VERSION = 2
+SCAN_VERSION = 3
 """Part of the cache key, so that no release reads another's scans."""
 
 SCAN_THREADS = 8
+
+
+class Wanted(NamedTuple):
+    """What a scan looks for, besides video files."""
+
+    frame_rate: Fraction | None = None
+    """Set where images are wanted, as frames."""
+    column: Any = None
+    """The Parquet column that holds the videos, where it is named."""
+
+
+VIDEO_FILES = Wanted()
 
 
 class Container(NamedTuple):
     suffixes: tuple[str, ...]
     magic: bytes
     magic_offset: int
-    scan: Callable[[Reader], list[Member]]
+    scan: Callable[[Reader, Wanted], list[Member]]
 
 
 CONTAINERS = (
-    Container((".tar",), b"ustar", 257, scan_tar),
-    Container((".h5", ".hdf5", ".hdf"), b"\x89HDF\r\n\x1a\n", 0, scan_hdf5),
+    Container((".tar",), b"ustar", 257, lambda reader, wanted: scan_tar(reader, bool(wanted.frame_rate))),
+    Container((".h5", ".hdf5", ".hdf"), b"\x89HDF\r\n\x1a\n", 0, lambda reader, _: scan_hdf5(reader)),
+    Container((".parquet",), b"PAR1", 0, lambda reader, wanted: parquet.scan_parquet(reader, wanted.column)),
 )
 
 
@@ -53,7 +68,10 @@ def list_members(storage: Storage, url: str, info: FileInfo) -> list[Member]:
 
 def open_member(storage: Storage, location: Location, name: str | None = None) -> Reader:
     """A reader of one video's bytes, whether it is a loose file or an archive's member."""
-    return Reader.at(storage, location, name, read_entry)
+    is_row = (location.entry or "").startswith(parquet.ENTRY)
+    reader = Reader.at(storage, location, name, parquet.read_entry if is_row else read_entry)
+    reader.remote |= is_row  # It is as costly to reach, so its bytes are fetched once and held.
+    return reader
 
 
 def locate(storage: Storage, url: str) -> Location:
@@ -67,18 +85,24 @@ def locate(storage: Storage, url: str) -> Location:
     raise MissingFileError(f"{url}: the archive holds no such video; check the name")
 
 
-def list_archives(storage: Storage, archives: Sequence[tuple[str, FileInfo]]) -> list[list[Member]]:
+def list_archives(
+    storage: Storage, archives: Sequence[tuple[str, FileInfo]], wanted: Wanted = VIDEO_FILES
+) -> list[list[Member]]:
     """`list_members` of each archive, with remote ones scanned side by side under a single warning."""
     warned = threading.Lock()
     if all(urls.is_local(url) for url, _ in archives):
-        return [_members(storage, url, info, warned) for url, info in archives]
+        return [_members(storage, url, info, wanted, warned) for url, info in archives]
     with thread_pool(SCAN_THREADS, "list") as pool:
         return list(
-            pool.map(lambda url, info: _members(storage, url, info, warned), *zip(*archives, strict=True))
+            pool.map(
+                lambda url, info: _members(storage, url, info, wanted, warned), *zip(*archives, strict=True)
+            )
         )
 
 
-def _members(storage: Storage, url: str, info: FileInfo, warned: threading.Lock) -> list[Member]:
+def _members(
+    storage: Storage, url: str, info: FileInfo, wanted: Wanted, warned: threading.Lock
+) -> list[Member]:
     def scan() -> list[Member]:
         if urls.scheme(url) not in ("file", "memory") and warned.acquire(blocking=False):
             warn(
@@ -88,12 +112,14 @@ def _members(storage: Storage, url: str, info: FileInfo, warned: threading.Lock)
         reader = Reader.at(storage, Location.pinned(url, info))
         suffix = "." + urls.without_query(url).lower().rpartition(".")[2]
         kind = next((kind for kind in CONTAINERS if suffix in kind.suffixes), None)
-        return (kind or container_of(bytes(reader.read(0, 512))) or CONTAINERS[0]).scan(reader)
+        return (kind or container_of(bytes(reader.read(0, 512))) or CONTAINERS[0]).scan(reader, wanted)
 
-    return scanned_once(url, info, scan)
+    return scanned_once(url, info, scan, bool(wanted.frame_rate), wanted.column)
 
 
-def scanned_once(url: str, info: FileInfo, scan: Callable[[], list[Member]]) -> list[Member]:
+def scanned_once(
+    url: str, info: FileInfo, scan: Callable[[], list[Member]], *options: object
+) -> list[Member]:
     """What `scan` gives, or gave earlier on this machine for the same file."""
 
     def build(path: Path) -> None:
@@ -101,7 +127,7 @@ def scanned_once(url: str, info: FileInfo, scan: Callable[[], list[Member]]) -> 
 
     if info.version is None:  # Nothing would tell a later file from this one.
         return scan()
-    key = ("members", SCAN_VERSION, url, info.size, info.version)
+    key = ("members", SCAN_VERSION, url, info.size, info.version, *options)
     path = derived_file(key, build)
     try:
         return [Member(**fields) for fields in json.loads(path.read_bytes())]

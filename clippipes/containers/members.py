@@ -19,9 +19,12 @@ LABEL_NAMES = (
 )
 """What a label's column, key or attribute may be called, the likeliest first."""
 
+LABEL_KEY = ""
+"""Among a member's extras, the key that its label was taken from, so that `columns=` can put it back."""
+
 _VIDEO = re.compile(VIDEO_SUFFIX + "$", re.I)
 _ARCHIVE = re.compile(ARCHIVE_SUFFIX + "$", re.I)
-_IN_ARCHIVE = re.compile(rf"(.*?{ARCHIVE_SUFFIX})/", re.I)
+_IN_ARCHIVE = re.compile(rf"(.*?(?:{ARCHIVE_SUFFIX}|\.parquet))/", re.I)
 _COMPRESSED = re.compile(r"\.(?:tar\.(?:gz|bz2|xz|zst)|tgz|tbz2|txz)$", re.I)
 
 
@@ -33,7 +36,7 @@ class Member:
     offset: int | None
     size: int
     entry: str | None = None
-    """In place of `offset`, an HDF5 entry that is read through h5py."""
+    """In place of `offset`: an HDF5 entry, a row of a Parquet file, or the images that are its frames."""
     label: Any = None
     """A number, a name or a list of them, where the archive gives one."""
     extras: dict[str, Any] = field(default_factory=dict, hash=False)

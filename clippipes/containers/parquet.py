@@ -1,9 +1,138 @@
-"""pyarrow's Parquet module, loaded on use: it takes 12 MB in every process, and many runs need none."""
+"""Parquet files that hold videos in a column, as Hugging Face's datasets do."""
 
+import json
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import accumulate
 from typing import Any
+
+import pyarrow as pa
+
+from clippipes.containers.members import Member, is_video
+from clippipes.errors import ClipPipesError, DatasetError, warn
+from clippipes.process import Memo, PerProcess
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import Storage
+
+ENTRY = "parquet:"
+_LARGE_GROUP_BYTES = 32 << 20
+
+_footers: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(256))
+_groups: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(128 << 20, lambda group: group.nbytes))
+_videos: PerProcess[Memo[bytes]] = PerProcess(lambda: Memo(64 << 20, len))
+_one_large_group = PerProcess(threading.Lock)
 
 
 def parquet() -> Any:
+    """pyarrow's module, loaded on use: it takes 12 MB in every process, and many runs need none."""
     import pyarrow.parquet
 
     return pyarrow.parquet
+
+
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """The names that Hugging Face's metadata gives to the numbers of each column."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        inner = {name: kind.get("feature", kind) for name, kind in features.items() if isinstance(kind, dict)}
+        return {name: list(map(str, kind["names"])) for name, kind in inner.items() if "names" in kind}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
+
+
+def byte_columns(schema: pa.Schema) -> dict[str, str]:
+    """The columns that hold bytes, each with the path to those."""
+    found = {}
+    for field in schema:
+        is_pair = pa.types.is_struct(field.type) and "bytes" in field.type.names
+        if is_pair or field.type in (pa.binary(), pa.large_binary()):
+            found[field.name] = f"{field.name}.bytes" if is_pair else field.name
+    return found
+
+
+@contextmanager
+def opened(reader: Reader, footer: Any = None) -> Iterator[Any]:
+    try:
+        yield parquet().ParquetFile(reader.open(read_ahead=0), metadata=footer)
+    except ClipPipesError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, IndexError) as error:
+        raise DatasetError(f"{reader.name}: not a whole Parquet file ({error}); write it again") from None
+
+
+def video_column(file: Any, wanted: Any = None) -> str | None:
+    """The column of videos: `wanted`, or else the one with a likely name. None in a table of paths."""
+    for name, leaf in byte_columns(file.schema_arrow).items():
+        is_likely = (
+            name == wanted if wanted else "video" in name.lower() or name.lower() in ("mp4", "clip", "bytes")
+        )
+        chunks = (
+            [_chunk(file.metadata, group, leaf) for group in range(file.num_row_groups)] if is_likely else []
+        )
+        counted = [c for c in chunks if c.statistics is not None and c.statistics.has_null_count]
+        if sum(c.statistics.null_count for c in counted) < sum(c.num_values for c in chunks):
+            return name
+    return None
+
+
+def scan_parquet(reader: Reader, wanted: Any = None) -> list[Member]:
+    """A member for each row, with the other columns as its extras. No video is read, so none has a size."""
+    with opened(reader) as file:
+        if (column := video_column(file, wanted)) is None:
+            raise DatasetError(
+                f'{reader.name}: no column holds videos; name it, as in columns={{"path": "video"}}'
+            )
+        schema, heavy = file.schema_arrow, byte_columns(file.schema_arrow)
+        has_names = heavy[column] != column and "path" in schema.field(column).type.names
+        rows = file.read(
+            [*(n for n in schema.names if n not in heavy), *[f"{column}.path"] * has_names]
+        ).to_pylist()
+        count = file.metadata.num_rows
+        largest = max(
+            _chunk(file.metadata, g, heavy[column]).total_compressed_size for g in range(file.num_row_groups)
+        )
+    if largest > _LARGE_GROUP_BYTES:
+        warn(
+            f"{reader.name}: one clip costs its whole row group, of up to {largest >> 20:,} MiB; "
+            "`clippipes prepare --copy` repacks the videos so that they are read by range"
+        )
+    members = []
+    for at in range(count):
+        row = rows[at] if rows else {}
+        name = ((row.pop(column, None) or {}).get("path") or "").rpartition("/")[2]
+        name = f"{at}-{name}" if is_video(name) else f"{at}.mp4"
+        extras = json.loads(json.dumps(row, default=str))
+        members.append(Member(name, None, 0, f"{ENTRY}{at}:{heavy[column]}", None, extras))
+    return members
+
+
+def read_entry(storage: Storage, file: Location, entry: str, start: int, end: int) -> bytes:
+    """Bytes [start, end) of a row's video. Parquet gives no less than its column of the row group."""
+    key, (row, _, leaf) = (storage.token, file), entry.removeprefix(ENTRY).partition(":")
+    reader = Reader.at(storage, file)
+
+    def read_footer() -> Any:
+        with opened(reader) as shard:
+            return shard.metadata
+
+    def read_group(footer: Any, group: int) -> Any:
+        with opened(reader, footer) as shard:
+            return shard.read_row_group(group, [leaf], use_threads=False).flatten().column(0)
+
+    def read_video() -> bytes:
+        footer = _footers.get().get(key, read_footer)
+        starts = [0, *accumulate(footer.row_group(group).num_rows for group in range(footer.num_row_groups))]
+        group = bisect_right(starts, int(row)) - 1
+        is_large = _chunk(footer, group, leaf).total_uncompressed_size > _LARGE_GROUP_BYTES
+        with _one_large_group.get() if is_large else nullcontext():
+            videos = _groups.get().get((key, leaf, group), lambda: read_group(footer, group))
+            return videos[int(row) - starts[group]].as_py() or b""
+
+    return _videos.get().get((key, entry), read_video)[start:end]
+
+
+def _chunk(footer: Any, group: int, leaf: str) -> Any:
+    chunks = map(footer.row_group(group).column, range(footer.num_columns))
+    return next(chunk for chunk in chunks if chunk.path_in_schema == leaf)

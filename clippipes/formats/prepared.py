@@ -25,6 +25,8 @@ _LABEL_COLUMNS = {
     "labels": pa.list_(pa.int64()),
     "start_seconds": pa.float64(),
     "end_seconds": pa.float64(),
+    "start_frame": pa.int64(),
+    "end_frame": pa.int64(),
     "extras": None,  # A struct of any columns.
 }
 

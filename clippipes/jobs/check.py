@@ -15,9 +15,8 @@ from clippipes.errors import BAD_FILE, VideoError, cause_of
 from clippipes.jobs.pool import Pool
 from clippipes.masking import redact
 from clippipes.media.pixels import Painter
-from clippipes.media.video.engine import VideoFile
+from clippipes.media.source import FrameSource
 from clippipes.media.video.read import VideoInfo, describe
-from clippipes.media.video.scan import decoded_table
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.clips import Strided
 from clippipes.sampling.spatial import View
@@ -70,6 +69,7 @@ def check_dataset(
         "clip_span": sampler.span,
         "too_short": [{"name": f.name, "frames": length} for f in findings for length in f.short.values()],
         "unreadable": {f.name: "; ".join(dict.fromkeys(f.bad.values())) for f in findings if f.bad},
+        "columns": catalog.taken,
         "listing_notes": catalog.notes,
     }
     return report, readable
@@ -96,21 +96,20 @@ def _inspect(catalog: Catalog, sampler: Strided, deep: bool, rows: NDArray[np.in
     return finding
 
 
-def _read_whole(file: VideoFile) -> FrameTable:
+def _read_whole(file: FrameSource) -> FrameTable:
     """Decode from start to end, and then as training does: seeking to each keyframe, and converting."""
     trusted = file.table  # First, since this finds the truncation that a decoder takes for the end.
-    table = file.read(lambda _: decoded_table(file.reader, strict=True))
+    count = file.count_by_decoding()
     keys = [*np.unique(trusted.key_frame).tolist(), trusted.num_frames]
     for first, stop in pairwise(keys):
-        if file.read(partial(_paint, file, range(first, stop))) != table.num_frames:
+        if file.read(partial(_paint, file, range(first, stop))) != count:
             raise VideoError(
-                f"{file.reader.name}: damaged: it lists {trusted.num_frames} frames, and "
-                f"{table.num_frames} decode"
+                f"{file.reader.name}: damaged: it lists {trusted.num_frames} frames, and {count} decode"
             )
-    return table
+    return trusted
 
 
-def _paint(file: VideoFile, numbers: range, table: FrameTable) -> int:
+def _paint(file: FrameSource, numbers: range, table: FrameTable) -> int:
     """Returns the number of frames that the table has."""
     painter, small = Painter(table), View.whole(table.height, table.width, (16, 16))
     for number, frame in file.decode(n for n in numbers if n < table.num_frames):
@@ -128,9 +127,12 @@ def _classes(catalog: Catalog, readable: NDArray[np.bool_]) -> dict[str, Any]:
     else:
         labels = table["label"].to_numpy()
         unlabelled = int((labels < 0).sum())
-    counts = np.bincount(labels[labels >= 0], minlength=len(names))
+    counts, uses = np.bincount(labels[labels >= 0], minlength=len(names)), Counter(names)
     return {
-        "class_counts": dict(zip(names, counts.tolist(), strict=True)),
+        "class_counts": {
+            name if uses[name] == 1 else f"{name} ({label})": int(counts[label])
+            for label, name in enumerate(names)
+        },
         "imbalance": float(counts.max() / counts[counts > 0].min()) if counts.any() else None,
         "unlabelled": unlabelled,
     }

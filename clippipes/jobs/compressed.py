@@ -19,7 +19,7 @@ from clippipes.errors import ClipPipesError, DatasetError
 from clippipes.process import thread_pool, usable_cores
 from clippipes.progress import track
 from clippipes.sources.videos.files import file_table
-from clippipes.sources.videos.load import source_url
+from clippipes.sources.videos.finding import source_url
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.patterns import common_root, is_pattern, list_pattern, relative_name

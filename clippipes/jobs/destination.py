@@ -8,7 +8,7 @@ from clippipes.errors import MissingFileError, UsageError
 from clippipes.formats.prepared import MARKER, Marker, read_marker
 from clippipes.labels.rows import examples
 from clippipes.sources.videos.catalog import Catalog
-from clippipes.sources.videos.load import source_url
+from clippipes.sources.videos.finding import source_url
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.patterns import is_pattern

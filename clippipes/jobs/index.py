@@ -5,25 +5,30 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from clippipes.containers.archives import list_archives, open_member
+from clippipes.containers.images import is_images, read_images_entry
 from clippipes.errors import BAD_FILE, ClipPipesWarning, DatasetError, UsageError, cause_of
 from clippipes.formats.index_file import Index
 from clippipes.formats.index_rows import SCHEMA, Row, index_name, index_names, table_columns
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.pool import Pool, scratch_folder
+from clippipes.labels.roles import Columns
 from clippipes.labels.rows import strings
+from clippipes.media.source import open_location
 from clippipes.media.video.scan import full_table
 from clippipes.sources.videos.catalog import location_of
-from clippipes.sources.videos.files import file_table
+from clippipes.sources.videos.finding import Found, find_files, source_url
 from clippipes.sources.videos.index import video_sizes, with_file_info
 from clippipes.sources.videos.listing import Listing
-from clippipes.sources.videos.load import find_files, load_catalog, source_url
+from clippipes.sources.videos.load import load_catalog
 from clippipes.storage import urls
 from clippipes.storage.local import digest
 from clippipes.storage.reader import Location, Reader
@@ -60,6 +65,9 @@ def build_index(
     source: Source,
     dest: urls.StrPath,
     *,
+    columns: Columns | None = None,
+    frame_folders: bool = False,
+    frame_rate: float | Fraction | None = None,
     storage_options: Mapping[str, Any] | None = None,
     num_workers: int | None = None,
     rank: int | None = None,
@@ -73,6 +81,7 @@ def build_index(
     Args:
         source: Whatever `list_videos` takes.
         dest: The Parquet file to write: a path or a URL.
+        columns: With `frame_folders` and `frame_rate`, as in `list_videos`.
         storage_options: For fsspec.
         num_workers: Processes. By default one for each core; with 0, the caller's own.
         rank: With `world_size`, which share to do. By default, torchrun's.
@@ -82,9 +91,14 @@ def build_index(
         output_url("dest", dest),
         Pool(num_workers, rank, world_size),
     )
-    root, files = _list(source, storage)
+    root, files = _list(
+        source, storage, Listing(columns=columns, frame_folders=frame_folders, frame_rate=frame_rate)
+    )
     names, sizes = index_names(files), video_sizes(files)
     keys, origins = names.to_pylist(), origins_of(files)
+    if "sidecar" in files.column_names:  # Rows that were written without these are made again.
+        fuller = pc.match_substring_regex(files["sidecar"].combine_chunks(), '"(txt)?": ').fill_null(False)
+        origins = pc.if_else(fuller, origins_of(files, files["sidecar"].to_pylist()), origins)
     scanned = 0
     with scratch_folder() as scratch:
         with Journal(storage, url, scratch) as journal:
@@ -147,28 +161,43 @@ def chunks_of(reader: Reader) -> Iterator[memoryview]:
     )
 
 
-def _list(source: Source, storage: Storage) -> tuple[str, pa.Table]:
+def _list(source: Source, storage: Storage, listing: Listing) -> tuple[str, pa.Table]:
     """Each video once, and every member of each archive, since an index stands in for its scan."""
-    found = find_files(storage, source_url(source)) if isinstance(source, str | os.PathLike) else None
-    if found is None:
-        catalog = load_catalog(source, storage, Listing())
-        columns = [
-            name
-            for name in ("name", "file", "file_size", "file_version")
-            if name in catalog.table.column_names
-        ]
-        rows = with_file_info(storage, catalog.root, catalog.table.select(columns), remote=False).to_pylist()
-        infos = [(row, FileInfo(row["file_size"], row["file_version"])) for row in rows]
-        loose = {row["name"]: info for row, info in infos if not row.get("file")}
-        found = catalog.root, loose, {row["file"]: info for row, info in infos if row.get("file")}
-    root, loose, archives = found
+    wanted = listing.wanted
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "scanning archives", ClipPipesWarning)  # It advises an index.
-        scans = list_archives(storage, [(urls.join(root, name), info) for name, info in archives.items()])
+        found = (
+            find_files(storage, source_url(source), wanted) if isinstance(source, str | os.PathLike) else None
+        )
+        entries = None
+        if found is None:
+            catalog = load_catalog(source, storage, listing)
+            kept = {"name", "file", "file_size", "file_version", "entry"}.intersection(
+                catalog.table.column_names
+            )
+            rows = with_file_info(
+                storage, catalog.root, catalog.table.select(list(kept)), remote=False
+            ).to_pylist()
+            infos = [(row, FileInfo(row["file_size"], row["file_version"])) for row in rows]
+            loose = {row["name"]: info for row, info in infos if not row.get("file")}
+            found = Found(catalog.root, loose, {row["file"]: info for row, info in infos if row.get("file")})
+            entries = {
+                row["name"]: read_images_entry(row["entry"])[0]
+                for row in rows
+                if row.get("entry") and not row.get("file")
+            }
+        root, loose, archives = found[:3]
+        scans = list_archives(
+            storage, [(urls.join(root, name), info) for name, info in archives.items()], wanted
+        )
     members = dict(zip(archives, scans, strict=True))
-    files = file_table(storage, root, loose, archives, lambda name, _: members[name])
+    files = found._replace(frames=entries or found.frames).table(
+        storage, wanted, lambda name, _: members[name]
+    )
     if not files.num_rows:
-        raise DatasetError(f"{root}: no videos there; check the path")
+        raise DatasetError(
+            f"{root}: no videos there; check the path. For folders of images, pass frame_folders=True"
+        )
     blank = [None] * len(loose)
     positions = blank + [at for scan in members.values() for at in range(len(scan))]
     names = blank + [member.name for scan in members.values() for member in scan]
@@ -192,5 +221,12 @@ def _tasks(root: str, wanted: pa.Table, done: Index) -> Iterator[_Task]:
 
 def _index_one(storage: Storage, task: _Task) -> tuple[Row, bool]:
     """The file's row, and whether it had to be scanned."""
+    if is_images(task.location.entry):
+        folder = open_location(storage, task.location)
+        size = task.location.size or (task.location.file and task.location.file.size)
+        try:
+            return table_columns(folder.table) | {"size": size} | task.columns, True
+        except BAD_FILE as error:
+            return {"size": size, "error": cause_of(error, folder.reader.name)} | task.columns, True
     row = describe_video(open_member(storage, task.location), task.earlier)
     return row | task.columns, row is not task.earlier

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from clippipes.errors import DatasetError
 from clippipes.labels.numbering import FORMULA_MARKS, encode_labels
 from clippipes.labels.rows import Notes, Rows, strings
-from clippipes.sources.videos.catalog import Catalog
+from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog
 from clippipes.storage import urls
 
 
@@ -40,7 +40,7 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
             if named:
                 names_url = url[: -len(".csv")] + ".classes.json"
                 catalog.storage.write(names_url, json.dumps(classes, indent=0).encode() + b"\n")
-    for name in ("start_seconds", "end_seconds"):
+    for name in SEGMENT_COLUMNS:
         if name in table.column_names:
             columns[name] = table[name].to_pylist()
     text = io.StringIO()

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from fractions import Fraction
@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clippipes.containers.archives import open_member
 from clippipes.containers.hdf5 import import_h5py
 from clippipes.containers.members import is_compressed_tar
 from clippipes.errors import (
@@ -39,14 +38,16 @@ from clippipes.jobs.names import target_names
 from clippipes.jobs.pool import Pool, scratch_folder
 from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
 from clippipes.labels.classes import Classes
+from clippipes.labels.roles import Columns
 from clippipes.labels.rows import strings
 from clippipes.masking import redact
 from clippipes.media.audio import Audio, as_audio
+from clippipes.media.source import open_location
 from clippipes.media.video.encode import CRF, GOP, Encoding, encode
 from clippipes.sampling.hashing import Ints
 from clippipes.sampling.timeline import exact
-from clippipes.sources.videos.build import label_files
-from clippipes.sources.videos.catalog import Catalog, location_of
+from clippipes.sources.videos.build import labelled
+from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog, location_of
 from clippipes.sources.videos.index import with_file_info
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.prepared import open_catalog
@@ -96,12 +97,15 @@ def prepare(
     format: Format = "files",
     copy: bool = False,
     shard_bytes: int = SHARD_BYTES,
-    annotations: urls.StrPath | None = None,
+    annotations: urls.StrPath | Sequence[urls.StrPath] | None = None,
     annotation_format: str | None = None,
     split: str | None = None,
     fold: int | None = None,
     classes: Classes | None = None,
     strict: bool = False,
+    columns: Columns | None = None,
+    frame_folders: bool = False,
+    frame_rate: float | Fraction | None = None,
     index: urls.StrPath | None = None,
     storage_options: Mapping[str, Any] | None = None,
     num_workers: int | None = None,
@@ -140,8 +144,17 @@ def prepare(
         Pool(num_workers, rank, world_size),
     )
     catalog = _list(
-        source, storage, Listing(annotations, annotation_format, split, fold, classes, strict), index
+        source,
+        storage,
+        Listing(
+            annotations, annotation_format, split, fold, classes, strict, columns, frame_folders, frame_rate
+        ),
+        index,
     )
+    if copy and frame_folders:
+        raise UsageError("copy cannot make one file of a folder's images; leave it out, and they are encoded")
+    if fps is not None and {"start_frame", "end_frame"} & set(catalog.table.column_names):
+        raise UsageError("fps would renumber the frames that bound the segments; leave it out")
     check_apart(source, catalog, root)
     settings: dict[str, Any] = {"format": format, "copy": bool(copy), "split": split, "fold": fold}
     settings |= {} if copy else asdict(encoding) | {"fps": fps and str(exact(fps))}
@@ -184,7 +197,7 @@ def _list(source: Source, storage: Storage, listing: Listing, index: urls.StrPat
     except DatasetError:
         if (found := compressed_files(source, storage)) is None:
             raise
-    return label_files(*found, storage, listing)
+    return labelled(*found, storage, listing)
 
 
 def _distinct(catalog: Catalog, format: Format, copy: bool) -> tuple[pa.Table, Ints]:
@@ -196,7 +209,7 @@ def _distinct(catalog: Catalog, format: Format, copy: bool) -> tuple[pa.Table, I
     targets = target_names(videos, keep_suffix=copy)
     # A shard holds the label too, for other tools, where one label says everything.
     plain = (uses == 1) & (format != "files") & (videos["label"].to_numpy() >= 0)
-    for name in {"start_seconds", "end_seconds"}.intersection(videos.column_names):
+    for name in set(SEGMENT_COLUMNS).intersection(videos.column_names):
         plain &= np.asarray(pc.is_null(videos[name]))
     labels = pa.array(videos["label"].to_numpy(), mask=~plain)
     archives = videos["file"].to_pylist() if "file" in videos.column_names else [None] * len(targets)
@@ -249,12 +262,13 @@ def _convert(
     storage: Storage, encoding: Encoding | None, scratch: Path, root: str | None, task: _Task
 ) -> Piece:
     """Make one video in `scratch`, and given a `root` move it there."""
-    reader, path = open_member(storage, task.location), scratch / uuid.uuid4().hex
+    video, path = open_location(storage, task.location), scratch / uuid.uuid4().hex
+    reader = video.reader
     try:
         if encoding is None:
             with path.open("wb") as file:
                 file.writelines(chunks_of(reader))
-        frames = None if encoding is None else encode(reader, path, encoding)
+        frames = None if encoding is None else encode(video, path, encoding)
         row = describe_video(Reader.at(storage, Location(str(path))))
         if "error" in row or frames not in (None, row["num_frames"]):
             raise VideoError(

@@ -12,15 +12,23 @@ from numpy.typing import NDArray
 
 from clippipes.containers.members import is_video
 from clippipes.errors import DatasetError
-from clippipes.labels.classes import spelling
 from clippipes.labels.paths import tidy_paths
+from clippipes.labels.roles import shown
 from clippipes.labels.rows import Notes, Rows, examples
+from clippipes.labels.spelling import spelling
 from clippipes.storage import urls
 
 
-def match_rows(rows: Rows, root: str, names: pa.Array, notes: Notes) -> NDArray[np.int64]:
-    """Each row's place in `names`, or -1. What is left over on either side goes into `notes`."""
+def match_rows(rows: Rows, root: str, names: pa.Array, notes: Notes) -> tuple[Rows, NDArray[np.int64]]:
+    """The rows as they were read in the end, and each one's place in `names`, or -1.
+
+    What is left over on either side goes into `notes`.
+    """
     found = _by_id(rows, names.to_pylist()) if rows.by_id else _by_path(rows, root, names)
+    if (found < 0).all() and rows.other_reading is not None:
+        other = rows.other_reading()
+        if ((places := _by_path(other, root, names)) >= 0).any():
+            rows, found = other, places
     wanted = np.ones(len(found), bool) if rows.wanted is None else rows.wanted
     missing = np.flatnonzero(wanted & (found < 0))
     lost = examples(rows.keys.take(missing[:4]).to_pylist())
@@ -29,6 +37,7 @@ def match_rows(rows: Rows, root: str, names: pa.Array, notes: Notes) -> NDArray[
             f"{rows.origin}: none of its {len(missing)} row(s) names a video in "
             f"{root}: the rows have {lost}, and the videos are "
             f"{examples(names[:4].to_pylist())}; check the source and the split"
+            + (f", or name the column of paths, as in {shown(path='...')}" if rows.taken else "")
         )
     if len(missing):
         notes.add(
@@ -41,7 +50,7 @@ def match_rows(rows: Rows, root: str, names: pa.Array, notes: Notes) -> NDArray[
             f"{len(unnamed)} of {len(names)} videos have no row in {rows.origin} and are left out: "
             f"{examples(names.take(unnamed[:4]).to_pylist())}"
         )
-    return found
+    return rows, found
 
 
 def _by_path(rows: Rows, root: str, names: pa.Array) -> NDArray[np.int64]:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from clippipes.errors import DatasetError
 from clippipes.labels.classes import ClassFinder
+from clippipes.labels.roles import shown
 from clippipes.labels.rows import Notes, Rows, examples
 
 MAX_UNNAMED_CLASSES = 1_000_000
@@ -102,11 +103,16 @@ def _split(
                 if any(seen):
                     raise DatasetError(
                         f"{where(number)}: {cell!r} may be one class or several; separate labels with `;`, "
-                        "or pass classes="
+                        "or pass classes=" + _other_column(rows)
                     )
                 names = [cell]
         parts.append([name.strip() for name in names if name.strip()])
     return parts, several or any(len(names) > 1 for names in parts)
+
+
+def _other_column(rows: Rows) -> str:
+    label = rows.taken.get("label")
+    return f". If `{label}` is not the label, pass {shown(label=None)} or name another" if label else ""
 
 
 def _bracketed(cell: str) -> list[str] | None:
@@ -133,19 +139,23 @@ def _number(
         return {}, None if known is None else list(known)
     numeric = [] if rows.names_only else [name for name in names if _NUMBER.fullmatch(name)]
     if len(numeric) == len(names):
-        return _integers(names, known, where)
+        try:
+            return _integers(names, known, where)
+        except DatasetError as error:
+            raise DatasetError(f"{error}{_other_column(rows)}") from None
     if known is None:
         if 2 * len(numeric) >= len(names):
             word = next(name for name in names if not _NUMBER.fullmatch(name))
             raise DatasetError(
                 f"{where(word)}: the label {word[:200]!r} is a name, but others, such as {numeric[0]}, are "
-                "numbers; correct it, or pass classes= to take them all as names"
+                "numbers; correct it, or pass classes= to take them all as names" + _other_column(rows)
             )
         known = sorted(names)
         for alike in ClassFinder(known).lookalikes()[:1]:
             message = (
                 f"{where(max(alike, key=names.index))}: the classes {examples(alike)} differ only in "
                 "spelling; make them agree, or pass classes= with one to merge them, or all to keep them"
+                + _other_column(rows)
             )
             if not rows.names_only:  # Two folders are surely meant as two, but two cells are often a slip.
                 raise DatasetError(message)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError, UsageError, warn
+from clippipes.labels.roles import Columns
 from clippipes.masking import redact
 from clippipes.storage.store import Storage
 
@@ -28,6 +29,9 @@ class Query:
     split: str | None
     fold: int | None
     classes: list[str] | None
+    columns: Columns = field(default_factory=dict)
+    is_source: bool = False
+    """Whether the rows themselves say where the videos are, with no listing to match them to."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Rows:
     where: Callable[[int], str]
     """A row's file and line, for messages."""
     columns: dict[str, pa.Array] = field(default_factory=dict)
-    """Any of the catalog's `start_seconds`, `end_seconds` and `extras`."""
+    """Any of the catalog's columns for segments, and its `extras`."""
     wanted: NDArray[np.bool_] | None = None
     """The rows of the chosen split. The others still give their classes, and account for their files."""
     classes: Sequence[str] | None = None
@@ -55,6 +59,12 @@ class Rows:
     by_id: bool = False
     short_keys: pa.Array | None = None
     """Ids to try where `keys` find no file."""
+    other_reading: Callable[[], "Rows"] | None = None
+    """The same file read another way, for where no key finds a file."""
+    taken: Columns = field(default_factory=dict)
+    """The column that was taken for each role."""
+    frame_counts: pa.Array | None = None
+    """As a list of frame folders states them."""
 
 
 @dataclass
@@ -85,6 +95,14 @@ def strings(values: Iterable[str | None]) -> pa.Array:
         ) from None
 
 
+def joined(pieces: list[pa.Array]) -> pa.Array:
+    """One array of `pieces`, whose memory goes back to the system."""
+    whole = pa.concat_arrays(pieces)
+    pieces.clear()
+    pa.default_memory_pool().release_unused()
+    return whole
+
+
 def at_lines(url: str, lines: Sequence[int] | NDArray[np.int64], unit: str = "line") -> Callable[[int], str]:
     return lambda row: f"{redact(url)}, {unit} {lines[row]}"
 
@@ -113,6 +131,9 @@ def names_split(url: str, split: str) -> bool:
 def refuse_split_and_fold(url: str, split: str | None, fold: int | None) -> None:
     """For a file that has neither. A `split` that only repeats the file's name is let through."""
     if split is not None and not names_split(url, split):
-        raise UsageError(f"split={split!r} cannot apply: {url} has no splits; leave it out")
+        raise UsageError(
+            f"split={split!r} cannot apply: {url} has no splits; leave it out, or name the column: "
+            f"columns={{'split': ...}}"
+        )
     if fold is not None:
         raise UsageError(f"fold={fold!r} cannot apply: {url} has no folds; leave it out")

@@ -1,9 +1,11 @@
 """The functions that list a dataset, and start a pipe."""
 
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
-from clippipes.labels.classes import resolve_classes
+from clippipes.labels.class_files import resolve_classes
+from clippipes.labels.roles import Columns
 from clippipes.pipes.pipe import Pipe
 from clippipes.sources.digits.dataset import Digit, Split, load_digits
 from clippipes.sources.digits.files import QMNIST_URL
@@ -21,14 +23,17 @@ from clippipes.storage.urls import Source, StrPath
 
 
 def list_videos(
-    source: Source,
+    source: Source | Any,
     *,
-    annotations: StrPath | None = None,
+    annotations: StrPath | Sequence[StrPath] | None = None,
     annotation_format: str | None = None,
     split: str | None = None,
     fold: int | None = None,
     classes: Sequence[str] | StrPath | None = None,
     strict: bool = False,
+    columns: Columns | None = None,
+    frame_folders: bool = False,
+    frame_rate: float | Fraction | None = None,
     index: StrPath | None = None,
     storage_options: Mapping[str, Any] | None = None,
     cache: DiskCache | StrPath | None = None,
@@ -36,14 +41,17 @@ def list_videos(
     """List a dataset now, and give its examples in a fixed order. No video is opened.
 
     Args:
-        source: A folder, glob, path list, table, archive or prepared dataset on any fsspec URL, or a Python
-            list of paths or (path, label) pairs.
-        annotations: A label file, or a folder of them, whose rows are matched to the source's videos.
+        source: A folder, glob, path list, table, archive or prepared dataset on any fsspec URL; a Python list
+            of paths, (path, label) pairs or dicts; or a `datasets.Dataset`, DataFrame or Arrow table.
+        annotations: A label file, or a folder, pattern or list of them, to match to the videos.
         annotation_format: Its format, such as "kinetics", where its content does not tell.
         split: The part to take, such as "train".
         fold: The fold to take, as in UCF101.
         classes: The class names in label order, or a file of them.
         strict: Raise where the listing would warn, as of a row without a file.
+        columns: A table's column for each role, such as {"path": "vid_name", "label": 2, "end": None}.
+        frame_folders: Take a folder of numbered images for a video, and a lone image for one of one frame.
+        frame_rate: Their frames a second, by default 30.
         index: A file that `build_index` wrote. A prepared dataset brings its own.
         storage_options: For fsspec, such as an endpoint and keys.
         cache: A local folder or `DiskCache` that keeps remote bytes.
@@ -51,7 +59,9 @@ def list_videos(
     Example:
         >>> videos = cp.list_videos("k400/val", annotations="val.csv")  # doctest: +SKIP
     """
-    listing = Listing(annotations, annotation_format, split, fold, classes, strict)
+    listing = Listing(
+        annotations, annotation_format, split, fold, classes, strict, columns, frame_folders, frame_rate
+    )
     return Pipe(Videos(open_catalog(source, Storage(storage_options, cache), listing, index)).after())
 
 

@@ -78,6 +78,8 @@ class _StoredFile:
         return self._known
 
     def size(self) -> int:
+        if self._location.size == 0 and self._location.entry is not None:  # Only reading it tells.
+            return len(self.fetch(0, 1 << 62))
         return (self.info().size or 0) if self._location.size is None else self._location.size
 
     def identity(self) -> Hashable:

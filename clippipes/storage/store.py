@@ -116,8 +116,10 @@ class Storage:
         """Bytes [start, end) of whatever is at `url` now, fewer only where it ends."""
         return self._fetch(url, start, end, stats, UNKNOWN, may_be_page=may_be_page).data
 
-    def read_all(self, url: str, *, may_be_page: bool = False) -> bytes:
-        return self._fetch(url, 0, None, Stats(), UNKNOWN, may_be_page=may_be_page).data
+    def read_all(self, url: str, *, may_be_page: bool = False, stats: Stats | None = None) -> bytes:
+        return self._fetch(
+            url, 0, None, Stats() if stats is None else stats, UNKNOWN, may_be_page=may_be_page
+        ).data
 
     def read_version(
         self, url: str, start: int, end: int, stats: Stats, file: FileInfo, *, is_part: bool

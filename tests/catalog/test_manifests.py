@@ -137,7 +137,7 @@ def test_a_file_without_splits_refuses_them(read, tmp_path, text):
         ("a.mp4 -2\n", "line 1: the label -2"),
         ("a.mp4 20240131000\n", "line 1: .* too large"),
         ("a.mp4 300 5\n", "line 1: .* may be several labels"),
-        ("a.mp4,cat,0,5\n", "line 1: .* add a header"),
+        ("a.mp4,cat,0,5\n", "line 1: .* pass columns="),
         ("path,label\na.mp4,cat\nb.mp4,Cat\n", "line 3: .* differ only in spelling"),
         ('path,label\na.mp4,crane\nb.mp4,"crane, bird"\n', "line 3: .* one class or several"),
         ('path,label\na.mp4,1\nb.mp4,"1,200"\n', "line 3: .* one number or two"),

@@ -1,235 +1,188 @@
-import functools
-import http.server
+"""Folders of frames, Hugging Face's layouts and WebDataset, from listing to pixels."""
+
+import io
+import json
 import shutil
-import threading
-import unicodedata
+import tarfile
 
-import fsspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
-from clippipes.errors import ClipPipesWarning, DatasetError, MissingFileError, UsageError
-from clippipes.sources.videos.listing import Listing
-from clippipes.sources.videos.load import load_catalog
+import clippipes as cp
+from clippipes.compat.pytorchvideo.data import LabeledVideoDataset, make_clip_sampler
+from clippipes.compat.pytorchvideo.data.frame_video import FrameVideo
+from clippipes.jobs.check import check_dataset
 from clippipes.storage.store import Storage
-from tests.catalog.trees import column, contents, load, pairs, tree, write
+from tests.video.zoo import encode, pictures, plain_decode
 
-pytestmark = pytest.mark.filterwarnings("error::clippipes.errors.ClipPipesWarning")
-
-AWKWARD = ["a [1] #2 100%/x (y).MP4", "café/deep/er/é.avi", "z/#20_clap.webm"]
+pytestmark = pytest.mark.filterwarnings("ignore:scanning archives")
 
 
-def test_class_folders_are_labelled_in_sorted_order(tmp_path):
-    tree(tmp_path, *AWKWARD, "z/._x.mp4", "z/.DS_Store", ".trash/x.mp4", "__MACOSX/z/x.mp4", "docs/read.txt")
-    catalog = load(f"{tmp_path}/")
-    assert pairs(catalog) == [(name, label) for label, name in enumerate(AWKWARD)]
-    assert catalog.classes == ["a [1] #2 100%", "café", "z"]
-    assert column(catalog, "file_size") == [len(name.encode()) for name in AWKWARD]
-    assert contents(catalog) == [name.encode() for name in AWKWARD]
+def draw(path, shade):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (41, 33), (shade,) * 3).save(path)
 
 
-def test_links_to_files_and_folders_are_followed(tmp_path):
-    tree(tmp_path, "store/one.mp4", "store/dogs/two.mp4", "root/cat/own.mp4")
-    (tmp_path / "root/cat/one.mp4").symlink_to("../../store/one.mp4")
-    (tmp_path / "root/dog").symlink_to("../store/dogs")
-    assert pairs(load(tmp_path / "root")) == [("cat/one.mp4", 0), ("cat/own.mp4", 0), ("dog/two.mp4", 1)]
+@pytest.fixture
+def frames(tmp_path):
+    """Frame n has the shade 10 n."""
+    for n in range(12):
+        draw(tmp_path / f"frames/cat/a/img_{n + 1:05d}.jpg", 10 * n)
+        draw(tmp_path / f"frames/cat/a/flow_x_{n + 1:05d}.jpg", 255)
+        draw(tmp_path / f"frames/dog/b/{n}.png", 10 * n)
+    draw(tmp_path / "frames/dog/portrait.jpg", 0)
+    return tmp_path / "frames"
 
 
-def test_a_flat_folder_and_a_single_video_have_no_labels(tmp_path):
-    tree(tmp_path, "b.mp4", "a.mp4")
-    assert pairs(load(tmp_path)) == [("a.mp4", -1), ("b.mp4", -1)]
-    assert load(tmp_path).classes is None
-    assert pairs(load(tmp_path / "b.mp4")) == [("b.mp4", -1)]
-    assert pairs(load(write(tmp_path / "upload", b"\0\0\0\x18ftypisom"))) == [("upload", -1)]
-
-
-@pytest.mark.parametrize(
-    ("names", "message", "expected"),
-    [
-        (["a/1.mp4", "b/2.mp4", "stray.mp4"], "outside the class folders", [0, 1]),
-        (["k400/a/1.mp4", "k400/b/2.mp4"], "every video is under 'k400'", [0, 1]),
-        (["train/a/1.mp4", "train/b/2.mp4", "val/b/3.mp4"], "pass split=", [0, 1, 1]),
-        (["1/a.mp4", "10/b.mp4", "2/c.mp4"], "sorted as text", [0, 1, 2]),
-        (["Run/a.mp4", "run/b.mp4"], "differ only in spelling", [0, 1]),
-        (["a/1.mp4", "b/.keep", "c/2.mp4"], "empty folders", [0, 1]),
-    ],
-)
-def test_a_doubtful_layout_is_warned_of_once_or_refused_if_strict(tmp_path, names, message, expected):
-    tree(tmp_path, *names)
-    with pytest.warns(ClipPipesWarning, match=message) as caught:
-        catalog = load(tmp_path)
-    assert column(catalog, "label") == expected
-    assert [str(warning.message) for warning in caught] == catalog.notes
-    with pytest.raises(DatasetError, match=message):
-        load(tmp_path, strict=True)
-
-
-def test_a_split_that_lacks_a_class_keeps_the_other_labels(tmp_path):
-    tree(tmp_path, "train/a/1.mp4", "train/b/2.mp4", "train/c/3.mp4", "validation/c/4.mp4")
-    assert pairs(load(tmp_path, split="val")) == [("validation/c/4.mp4", 2)]
-    classes = load(tmp_path / "train").classes
-    assert pairs(load(tmp_path / "validation", classes=classes)) == [("c/4.mp4", 2)]
-
-
-def test_a_class_may_be_called_train(tmp_path):
-    assert load(tree(tmp_path, "bus/1.mp4", "train/2.mp4")).classes == ["bus", "train"]
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{"split": "test"}, {"split": 1}, {"fold": 1}, {"annotation_format": "table"}, {"classes": {"a"}}],
-)
-def test_an_option_that_cannot_apply_is_refused(tmp_path, options):
-    tree(tmp_path, "a/1.mp4")
-    for source in (tmp_path, [tmp_path / "a/1.mp4"]):
-        with pytest.raises(UsageError, match=next(iter(options))):
-            load(source, **options)
-
-
-def test_nothing_found_is_an_error(tmp_path):
-    tree(tmp_path, "a/notes.txt")
-    with pytest.raises(DatasetError, match="no videos"):
-        load(tmp_path)
-    with pytest.raises(DatasetError, match="empty list"):
-        load([])
-    for absent in ("absent", "*/*.mp4"):
-        with pytest.raises(MissingFileError):
-            load(tmp_path / absent)
-
-
-def test_patterns(tmp_path):
-    tree(tmp_path, "a/1.mp4", "a/deep/2.mp4", "b/3.avi", "b/4.mp4", "b/5.dat")
-    assert pairs(load(tmp_path / "*/*.mp4")) == [("a/1.mp4", 0), ("b/4.mp4", 1)]
-    assert column(load(tmp_path / "**/*.mp4"), "name") == ["a/1.mp4", "a/deep/2.mp4", "b/4.mp4"]
-    assert pairs(load(tmp_path / "b/[34].*")) == [("3.avi", -1), ("4.mp4", -1)]
-    assert pairs(load(tmp_path / "b/*.dat")) == [("5.dat", -1)]
-
-
-def test_a_literal_path_wins_over_a_pattern(tmp_path):
-    tree(tmp_path, "v[1]/a.mp4", "v1/b.mp4")
-    assert pairs(load(tmp_path / "v[1]")) == pairs(load(tmp_path / "v[1]/*.mp4")) == [("a.mp4", -1)]
-
-
-def test_a_python_list_keeps_its_order_and_touches_no_file():
-    catalog = load([("/d/b/2.mp4", np.int64(3)), ("/d/a/1.mp4", 0), ("/d/b/2.mp4", 1)])
-    assert (catalog.root, catalog.classes) == ("/d", ["0", "1", "2", "3"])
-    assert pairs(catalog) == [("b/2.mp4", 3), ("a/1.mp4", 0), ("b/2.mp4", 1)]
-    assert pairs(load([("/d/1.mp4", "dog"), ("/d/2.mp4", "cat")])) == [("1.mp4", 1), ("2.mp4", 0)]
-    assert column(load([("/d/1.mp4", [2, 0]), ("/d/2.mp4", [])]), "labels") == [[2, 0], []]
-
-
-@pytest.mark.parametrize(
-    "paths",
-    [
-        ["/a.mp4", "/b/c.mp4"],
-        ["/d/ab/1.mp4", "/d/a/1.mp4", "/d/a.mp4"],
-        ["memory://x/a.mp4", "/d/b.mp4", "memory://y/a.mp4"],
-        ["http://127.0.0.1/v/a%20b.mp4", "http://127.0.0.1/v/c.mp4?x=1/2", "http://127.0.0.1/v/d+e.mp4"],
-    ],
-)
-def test_a_python_list_gives_back_the_same_paths(paths):
-    assert [video.location.url for video in load(paths).videos(range(len(paths)))] == paths
-
-
-@pytest.mark.parametrize("source", [3, b"a.mp4", {"a.mp4"}, [3], [("a.mp4", 1, 2)], [("a.mp4", {})], ""])
-def test_a_source_of_the_wrong_type_is_refused(source):
-    with pytest.raises(UsageError):
-        load(source)
-
-
-def test_a_copy_in_memory_or_a_bucket_has_the_same_names_and_labels(tmp_path, s3):
-    local = load(tree(tmp_path, *AWKWARD))
-    for name in AWKWARD:
-        fsspec.filesystem("memory").pipe_file(f"/{tmp_path.name}/{name}", name.encode())
-    try:
-        for url in (s3.upload(tmp_path), f"{s3.bucket}/*/*/", f"memory://{tmp_path.name}"):
-            catalog = load_catalog(url, Storage(s3.storage_options), Listing(classes=local.classes))
-            assert column(catalog, "label") == [0, 1, 2]
-            assert contents(catalog) == contents(local)
-            assert "*" in url or catalog.fingerprints == local.fingerprints
-    finally:
-        fsspec.filesystem("memory").rm(f"/{tmp_path.name}", recursive=True)
-
-
-def test_a_web_server_serves_folders_lists_and_videos(tmp_path):
-    tree(tmp_path, "v/a b/1.mp4", "v/c/2#.mp4")
-    write(tmp_path / "lists/train.txt", "../v/a b/1.mp4 1\n../v/c/2#.mp4 0\n")
-    quiet = type("Quiet", (http.server.SimpleHTTPRequestHandler,), {"log_message": lambda *_: None})
-    with http.server.ThreadingHTTPServer(
-        ("127.0.0.1", 0), functools.partial(quiet, directory=tmp_path)
-    ) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            base = f"http://127.0.0.1:{server.server_port}"
-            assert pairs(load(f"{base}/v/")) == [("a b/1.mp4", 0), ("c/2#.mp4", 1)]
-            assert pairs(load(f"{base}/v", annotations=f"{base}/lists/train.txt"))[0] == ("a b/1.mp4", 1)
-            assert contents(load(f"{base}/lists/train.txt")) == [b"v/a b/1.mp4", b"v/c/2#.mp4"]
-            assert contents(load(f"{base}/v/a%20b/1.mp4?token=1")) == [b"v/a b/1.mp4"]
-        finally:
-            server.shutdown()
-
-
-def test_a_manifest_as_the_source_is_the_only_file_looked_at(tmp_path):
-    class Watched(Storage):
-        def info(self, url, stats=None):
-            seen.append(url)
-            return super().info(url, stats)
-
-    seen = []
-    manifest = write(tmp_path / "list.txt", "".join(f"c/{n}.mp4 {n % 7}\n" for n in range(5000, 0, -1)))
-    assert pairs(load_catalog(manifest, Watched(), Listing())) == [
-        (f"c/{n}.mp4", n % 7) for n in range(5000, 0, -1)
-    ]
-    assert set(seen) == {str(manifest)}
-
-
-@pytest.mark.parametrize(
-    "form", ["{}", "./{}", "{root}/{}", "file://{root}/{}", "../videos/{}", "videos/{}", "videos\\{}"]
-)
-def test_annotations_find_their_videos_however_the_paths_are_written(tmp_path, form):
-    root = tree(tmp_path / "videos", "a/1.mp4", "b/1.mp4")
-    lines = [f"{form.format(name, root=root)} {label}\n" for name, label in (("b/1.mp4", 0), ("a/1.mp4", 1))]
-    catalog = load(root, annotations=write(tmp_path / "lists/l.txt", "".join(lines)))
-    assert pairs(catalog) == [("b/1.mp4", 0), ("a/1.mp4", 1)]
-
-
-def test_annotations_may_leave_out_folders_and_suffixes_and_compose_accents(tmp_path):
-    stored = unicodedata.normalize("NFD", "part1/é.mp4")
-    root = tree(tmp_path / "v", stored, "part2/x.y.webm")
-    assert pairs(load(root, annotations=write(tmp_path / "l.txt", "é 1\nx.y 0\n"))) == [
-        (stored, 1),
-        ("part2/x.y.webm", 0),
-    ]
-
-
-def test_a_row_never_borrows_a_namesake(tmp_path):
-    root = tree(tmp_path / "val", "1.mp4", "2.mp4", "old/3.mp4")
-    with pytest.raises(DatasetError, match="none of its 1 row"):
-        load(root, annotations=write(tmp_path / "l.txt", "train/1.mp4 0\n"))
-    with pytest.warns(ClipPipesWarning, match="1 of 2 rows have no video"):
-        assert pairs(load(root, annotations=write(tmp_path / "l.txt", "1.mp4 0\n3.mp4 1\n"))) == [
-            ("1.mp4", 0)
-        ]
-    shutil.copytree(root / "old", root / "older")
-    with pytest.raises(DatasetError, match=r"line 1: '3.mp4' could be any of 'old/3.mp4', 'older/3.mp4'"):
-        load(root, annotations=write(tmp_path / "l.txt", "3.mp4 1\n"))
-
-
-def test_mismatches_are_counted_in_one_warning(tmp_path):
-    root = tree(tmp_path / "v", "a.mp4", "extra1.mp4", "extra2.mp4")
-    rows = write(tmp_path / "l.csv", "path,label\n" + "".join(f"{n}.mp4,x\n" for n in range(9)) + "a.mp4,y\n")
-    with pytest.warns(ClipPipesWarning) as caught:
-        catalog = load(root, annotations=rows)
-    assert len(caught) == 1
-    assert pairs(catalog) == [("a.mp4", 1)]  # A class keeps its number when its videos are missing.
-    assert (
-        "9 of 10 rows" in catalog.notes[0] and "'0.mp4'" in catalog.notes[0] and "line 2" in catalog.notes[0]
+def assert_shades(videos):
+    samples = list(
+        videos.sample_clips(cp.RandomClips(4, stride=3)).read_ranges().decode_clips(cp.Resize((8, 8)))
     )
-    assert "2 of 3 videos" in catalog.notes[1] and "'extra1.mp4'" in catalog.notes[1]
-    with pytest.raises(DatasetError, match="9 of 10 rows"):
-        load(root, annotations=rows, strict=True)
+    assert [sample["label"] for sample in samples] == [0, 1, 1]
+    assert [len(set(sample["frame_indices"].tolist())) for sample in samples] == [4, 4, 1]
+    for sample in samples:
+        assert np.allclose(sample["video"].float().mean((1, 2, 3)), 10 * sample["frame_indices"], atol=3)
+        assert np.allclose(sample["pts_seconds"], sample["frame_indices"] / 12)
 
 
-def test_a_list_of_folders_is_refused_when_it_is_listed(dataset):
-    with pytest.raises(UsageError, match="class_000 is a folder"):
-        load([dataset / "class_000", dataset / "class_001"])
+@pytest.mark.filterwarnings("error::clippipes.errors.ClipPipesWarning")
+@pytest.mark.parametrize("packed", [False, True])
+def test_folders_of_frames_with_every_job(frames, tmp_path, packed):
+    source = shutil.make_archive(tmp_path / "shard", "tar", frames) if packed else frames
+    options = {"frame_folders": True, "frame_rate": 12}
+    assert_shades(videos := cp.list_videos(source, **options))
+    report, _ = check_dataset(videos._stage.catalog, cp.RandomClips(2), deep=True, num_workers=0)
+    assert (report["readable_videos"], report["sizes"]) == (3, {"41x33": 3})
+    assert not cp.build_index(source, tmp_path / "index.parquet", num_workers=0, **options).unreadable
+    assert_shades(cp.list_videos(source, index=tmp_path / "index.parquet", **options))
+    assert cp.prepare(source, tmp_path / "out", num_workers=0, **options).written == 3
+    assert_shades(cp.list_videos(tmp_path / "out"))
+
+
+def test_only_the_wanted_images_are_fetched_from_a_bucket(frames, s3, monkeypatch):
+    url = s3.upload(frames)
+    assert_shades(
+        videos := cp.list_videos(url, frame_folders=True, frame_rate=12, storage_options=s3.storage_options)
+    )
+    asked, read_all = [], Storage.read_all
+    monkeypatch.setattr(
+        Storage, "read_all", lambda self, url, **more: asked.append(url) or read_all(self, url, **more)
+    )
+    [sample] = videos.take(1).sample_clips(cp.RandomClips(3)).read_ranges().decode_clips()
+    assert sorted(int(url[-9:-4]) - 1 for url in asked) == sorted({0, *sample["frame_indices"].tolist()})
+
+
+def test_lists_of_frame_folders(frames):
+    (frames / "list.txt").write_text("dog/b 12 3\ncat/a 13 1\n")
+    with pytest.warns(cp.ClipPipesWarning, match="line 2: it states 13 frames, and the folder has 12"):
+        matched = cp.list_videos(frames, annotations=frames / "list.txt", frame_folders=True)
+    for videos in (matched, cp.list_videos(frames / "list.txt", frame_folders=True)):
+        samples = videos.sample_clips(cp.SegmentFrames(12)).decode_clips()
+        assert [(s["label"], s["frame_indices"].tolist()) for s in samples] == [
+            (n, list(range(12))) for n in (3, 1)
+        ]
+
+
+def test_the_option_is_suggested(frames):
+    with pytest.raises(cp.DatasetError, match="frame_folders=True"):
+        cp.list_videos(frames)
+
+
+@pytest.mark.parametrize("name", ["cat/a/img_00005.jpg", "dog/b/4.png"])
+def test_a_cut_image_makes_a_bad_file(frames, name):
+    Image.fromarray(next(pictures(1))).save(frames / name)
+    (frames / name).write_bytes((frames / name).read_bytes()[:-700])
+    clips = cp.list_videos(frames, frame_folders=True).sample_clips(cp.RandomClips(12))
+    with pytest.raises(cp.VideoError, match=f"{name.rpartition('/')[2]} is damaged"):
+        list(clips.decode_clips())
+
+
+def test_pytorchvideos_frame_videos(frames):
+    clip = FrameVideo.from_directory(frames / "dog/b", fps=10).get_clip(0.2, 0.5)
+    assert clip["frame_indices"] == [2, 3, 4] and clip["video"].mean((0, 2, 3)).tolist() == [20, 30, 40]
+    dataset = LabeledVideoDataset([(str(frames / "dog/b"), {"label": 1})], make_clip_sampler("uniform", 0.2))
+    assert [sample["video"].shape for sample in dataset] == [(3, 6, 33, 41)] * 2
+
+
+VIDEOS = [encode("mp4", frames=pictures(8, seed=seed)) for seed in range(4)]
+
+
+def hub_table():
+    features = {"info": {"features": {"label": {"names": ["zebra", "ant"], "_type": "ClassLabel"}}}}
+    rows = [
+        {"video": {"bytes": data, "path": "same.mp4"}, "label": n % 2, "text": f"take {n}"}
+        for n, data in enumerate(VIDEOS)
+    ]
+    return pa.Table.from_pylist(rows).replace_schema_metadata({"huggingface": json.dumps(features)})
+
+
+def assert_videos(videos, key="text"):
+    samples = list(videos.sample_clips(cp.RandomClips(8)).read_ranges().decode_clips())
+    assert [(s["label"], s[key]) for s in samples] == [(n % 2, f"take {n}") for n in range(4)]
+    assert all(
+        np.array_equal(s["video"], plain_decode(data)) for s, data in zip(samples, VIDEOS, strict=True)
+    )
+
+
+@pytest.fixture
+def shards(tmp_path):
+    (tmp_path / "hub/data").mkdir(parents=True)
+    for name, rows in {
+        "train-00000-of-00002": [0, 1, 2],
+        "train-00001-of-00002": [3],
+        "test-00000-of-00001": [0],
+    }.items():
+        pq.write_table(hub_table().take(rows), tmp_path / f"hub/data/{name}.parquet", row_group_size=2)
+    return tmp_path / "hub"
+
+
+@pytest.mark.filterwarnings("error::clippipes.errors.ClipPipesWarning")
+def test_parquet_shards_with_every_job(shards, tmp_path):
+    for source in (shards, shards / "data/*.parquet", sorted(shards.glob("data/*")), hub_table()):
+        videos = cp.list_videos(source, split=None if isinstance(source, pa.Table) else "train")
+        assert videos.classes == ["zebra", "ant"]
+        assert_videos(videos)
+    assert [v.label for v in cp.list_videos(shards, split="train", classes=["ant", "zebra"])] == [1, 0, 1, 0]
+    cp.build_index(shards, tmp_path / "index.parquet", num_workers=0)
+    assert_videos(cp.list_videos(shards, split="train", index=tmp_path / "index.parquet"))
+    cp.prepare(shards, tmp_path / "out", split="train", copy=True, num_workers=0)
+    assert_videos(cp.list_videos(tmp_path / "out"))
+
+
+def test_parquet_shards_in_a_bucket(shards, s3):
+    assert_videos(cp.list_videos(s3.upload(shards), split="train", storage_options=s3.storage_options))
+
+
+def test_a_video_folder(tmp_path):
+    for split, numbers in {"train": range(4), "test": [0]}.items():
+        (tmp_path / split).mkdir()
+        rows = [{"file_name": f"{n}.mp4", "label": n % 2, "text": f"take {n}"} for n in numbers]
+        (tmp_path / split / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        for n in numbers:
+            (tmp_path / split / f"{n}.mp4").write_bytes(VIDEOS[n])
+    assert_videos(cp.list_videos(tmp_path, split="train", strict=True))
+    assert_videos(cp.list_videos(tmp_path / "train", strict=True))
+
+
+def test_webdataset_braces_and_captions(tmp_path):
+    (tmp_path / "in").mkdir()
+    for n, data in enumerate(VIDEOS):
+        with tarfile.open(tmp_path / f"in/shard-{n + 8:03d}.tar", "w") as tar:
+            for suffix, content in {
+                "mp4": data,
+                "txt": f"take {n}".encode(),
+                "json": b'{"target": %d}' % (n % 2),
+            }.items():
+                info = tarfile.TarInfo(f"key{n}.{suffix}")
+                info.size = len(content)
+                tar.addfile(info, io.BytesIO(content))
+    source = tmp_path / "in/shard-{008..011}.tar"
+    assert_videos(cp.list_videos(source), "txt")
+    assert cp.list_videos(source, columns={"label": None})[1].extras == {"txt": "take 1", "target": 1}
+    cp.prepare(source, tmp_path / "out", copy=True, format="tar", num_workers=0)
+    assert_videos(cp.list_videos(tmp_path / "out"), "txt")
+    with pytest.raises(cp.ClipPipesError, match="shard-012"):
+        cp.list_videos(tmp_path / "in/shard-{008..012}.tar")

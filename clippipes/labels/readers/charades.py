@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from clippipes.errors import DatasetError
-from clippipes.labels.classes import classes_beside
+from clippipes.labels.class_files import classes_beside
 from clippipes.labels.extras import extras_column
-from clippipes.labels.readers.columns import choose_rows, seconds
+from clippipes.labels.readers.columns import choose_rows
 from clippipes.labels.rows import Notes, Query, Rows, strings
+from clippipes.labels.segments import seconds
 from clippipes.labels.table import Table
 
 _CODES = [f"c{number:03d}" for number in range(157)]
@@ -42,6 +43,7 @@ def read_charades(table: Table, query: Query, notes: Notes) -> Rows:
         wanted=choose_rows(table, query),
         classes=classes,
         by_id=True,
+        taken={"path": key, "label": table.need("actions")},
     )
 
 

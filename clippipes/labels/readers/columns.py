@@ -1,8 +1,8 @@
 """Tables with a path and a label column, and optionally times, splits, folds and anything else."""
 
-import math
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,52 +11,125 @@ from numpy.typing import NDArray
 
 from clippipes.containers.members import LABEL_NAMES, is_video
 from clippipes.errors import DatasetError, UsageError
-from clippipes.labels.classes import spelling
 from clippipes.labels.extras import extras_column
+from clippipes.labels.numbering import label_cell
 from clippipes.labels.readers.path_list import video_rows
-from clippipes.labels.rows import Notes, Query, Rows, examples, refuse_split_and_fold, split_name
+from clippipes.labels.roles import ONWARDS, Columns, shown
+from clippipes.labels.rows import Notes, Query, Rows, examples, refuse_split_and_fold, split_name, strings
+from clippipes.labels.segments import bounding_columns, segments
+from clippipes.labels.spelling import spelling
 from clippipes.labels.table import PATH_NAMES, Table
 
-_TIME_FORMS = (
-    "{}_seconds",
-    "{}_sec",
-    "{}_secs",
-    "{}_s",
-    "{}_time_s",
-    "{}_time",
-    "{}_timestamp",
-    "time_{}",
-    "{}",
-)
-_PARTS = ("split", "fold")
-_CLOCK = re.compile(r"(?:(?:([0-9]{1,4}):)?([0-9]{1,4}):)?([0-9]*[.,]?[0-9]+)\s*s?")
+_PARTS = {"split": ("split", "subset", "set", "partition"), "fold": ("fold",)}
 
 
 def read_columns(table: Table, query: Query, notes: Notes) -> Rows:
-    path = video_column(table) or table.need(*PATH_NAMES)
+    given, path = query.columns, path_column(table, query.columns)
     table.filled(path)
     if (real := video_rows(table.text(path), table.where, notes)) is not None:
         table = table.take(real)
-    label = replace(table, columns={k: v for k, v in table.columns.items() if k != path}).find(*LABEL_NAMES)
-    start, end = _time_columns(table, path, notes)
-    others = table.others(path, label, start, end)
-    if label is None and (unused := [name for name in others if spelling(name) not in _PARTS]):
-        notes.add(f"{table.url}: no column is called `label` among {examples(unused)}; rename one")
-    return Rows(
+    bounds = bounding_columns(table, path, given, notes)
+    taken = [path, *bounds.values(), *(table.given(role, given.get(role)) for role in _PARTS)]
+    labels = _label_columns(table.without(*taken) if "label" not in given else table, given)
+    others = table.others(path, *labels, *bounds.values())
+    if "label" not in given:
+        _doubt_label(table, labels, [name for name in others if name not in taken], query, notes)
+    cells, classes = label_cells(table, labels)
+    rows = Rows(
         table.url,
         table.text(path),
-        table.text(label),
+        cells,
         table.where,
-        _segments(table, start, end) | extras_column(others),
+        segments(table, bounds) | extras_column(others),
         wanted=choose_rows(table, query),
-        plural=label is not None and label.lower().endswith(("ls", "es", "ds", "ts", "gs")),
+        classes=classes,
+        plural=bool(labels) and labels[0].lower().endswith(("ls", "es", "ds", "ts", "gs")),
+        taken={"path": path, "label": labels if len(labels) > 1 else next(iter(labels), None), **bounds}
+        | {role: column for role in _PARTS if (column := _part_column(table, role, given))},
     )
+    # Files may be named by an id and not by a URL, and ActivityNet's have `v_` before the id.
+    if "path" not in given and (by_name := table.find(*PATH_NAMES)) not in (None, path):
+        again = replace(query, columns={**given, "path": by_name})
+        return replace(rows, other_reading=lambda: read_columns(table, again, Notes()))
+    return replace(
+        rows, other_reading=lambda: replace(rows, keys=pc.binary_join_element_wise("v_", rows.keys, ""))
+    )
+
+
+def path_column(table: Table, given: Columns) -> str:
+    path = table.given("path", given.get("path")) or video_column(table) or table.need(*PATH_NAMES)
+    if pa.types.is_nested(kind := table.columns[path].type) or "binary" in str(kind):
+        raise DatasetError(
+            f"{table.url}: `{path}` holds no paths. If it holds videos, pass the file as the source; "
+            f"otherwise name the paths, as in {shown(given, path='...')}"
+        )
+    return path
+
+
+def label_cells(table: Table, columns: list[str]) -> tuple[pa.Array, list[str] | None]:
+    """Each row's labels as text, and the class names where the table has them."""
+    if len(columns) > 1:
+        rows = zip(*(table.text(column).to_pylist() for column in columns), strict=True)
+        return strings([label_cell(row) for row in rows]), None
+    column = next(iter(columns), None)
+    if column is not None and (names := table.class_names.get(column)) is not None:
+        return strings(
+            [label_cell(_named(value, names)) for value in table.columns[column].to_pylist()]
+        ), names
+    cells = table.text(column)
+    if (row := pc.index(pc.match_substring_regex(cells, r"""^(\[")?\{\\?["']"""), True).as_py()) >= 0:
+        raise DatasetError(
+            f"{table.where(row)}: `{column}` is an object, where a label is a number, a name or a list of "
+            f"them; pass {shown(label=None)} to get it as it is, or name another column"
+        )
+    return cells, None
+
+
+def _named(value: Any, names: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    return None if value == -1 else names[value] if value in range(len(names)) else value
+
+
+def _label_columns(table: Table, given: Columns) -> list[str]:
+    label = given.get("label", table.find(*LABEL_NAMES))
+    if isinstance(label, str) and (onwards := ONWARDS.fullmatch(label)):
+        label = range(int(onwards[1]), max(len(table.columns), int(onwards[1]) + 1))
+    parts = [] if label is None else [label] if isinstance(label, str | int) else label
+    return [str(table.given("label", part)) for part in parts]
+
+
+def _doubt_label(table: Table, labels: list[str], others: list[str], query: Query, notes: Notes) -> None:
+    if not labels and (
+        unused := [name for name in others if spelling(name) not in (*_PARTS, "subset", "captions")]
+    ):
+        likeliest = next((name for name in unused if re.search(r"(?i)label|class", name)), None)
+        notes.add(
+            f"{table.url}: no column is called `label` among {examples(unused)}; pass "
+            f"{shown(query.columns, label=likeliest)}, or name the one that is the label"
+        )
+    number = table.without(*labels).find("label_id", "class_id", "label_index", "class_index", "label_idx")
+    if labels and number and query.classes is None:
+        pairs = pa.table({"name": table.text(labels[0]), "number": table.text(number)}).drop_null()
+        stated = sorted(
+            tuple(pair.values()) for pair in pairs.group_by(["name", "number"]).aggregate([]).to_pylist()
+        )
+        if any(text != str(at) and text != name for at, (name, text) in enumerate(stated)):
+            notes.add(
+                f"{table.url}: the labels come from `{labels[0]}`, and `{number}` has other numbers; "
+                "choose with "
+                f"{shown(query.columns, label=labels[0])} or {shown(query.columns, label=number)}"
+            )
+
+
+def _part_column(table: Table, role: str, given: Columns) -> str | None:
+    return table.given(role, given[role]) if role in given else table.find(*_PARTS[role])
 
 
 def video_column(table: Table) -> str | None:
     """The column whose first cells are mostly names of videos; of several, the likeliest by name."""
     found = {}
-    for name, values in table.columns.items():
+    for name, values in table.without(table.find("videoid") and "contentUrl").columns.items():  # WebVid's.
         cells = values[:9].drop_null().to_pylist() if pa.types.is_string(values.type) else []
         if cells and 2 * sum(map(is_video, cells)) >= len(cells):
             found[name] = values
@@ -67,7 +140,7 @@ def video_column(table: Table) -> str | None:
 
 def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
     """The rows whose `split` and `fold` columns hold what was asked for."""
-    split, fold = table.find("split", "subset", "set", "partition"), table.find("fold")
+    split, fold = (_part_column(table, role, query.columns) for role in _PARTS)
     refuse_split_and_fold(table.url, None if split else query.split, None if fold else query.fold)
     wanted = None
     for name, column, value in (("split", split, query.split), ("fold", fold, query.fold)):
@@ -83,65 +156,3 @@ def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
         chosen = pc.is_in(cells, pa.array(same)).to_numpy(zero_copy_only=False)
         wanted = chosen if wanted is None else wanted & chosen
     return wanted
-
-
-def seconds(table: Table, column: str) -> pa.Array:
-    """A column of seconds or of h:mm:ss times, null where empty."""
-    try:
-        if not pa.types.is_temporal(table.columns[column].type):
-            return table.columns[column].cast(pa.float64())
-    except pa.ArrowException:
-        pass
-    cells = table.text(column)
-    distinct = cells.drop_null().unique()
-    values = []
-    for cell in distinct.to_pylist():
-        match = _CLOCK.fullmatch(cell)
-        thousands = table.delimiter != ";" and re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", cell)
-        if cell.upper() in ("", "NA", "N/A", "NULL", "NONE", "NAN", "-"):
-            values.append(math.nan)
-        elif match is None or thousands:
-            raise DatasetError(
-                f"{table.where(pc.index(cells, cell).as_py())}: `{column}` is {cell[:50]!r}; write seconds "
-                "as 75.5, or as 0:01:15.5"
-            )
-        else:
-            values.append(
-                int(match[1] or 0) * 3600 + int(match[2] or 0) * 60 + float(match[3].replace(",", "."))
-            )
-    return pa.array(values, pa.float64()).take(pc.index_in(cells, distinct))
-
-
-def _time_columns(table: Table, path: str, notes: Notes) -> tuple[str | None, str | None]:
-    start = table.find(*(form.format(word) for form in _TIME_FORMS for word in ("start", "begin")))
-    end = table.find(*(form.format(word) for form in _TIME_FORMS for word in ("end", "stop")))
-    # Kinetics' times are those of the uncut video, whatever table they were copied into.
-    cut = re.search(r"_([0-9]{6})_[0-9]{6}\.\w+$", table.text(path)[0].as_py())
-    if start and cut and seconds(table, start)[0].as_py() == int(cut[1]):
-        return None, None
-    if start and spelling(start) == "timestart" and table.find("youtube_id"):
-        return None, None
-    others = [name for name in table.columns if name not in (start, end)]
-    unread = [name for name in others if re.search(r"(?i)(^|[ _])(start|begin|end|stop)(?![a-z])", name)]
-    unread += [name for name in others if start and spelling(name) in ("duration", "length")]
-    if unread and not (start and end):
-        notes.add(
-            f"{table.url}: clips are not bounded by {examples(unread)}; for segments, give the columns "
-            "`start_seconds` and `end_seconds`"
-        )
-    return start, end
-
-
-def _segments(table: Table, start: str | None, end: str | None) -> dict[str, pa.Array]:
-    named = {"start_seconds": start, "end_seconds": end}
-    times = {
-        key: seconds(table, column).to_numpy(zero_copy_only=False) for key, column in named.items() if column
-    }
-    first, last = np.nan_to_num(times.get("start_seconds", 0.0), posinf=-1), times.get("end_seconds", np.nan)
-    if len(bad := np.flatnonzero((first < 0) | (last <= first))):
-        shown = " and ".join(f"{named[key]} {values[bad[0]]:g}" for key, values in times.items())
-        raise DatasetError(
-            f"{table.where(int(bad[0]))}: {shown} give no segment; it must start at 0 or later, and end "
-            "after that. Leave a cell empty for the video's own start or end"
-        )
-    return {key: pa.array(values, mask=~np.isfinite(values)) for key, values in times.items()}

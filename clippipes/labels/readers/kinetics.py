@@ -6,8 +6,9 @@ import pyarrow.compute as pc
 from clippipes.containers.members import LABEL_NAMES
 from clippipes.errors import DatasetError
 from clippipes.labels.extras import extras_column
-from clippipes.labels.readers.columns import choose_rows, seconds, video_column
+from clippipes.labels.readers.columns import choose_rows, video_column
 from clippipes.labels.rows import Notes, Query, Rows
+from clippipes.labels.segments import seconds
 from clippipes.labels.table import Table
 
 
@@ -17,7 +18,8 @@ def is_kinetics(table: Table) -> bool:
 
 def read_kinetics(table: Table, query: Query, notes: Notes) -> Rows:
     """The times only name a file: they count from the start of the uncut video, so they make no segment."""
-    ids, label = table.filled(table.need("youtube_id")), table.find(*LABEL_NAMES)
+    ids = table.filled(table.need("youtube_id"))
+    label = table.given("label", query.columns.get("label", table.find(*LABEL_NAMES)))
     start, end = (_stamp(table, table.need(name)) for name in ("time_start", "time_end"))
     return Rows(
         table.url,
@@ -28,6 +30,7 @@ def read_kinetics(table: Table, query: Query, notes: Notes) -> Rows:
         wanted=choose_rows(table, query),
         by_id=True,
         short_keys=ids,
+        taken={"path": table.need("youtube_id"), "label": label},
     )
 
 

@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clippipes.labels.classes import classes_beside
+from clippipes.labels.class_files import classes_beside
 from clippipes.labels.extras import extras_column
 from clippipes.labels.readers.columns import choose_rows, video_column
 from clippipes.labels.rows import Notes, Query, Rows
@@ -39,4 +39,5 @@ def read_something(table: Table, query: Query, notes: Notes) -> Rows:
         classes=classes,
         names_only=True,
         by_id=True,
+        taken={"path": key, "label": template},
     )

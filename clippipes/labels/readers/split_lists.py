@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from clippipes.errors import DatasetError, UsageError
-from clippipes.labels.classes import ClassFinder, classes_beside
+from clippipes.labels.class_files import classes_beside
+from clippipes.labels.classes import ClassFinder
 from clippipes.labels.readers.path_list import read_path_list
 from clippipes.labels.rows import Notes, Query, Rows, examples, refuse_split_and_fold, split_name, strings
 from clippipes.labels.text import first_lines, read_content
@@ -22,7 +23,7 @@ Line = tuple[str, str | None, str]
 """A path, what follows it, and where it is written."""
 
 
-def is_ucf101(url: str, text: bytes) -> bool:
+def is_ucf101(url: str, text: bytearray) -> bool:
     """Lists that other tools derive from UCF101's look the same, but count from 0: those are path lists."""
     lines = [line.strip() for line in first_lines(text) if line.strip()]
     named = UCF101_LIST.search(url) and all(re.search(r"[/\\]", line) for line in lines)

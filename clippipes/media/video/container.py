@@ -17,7 +17,7 @@ from clippipes.storage.reader import Reader
 # present so that such a file is reported as having no video.
 _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf,mxf,nut,ivf,obu,h264,hevc,m4v,mpegvideo,gif,yuv4mpegpipe,rm,dv,"
-    "mjpeg,jpeg_pipe,apng,"
+    "mjpeg,jpeg_pipe,png_pipe,apng,"
     "wav,mp3,flac,aac"
 )
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "max_pixels": str(MAX_FRAME_PIXELS)}

@@ -16,11 +16,10 @@ from av.video.reformatter import VideoReformatter
 from clippipes.errors import UsageError, VideoError, check_choice, check_int
 from clippipes.media.audio import Audio, read_audio
 from clippipes.media.pixels import rows_of
-from clippipes.media.video.engine import VideoFile
+from clippipes.media.source import FrameSource
 from clippipes.media.video.read import timeline_of
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.timeline import Timeline, exact
-from clippipes.storage.reader import Reader
 
 GOP, CRF = 24, 23
 
@@ -67,17 +66,16 @@ class Encoding:
         return height, width
 
 
-def encode(reader: Reader, path: Path, encoding: Encoding) -> int:
+def encode(video: FrameSource, path: Path, encoding: Encoding) -> int:
     """Write the video to `path`, upright, and return its number of frames.
 
     Frame i stays frame i, at the same time after the first. With `fps`, the frames are those that a sampler
     with that `fps` picks from the source.
     """
-    video = VideoFile(reader)
     return video.read(lambda table: _write(video, table, path, encoding))
 
 
-def _write(video: VideoFile, table: FrameTable, path: Path, encoding: Encoding) -> int:
+def _write(video: FrameSource, table: FrameTable, path: Path, encoding: Encoding) -> int:
     source, fps = timeline_of(table), None if encoding.fps is None else exact(encoding.fps)
     count = source.length_at(fps)
     copies = np.bincount(source.frames_at(list(range(count)), fps), minlength=source.num_frames)
@@ -136,7 +134,7 @@ def _add_video(output: Any, encoding: Encoding, size: tuple[int, int], fps: Frac
     return stream
 
 
-def _in_order(video: VideoFile, table: FrameTable) -> Iterator[tuple[int, av.VideoFrame]]:
+def _in_order(video: FrameSource, table: FrameTable) -> Iterator[tuple[int, av.VideoFrame]]:
     """Every frame once. Equal frames from one packet are each given more than once by the engine."""
     due = 0
     for number, frame in video.decode(range(table.num_frames)):
@@ -181,7 +179,7 @@ def _picture(
 class _Sound:
     """The source's sound as AAC, on a clock that starts at the first frame."""
 
-    def __init__(self, output: Any, video: VideoFile, audio: Audio) -> None:
+    def __init__(self, output: Any, video: FrameSource, audio: Audio) -> None:
         self._output, self._video, self._audio, self._written = output, video, audio, 0
         self._layout = "mono" if audio.channels == 1 else "stereo"
         self.stream = output.add_stream("aac", audio.sample_rate, layout=self._layout)

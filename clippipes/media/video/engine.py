@@ -23,7 +23,7 @@ from clippipes.media.video.bitstream import (
 )
 from clippipes.media.video.decoder import new_decoder
 from clippipes.media.video.kept_tables import in_memory, kept_table
-from clippipes.media.video.layout import WHOLE_FILE_BYTES
+from clippipes.media.video.layout import WHOLE_FILE_BYTES, first_read
 from clippipes.media.video.nvdec import gpu_decoder
 from clippipes.media.video.packets import (
     Contents,
@@ -75,14 +75,25 @@ class VideoFile:
                 self._start_afresh(change)
         return self._mended or self._table
 
-    @property
-    def is_small_and_new(self) -> bool:
-        """Whether it is small, and nothing is known yet of where its frames are."""
-        return (
-            self._table is None
-            and in_memory(self.reader, "quick") is None
-            and self.reader.size <= WHOLE_FILE_BYTES
-        )
+    def fetch(self, frames: Callable[[FrameTable], Iterable[int]], may_hold: Callable[[int], bool]) -> None:
+        reader = self.reader
+        if self._table is None and in_memory(reader, "quick") is None and reader.size <= WHOLE_FILE_BYTES:
+            ranges = [first_read(reader)]  # The decode thread parses it, which avoids GIL contention.
+        else:
+            ranges = self.ranges(frames(self.table))
+        reader.keep_only(ranges)
+        missing = [(start, end) for start, end in ranges if len(reader.held_from(start)) < end - start]
+        if may_hold(reader.held_bytes + sum(end - start for start, end in missing)):
+            for start, end in missing:
+                reader.hold(start, end)
+        else:  # The decoder reads it as it goes.
+            self.release()
+
+    def release(self) -> None:
+        self.reader.keep_only([])
+
+    def count_by_decoding(self) -> int:
+        return self.read(lambda _: decoded_table(self.reader, strict=True)).num_frames
 
     def ranges(self, frames: Iterable[int]) -> list[Range]:
         """The bytes that `decode` will read for `frames`."""

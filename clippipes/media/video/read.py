@@ -11,6 +11,7 @@ import torch
 from clippipes.containers.archives import locate, open_member
 from clippipes.errors import UsageError
 from clippipes.media.pixels import Painter, check_clip_size
+from clippipes.media.source import FrameSource
 from clippipes.media.video.engine import VideoFile
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.spatial import View
@@ -71,7 +72,7 @@ def read_frames(
     return video.read(lambda table: whole_frames(video, table, numbers))
 
 
-def whole_frames(video: VideoFile, table: FrameTable, numbers: Sequence[int]) -> torch.Tensor:
+def whole_frames(video: FrameSource, table: FrameTable, numbers: Sequence[int]) -> torch.Tensor:
     """The work of `read_frames`, to be run within `video.read`."""
     places: dict[int, list[int]] = {}
     for place, number in enumerate(numbers):

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 from clippipes.errors import DatasetError, MissingFileError, UsageError
-from clippipes.labels.classes import spelling
+from clippipes.labels.spelling import spelling
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.store import Storage

@@ -1,6 +1,6 @@
-"""Give a table of files its labels: from annotations, else from sidecars, else from folders."""
+"""Give a table of files its labels: from annotations, or else from what comes with them."""
 
-import json
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,23 +8,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from clippipes.containers.images import is_images, read_images_entry
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.annotations import read_annotations
-from clippipes.labels.classes import resolve_classes
-from clippipes.labels.extras import extras_column, record_columns
 from clippipes.labels.matching import match_rows
-from clippipes.labels.numbering import encode_labels, label_cell
-from clippipes.labels.rows import Notes, Query, Rows, strings
-from clippipes.masking import redact
+from clippipes.labels.numbering import encode_labels
+from clippipes.labels.rows import Notes, Query, Rows
 from clippipes.sources.videos.catalog import Catalog
-from clippipes.sources.videos.folders import folder_rows, folders_of, in_split
 from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.own_labels import metadata_rows, own_rows
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 
 
-def label_files(root: str, files: pa.Table, storage: Storage, listing: Listing) -> Catalog:
-    """The catalog of `files`, in their order, or in the order of the `annotations`.
+def label_files(
+    root: str, files: pa.Table, listing: Listing, query: Query, notes: Notes, metadata: Sequence[str] = ()
+) -> Catalog:
+    """The catalog of `files`, in their order, or in the order of the `annotations` or `metadata`.
 
     `files` needs `name`. It may have `sidecar` (see `files.sidecar_cell`), and `file` for an archive's
     members. Any other columns, such as offsets, reach the catalog as they are.
@@ -33,48 +33,59 @@ def label_files(root: str, files: pa.Table, storage: Storage, listing: Listing) 
         raise DatasetError(
             f"{root}: no videos there; check the path. Videos are known by their suffix, such "
             "as .mp4; for another suffix, pass a pattern such as `folder/*/*.dat`"
+            + ("" if listing.frame_folders else ". For folders of images, pass frame_folders=True")
         )
-    split, fold = listing.split, listing.fold
-    notes, known = Notes(listing.strict), resolve_classes(listing.classes, storage)
-    sidecars = files["sidecar"] if "sidecar" in files.column_names else None
-    files = files if sidecars is None else files.drop_columns("sidecar")
-    if listing.annotations is not None:
-        url = urls.normalize(listing.annotations)
-        rows = read_annotations(url, listing.annotation_format, Query(storage, split, fold, known), notes)
-        places = match_rows(rows, root, files["name"].combine_chunks(), notes)
-        return build_catalog(root, files, rows, storage, known, notes, places)
-    for name, value in (("annotation_format", listing.annotation_format), ("fold", fold)):
-        if value is not None:
-            raise UsageError(
-                f"{name}={value!r} cannot apply without annotations=; pass them, or leave it out"
-            )
-    own = [json.loads(cell or "[null, {}]") for cell in ([] if sidecars is None else sidecars.to_pylist())]
-    if any(label is not None for label, _ in own):
-        names = files["name"].combine_chunks()
-        rows = Rows(
-            root,
-            names,
-            strings([label_cell(label) for label, _ in own]),
-            lambda row: redact(urls.join(root, names[row].as_py())),
-            wanted=None if split is None else np.array(in_split(root, folders_of(files), split)),
+    rows, places, given = None, None, listing.annotations
+    if given is not None:
+        source = (
+            urls.normalize(given)
+            if isinstance(given, str | os.PathLike)
+            else list(map(urls.normalize, given))
         )
+        rows = read_annotations(source, listing.annotation_format, query, notes)
+    elif listing.annotation_format is not None:
+        raise UsageError(
+            f"annotation_format={listing.annotation_format!r} cannot apply without annotations=; pass "
+            "them, or leave it out"
+        )
+    elif metadata:
+        rows = metadata_rows(root, metadata, query, notes)
+    if rows is None:
+        rows = own_rows(root, files, query, notes)
     else:
-        rows = folder_rows(root, files, split, known, notes)
-    rows.columns.update(extras_column(record_columns([extras for _, extras in own])))
-    return build_catalog(root, files, rows, storage, known, notes)
+        rows, places = match_rows(rows, root, files["name"].combine_chunks(), notes)
+        _compare_frame_counts(files, rows, places, notes)
+    files = files.select([name for name in files.column_names if name != "sidecar"])
+    return build_catalog(root, files, rows, query, notes, places)
+
+
+def _compare_frame_counts(files: pa.Table, rows: Rows, places: NDArray[np.int64], notes: Notes) -> None:
+    if rows.frame_counts is None or "entry" not in files.column_names:
+        return
+    entries, stated = files["entry"].take(places.clip(0)).to_pylist(), rows.frame_counts.to_pylist()
+    counts = {
+        row: len(read_images_entry(e)[0] or "")
+        for row, e in enumerate(entries)
+        if is_images(e) and places[row] >= 0
+    }
+    if wrong := [row for row, count in counts.items() if count and count != stated[row]]:
+        notes.add(
+            f"{rows.where(wrong[0])}: it states {stated[wrong[0]]} frames, and the folder has "
+            f"{counts[wrong[0]]}; "
+            f"{len(wrong)} folder(s) differ in all, and their images are taken as they are"
+        )
 
 
 def build_catalog(
     root: str,
     files: pa.Table,
     rows: Rows,
-    storage: Storage,
-    classes: Sequence[str] | None,
+    query: Query,
     notes: Notes,
     places: NDArray[np.int64] | None = None,
 ) -> Catalog:
     """Join `rows` to `files`: row by row, or by each row's place among them, where -1 leaves it out."""
-    labels, classes = encode_labels(rows, classes, notes)
+    labels, classes = encode_labels(rows, query.classes, notes)
     keep = np.ones(len(rows.keys), bool) if rows.wanted is None else rows.wanted
     if places is not None:
         keep, files = keep & (places >= 0), files.take(places.clip(0))
@@ -88,4 +99,13 @@ def build_catalog(
         )
     columns = dict(zip(files.column_names, files.columns, strict=True))
     table = pa.table(columns | labels | rows.columns | {"label": labels["label"].fill_null(-1)})
-    return Catalog(root, table if keep.all() else table.filter(keep), classes, storage, notes=notes.report())
+    return Catalog(
+        root, table if keep.all() else table.filter(keep), classes, query.storage, taken=rows.taken
+    )
+
+
+def labelled(root: str, files: pa.Table, storage: Storage, listing: Listing) -> Catalog:
+    """`label_files`, with its doubts reported."""
+    catalog = label_files(root, files, listing, listing.query(storage), notes := Notes(listing.strict))
+    catalog.notes = notes.report()
+    return catalog

@@ -25,16 +25,20 @@ COLUMNS = {
     "labels": pa.list_(pa.int64()),  # Only in a multi-label dataset.
     "start_seconds": pa.float64(),
     "end_seconds": pa.float64(),
+    "start_frame": pa.int64(),
+    "end_frame": pa.int64(),
     "file": pa.string(),  # The file that holds the bytes, where that is not `name`.
     "file_size": pa.int64(),
     "file_version": pa.string(),
     "offset": pa.int64(),  # With `size`, an archive member's bytes.
     "size": pa.int64(),
-    "entry": pa.string(),  # With `size`, an HDF5 entry that has no offset.
+    "entry": pa.string(),  # As in `Member`.
     "index_row": pa.int64(),
     "extras": None,  # A struct of the annotations' other columns.
 }
 """`name` and `label` are required. The others may be absent or null."""
+
+SEGMENT_COLUMNS = ("start_seconds", "end_seconds", "start_frame", "end_frame")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,7 @@ class Video:
         label: Its class's number, or -1.
         labels: All its classes, in a multi-label dataset.
         start_seconds: With `end_seconds`, the part that clips come from, counted from the first frame.
+        start_frame: With `end_frame`, which is not included, the same in frames.
         extras: The annotations' other columns.
         valid: False for a copy that only pads an epoch.
         dataset_index: After `concat` or `mix`, the place of its pipe in their list.
@@ -64,6 +69,8 @@ class Video:
     repeat: int = 0
     """Differs between its uses in one epoch by balancing, weighting or mixing."""
     dataset_index: int | None = None
+    start_frame: int | None = None
+    end_frame: int | None = None
     origin: Origin = field(default=Origin(Storage(), None), repr=False, compare=False)
     index_row: int | None = field(default=None, repr=False, compare=False)
     listed_class: str | None = field(default=None, repr=False, compare=False)
@@ -100,11 +107,14 @@ class Catalog:
         *,
         index: FrameTables | None = None,
         notes: Sequence[str] = (),
+        taken: Mapping[str, Any] | None = None,
     ) -> None:
         self.root, self.storage, self.index = root, storage, index
         self.classes = None if classes is None else list(classes)
         self.notes = list(notes)
         """What was warned of while listing, such as rows without a file."""
+        self.taken = dict(taken or {})
+        """The column of the annotations that was taken for each role."""
         self._shared = SharedTable(table)
 
     @property
@@ -145,6 +155,8 @@ class Catalog:
             labels=tuple(row["labels"] or ()) if "labels" in row else None,
             start_seconds=get("start_seconds"),
             end_seconds=get("end_seconds"),
+            start_frame=get("start_frame"),
+            end_frame=get("end_frame"),
             extras=get("extras") or {},
             origin=origin,
             index_row=get("index_row"),

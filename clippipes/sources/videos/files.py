@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
-from clippipes.containers.archives import list_archives
-from clippipes.containers.members import Member, compressed_error, is_archive, is_compressed_tar, is_video
+from clippipes.containers.archives import VIDEO_FILES, Wanted, list_archives
+from clippipes.containers.images import at_rate, images_entry, is_images
+from clippipes.containers.members import Member
 from clippipes.labels.rows import strings
 from clippipes.sources.videos.catalog import COLUMNS
 from clippipes.storage import urls
@@ -17,24 +18,19 @@ KnownMembers = Callable[[str, FileInfo], list[Member] | None]
 """Answers for an archive, by its name under the root, in place of a scan; None where it cannot."""
 
 
-def sort_out(root: str, listing: Mapping[str, FileInfo]) -> tuple[dict[str, FileInfo], dict[str, FileInfo]]:
-    """A listing's videos and its archives. Compressed tars are an error where there is nothing else."""
-    videos = {name: info for name, info in listing.items() if is_video(name)}
-    others = [name for name in listing if name not in videos]
-    archives = {name: listing[name] for name in others if is_archive(name)}
-    if not videos and not archives and (packed := next(filter(is_compressed_tar, others), None)):
-        raise compressed_error(urls.join(root, packed))
-    return videos, archives
-
-
 def file_table(
     storage: Storage,
     root: str,
     videos: Mapping[str, FileInfo],
     archives: Mapping[str, FileInfo],
     known_members: KnownMembers | None = None,
+    wanted: Wanted = VIDEO_FILES,
+    frames: Mapping[str, list[str] | None] | None = None,
 ) -> pa.Table:
-    """The loose videos and then each archive's members, in the form that `label_files` takes."""
+    """The loose videos and then each archive's members, in the form that `label_files` takes.
+
+    `frames` has the images of those `videos` that are folders of them.
+    """
     loose = pa.table(
         {
             "name": strings(list(videos)),
@@ -42,11 +38,18 @@ def file_table(
             "file_version": strings([info.version for info in videos.values()]),
         }
     )
+    if frames:
+        entries = [
+            images_entry(frames[name], wanted.frame_rate) if name in frames else None for name in videos
+        ]
+        loose = loose.append_column("entry", strings(entries))
+        if "" in frames:  # The source is itself one folder of frames.
+            loose = loose.set_column(0, "name", strings([name or root for name in videos]))
     known = {name: known_members and known_members(name, info) for name, info in archives.items()}
     unknown = [name for name, members in known.items() if members is None]
-    scans = list_archives(storage, [(urls.join(root, name), archives[name]) for name in unknown])
+    scans = list_archives(storage, [(urls.join(root, name), archives[name]) for name in unknown], wanted)
     known.update(zip(unknown, scans, strict=True))
-    tables = [_member_table(name, archives[name], members or []) for name, members in known.items()]
+    tables = [_member_table(name, archives[name], members or [], wanted) for name, members in known.items()]
     return pa.concat_tables([loose, *tables], promote_options="default").combine_chunks()
 
 
@@ -55,7 +58,8 @@ def sidecar_cell(label: object, extras: Mapping[str, object]) -> str | None:
     return None if label is None and not extras else json.dumps([label, extras])
 
 
-def _member_table(archive: str, info: FileInfo, members: list[Member]) -> pa.Table:
+def _member_table(archive: str, info: FileInfo, members: list[Member], wanted: Wanted) -> pa.Table:
+    members = [member for member in members if wanted.frame_rate or not is_images(member.entry)]
     prefix = urls.without_query(archive)
     columns = {
         "name": [f"{prefix}/{member.name}" for member in members],
@@ -64,7 +68,9 @@ def _member_table(archive: str, info: FileInfo, members: list[Member]) -> pa.Tab
         "file_version": [info.version] * len(members),
         "offset": [member.offset for member in members],
         "size": [member.size for member in members],
-        "entry": [member.entry for member in members],
+        "entry": [
+            at_rate(m.entry or "", wanted.frame_rate) if is_images(m.entry) else m.entry for m in members
+        ],
         "sidecar": [sidecar_cell(member.label, member.extras) for member in members],
     }
     return pa.table({key: pa.array(values, COLUMNS.get(key, pa.string())) for key, values in columns.items()})

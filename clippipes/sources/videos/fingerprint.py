@@ -14,7 +14,9 @@ def fingerprints(table: pa.Table) -> dict[str, str]:
     """`dataset` covers the names and labels. `details` covers whatever else tells rows apart, if any."""
     names = bare = table["name"].cast(pa.large_string()).combine_chunks()
     details = [
-        table[name] for name in ("start_seconds", "end_seconds", "labels") if name in table.column_names
+        table[name]
+        for name in ("start_seconds", "end_seconds", "labels", "start_frame", "end_frame")
+        if name in table.column_names
     ]
     if pc.any(pc.match_substring(names, "://")).as_py():
         bare = pc.replace_substring_regex(names, r"(://)[^/]*@|\?.*", r"\1")

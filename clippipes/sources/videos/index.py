@@ -119,7 +119,9 @@ def attach_index(catalog: Catalog, index: Index) -> Catalog:
         warn(note, stacklevel=3)
         notes = [*notes, note]
     table = table.append_column("index_row", pc.if_else(usable, places.cast(pa.int64()), None))
-    return Catalog(catalog.root, table, catalog.classes, catalog.storage, index=index, notes=notes)
+    return Catalog(
+        catalog.root, table, catalog.classes, catalog.storage, index=index, notes=notes, taken=catalog.taken
+    )
 
 
 def _places(names: pa.Array, stored: pa.Array, root: str) -> pa.Array:

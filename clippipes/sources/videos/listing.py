@@ -1,22 +1,36 @@
 """What a caller names as a dataset, and how it is to be labelled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Real
 
+from clippipes.containers.archives import Wanted
 from clippipes.errors import UsageError, check_int
+from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes
+from clippipes.labels.roles import Columns, check_columns
+from clippipes.labels.rows import Query
+from clippipes.sampling.timeline import exact
+from clippipes.storage.store import Storage
 from clippipes.storage.urls import StrPath
+
+_FRAME_RATE = 30
 
 
 @dataclass(frozen=True)
 class Listing:
     """The options of `list_videos` that choose and label the examples."""
 
-    annotations: StrPath | None = None
+    annotations: StrPath | Sequence[StrPath] | None = None
     annotation_format: str | None = None
     split: str | None = None
     fold: int | None = None
     classes: Classes | None = None
     strict: bool = False
+    columns: Columns | None = None
+    frame_folders: bool = False
+    frame_rate: float | Fraction | None = None
 
     def __post_init__(self) -> None:
         if self.split is not None and not isinstance(self.split, str):
@@ -25,6 +39,25 @@ class Listing:
             )
         if self.fold is not None:
             check_int("fold", self.fold, 0)
+        if self.columns is not None:
+            check_columns(self.columns)
+        rate = self.frame_rate
+        if rate is not None and not (
+            self.frame_folders and isinstance(rate, Real) and 0.001 <= float(rate) <= 1e6
+        ):
+            raise UsageError(
+                f"frame_rate={rate!r} is not valid: pass frames a second, with frame_folders=True"
+            )
+
+    @property
+    def wanted(self) -> Wanted:
+        rate = exact(self.frame_rate or _FRAME_RATE) if self.frame_folders else None
+        return Wanted(rate, (self.columns or {}).get("path"))
+
+    def query(self, storage: Storage, *, is_source: bool = False) -> Query:
+        """It reads any class file."""
+        classes = resolve_classes(self.classes, storage)
+        return Query(storage, self.split, self.fold, classes, self.columns or {}, is_source)
 
     @property
     def is_annotated(self) -> bool:

@@ -8,21 +8,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clippipes.containers import members
-from clippipes.errors import DatasetError
+from clippipes.errors import DatasetError, UsageError
 from clippipes.formats.prepared import INDEX, LABELS, Marker, read_labels, read_marker, used_labels
 from clippipes.labels.annotations import LABEL_FILE
-from clippipes.labels.classes import Classes, ClassFinder, resolve_classes
+from clippipes.labels.class_files import resolve_classes
+from clippipes.labels.classes import Classes, ClassFinder
 from clippipes.labels.readers.columns import choose_rows
 from clippipes.labels.rows import Query, at_lines, split_name
 from clippipes.labels.table import Table
 from clippipes.masking import redact
-from clippipes.sources.videos.build import label_files
+from clippipes.sources.videos.build import labelled
 from clippipes.sources.videos.catalog import COLUMNS, Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
+from clippipes.sources.videos.finding import source_url
 from clippipes.sources.videos.folders import folders_of, in_split
 from clippipes.sources.videos.index import attach_index, known_members, open_index
 from clippipes.sources.videos.listing import Listing
-from clippipes.sources.videos.load import load_catalog, source_url
+from clippipes.sources.videos.load import load_catalog
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.store import Storage
@@ -44,7 +46,9 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
     files = _files(storage, root, table, known_members(opened))
     if listing.is_annotated:
         distinct = files.take(pc.index_in(files["name"].unique(), files["name"].combine_chunks()))
-        return attach_index(label_files(root, distinct, storage, listing), opened)
+        return attach_index(labelled(root, distinct, storage, listing), opened)
+    if listing.columns:
+        raise UsageError(f"columns= cannot apply: {root} has its labels already; pass it to `prepare`")
     for name in table.column_names:
         files = files if name in files.column_names else files.append_column(name, table[name])
     files = _choose(root, files, marker, Query(storage, split, listing.fold, None))

@@ -1,5 +1,6 @@
 """Labelled video datasets and clip samplers. Every path may also be an fsspec URL."""
 
+from clippipes.compat.pytorchvideo.data import encoded_video_pyav
 from clippipes.compat.pytorchvideo.data.clip_sampling import (
     ClipInfo,
     ClipInfoList,
@@ -37,6 +38,7 @@ __all__ = [
     "RandomMultiClipSampler",
     "Ucf101",
     "UniformClipSampler",
+    "encoded_video_pyav",
     "labeled_video_dataset",
     "make_clip_sampler",
     "thwc_to_cthw",

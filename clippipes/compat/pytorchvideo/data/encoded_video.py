@@ -39,7 +39,7 @@ class EncodedVideo:
     ) -> None:
         self._name, self._decode_audio = video_name, decode_audio
         self._last: tuple[range, torch.Tensor] | None = None
-        with _as_load_error():
+        with as_load_error():
             self._video = open_source(file, storage_options)
             self._video.table  # noqa: B018 - a bad file is refused now.
 
@@ -74,7 +74,7 @@ class EncodedVideo:
         """
         # Clamped before conversion, since an infinite end is a common way to ask for everything.
         start, end = (exact(max(0, min(time, self.duration + 1))) for time in (start_sec, end_sec))
-        with _as_load_error():
+        with as_load_error():
             pixels = self._video.read(lambda table: self._pixels(table, start, end))
         return {"video": None if pixels is None else pixels.float(), "audio": self._sound(start, end)}
 
@@ -105,7 +105,7 @@ class EncodedVideo:
 
 
 @contextmanager
-def _as_load_error() -> Iterator[None]:
+def as_load_error() -> Iterator[None]:
     try:
         yield
     except VideoError as error:

@@ -3,15 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch.utils.data import IterableDataset, RandomSampler, get_worker_info
 
 from clippipes.compat.pytorchvideo.data.clip_sampling import ClipSampler
 from clippipes.compat.pytorchvideo.data.encoded_video import DECODERS, EncodedVideo, LoadError
+from clippipes.compat.pytorchvideo.data.frame_video import FrameVideo
 from clippipes.compat.pytorchvideo.data.labeled_video_paths import LabeledVideoPaths, Options
+from clippipes.compat.pytorchvideo.data.utils import MultiProcessSampler
+from clippipes.containers.members import is_video
 from clippipes.errors import BAD_FILE, check_choice, warn
 from clippipes.storage import urls
+from clippipes.storage.listing import is_folder
+from clippipes.storage.store import Storage
 
 Sample = dict[str, Any]
 Transform = Callable[[Sample], Any]
@@ -80,9 +84,7 @@ class LabeledVideoDataset(IterableDataset[Any]):
         if (seed := worker.seed - worker.id) != self._workers_seed:
             self._workers_seed = seed
             self._generator.manual_seed(seed)
-        return map(
-            int, np.array_split(np.fromiter(self._video_sampler, np.int64), worker.num_workers)[worker.id]
-        )
+        return map(int, MultiProcessSampler(self._video_sampler))
 
     def _pass(self) -> Iterator[Any]:
         failures = 0
@@ -108,7 +110,12 @@ class LabeledVideoDataset(IterableDataset[Any]):
     def _samples_of(self, index: int) -> Iterator[Sample]:
         path, info = self._labeled_videos[index]
         info = info if isinstance(info, Mapping) else {} if info is None else {"label": info}
-        video = EncodedVideo.from_path(path, self._decode_audio, storage_options=self._storage_options)
+        video: Any
+        url, options = urls.normalize(path), self._storage_options
+        if not is_video(url) and is_folder(Storage(options), url):
+            video = FrameVideo.from_directory(url, storage_options=options)
+        else:
+            video = EncodedVideo.from_path(path, self._decode_audio, storage_options=options)
         self._clip_sampler.reset()
         end: Any = 0.0
         while True:
@@ -118,7 +125,7 @@ class LabeledVideoDataset(IterableDataset[Any]):
             spans = list(zip(start, end, strict=True)) if several else [(start, end)]
             clips = [video.get_clip(*span) for span in spans]
             for (first, last), clip in zip(spans, clips, strict=True):
-                if clip["video"] is None:
+                if clip is None or clip["video"] is None:
                     message = f"no frame begins from {float(first):g} to {float(last):g} s"
                     raise LoadError(f"{path!s}: {message}")
             pixels, sound = (

@@ -1,0 +1,74 @@
+"""`columns=`: which column of a table plays which role."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from clippipes.errors import UsageError
+
+Column = str | int | Sequence[str | int] | None
+Columns = Mapping[str, Column]
+
+ROLES = ("path", "label", "start", "end", "start_frame", "end_frame", "last_frame", "split", "fold")
+ONWARDS = re.compile(r"([0-9]+):")
+"""As the label, such as "1:", a position and all that follow it."""
+
+
+def check_columns(columns: Any) -> None:
+    if not isinstance(columns, Mapping):
+        raise UsageError(f"columns={columns!r} is not valid: pass a dict, such as {shown(label='verb')}")
+    for role, column in columns.items():
+        if role not in ROLES:
+            raise UsageError(f"columns= has no role {role!r}: the roles are {', '.join(ROLES)}")
+        parts = column if role == "label" and isinstance(column, list | tuple) and column else [column]
+        is_valid = all(isinstance(part, str) or (type(part) is int and part >= 0) for part in parts)
+        if not is_valid and (column is not None or role == "path"):
+            raise UsageError(
+                f"columns={{{role!r}: {column!r}}} is not valid: pass a column's name, or its position from 0"
+            )
+    stated = {role for role, column in columns.items() if column is not None}
+    if {"end_frame", "last_frame"} <= stated or (
+        stated & {"start", "end"} and any("frame" in r for r in stated)
+    ):
+        raise UsageError(f"{shown(columns)} is not valid: give a segment one start and one end, in one unit")
+
+
+def named(columns: Columns) -> list[str]:
+    """The columns that are given by name."""
+    return [part for part in _parts(columns) if isinstance(part, str) and not ONWARDS.fullmatch(part)]
+
+
+def by_position(columns: Columns) -> bool:
+    return bool(_parts(columns)) and not named(columns)
+
+
+def shown(given: Columns | None = None, /, **columns: Column) -> str:
+    """The argument as a user would write it."""
+    pairs = {**(given or {}), **columns}.items()
+    values = (f'"{role}": {"None" if c is None else json.dumps(c, ensure_ascii=False)}' for role, c in pairs)
+    return f"columns={{{', '.join(values)}}}"
+
+
+def parse_columns(items: Sequence[str]) -> dict[str, Column]:
+    """From a command line: ROLE=COLUMN pairs, or a dict as a message shows it."""
+    columns: dict[str, Column] = {}
+    for item in items:
+        try:
+            if item.lstrip().startswith("{"):
+                columns |= ast.literal_eval(re.sub(r":\s*null\b", ": None", item.strip()))
+                continue
+            for role, value in (pair.split("=", 1) for pair in item.split(",")):
+                is_off = value.lower() in ("", "none", "null")
+                columns[role.strip()] = None if is_off else int(value) if value.isdecimal() else value
+        except (ValueError, SyntaxError, TypeError):
+            raise UsageError(
+                f"--columns {item} is not valid: write it as path=0,label=verb,end=none"
+            ) from None
+    return columns
+
+
+def _parts(columns: Columns) -> list[str | int]:
+    lists = ([value] if isinstance(value, str | int) else value or () for value in columns.values())
+    return [part for parts in lists for part in parts]

@@ -1,0 +1,146 @@
+"""Images as the frames of a video."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, TypeVar
+
+import av
+import numpy as np
+from PIL import Image
+
+from clippipes.containers.images import frames_among, is_image, read_images_entry
+from clippipes.errors import VideoError
+from clippipes.limits import MAX_FRAME_PIXELS
+from clippipes.media.video.decoder import bare_packet
+from clippipes.media.video.table import FrameTable, Route, StreamFormat
+from clippipes.process import PerProcess
+from clippipes.storage import urls
+from clippipes.storage.listing import list_files
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import Storage
+
+T = TypeVar("T")
+
+_AT_ONCE = 32
+_ORIENTATION_TAG, _ORIENTATIONS = 274, {2: 4, 3: 6, 4: 2, 5: 1, 6: 5, 7: 7, 8: 3}
+
+_readers = PerProcess(lambda: ThreadPoolExecutor(2 * _AT_ONCE, "clippipes-images"))
+
+
+class FrameFolder:
+    """A `FrameSource`. The first image gives the size, unless an index does."""
+
+    def __init__(
+        self, storage: Storage, location: Location, name: str | None, indexed: FrameTable | None
+    ) -> None:
+        self._storage, self._location, self._table = storage, location, indexed
+        self.reader = Reader.at(storage, Location.pinned(location.url, location.file), name)
+        self._listed, self._rate = read_images_entry(location.entry or "")
+        self._held: dict[int, bytes] = {}
+
+    @cached_property
+    def _frames(self) -> list[Any]:
+        if self._listed is not None:
+            return self._listed or [None]  # A lone image.
+        names = [name for name in list_files(self._storage, self._location.url) if "/" not in name]
+        if not (frames := frames_among(list(filter(is_image, names)))):
+            raise VideoError(f"{self.reader.name}: it holds no one series of numbered images")
+        return frames
+
+    @property
+    def table(self) -> FrameTable:
+        if self._table is None or self._table.num_frames != len(self._frames):
+            with self.reader.stats.timing("open_seconds"):
+                self._table = self._describe()
+        return self._table
+
+    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True) -> T:
+        return work(self.table)
+
+    def decode(
+        self, frames: Iterable[int], hwaccel: str | None = None
+    ) -> Iterator[tuple[int, av.VideoFrame]]:
+        numbers = sorted(set(frames))
+        decoders: dict[str, Any] = {}
+        for first in range(0, len(numbers), _AT_ONCE):
+            self._hold(numbers[first : first + _AT_ONCE])
+            for number in numbers[first : first + _AT_ONCE]:
+                data = self._held.pop(number)
+                codec = "png" if data.startswith(b"\x89PNG") else "mjpeg"
+                if codec not in decoders:
+                    decoders[codec] = av.CodecContext.create(codec, "r")
+                    decoders[codec].thread_count = 1
+                    decoders[codec].options = {"max_pixels": str(MAX_FRAME_PIXELS), "err_detect": "explode"}
+                packet = bare_packet(data)
+                packet.is_keyframe = True
+                try:
+                    [frame] = decoders[codec].decode(packet)
+                except (av.FFmpegError, ValueError):
+                    raise self._damaged(number) from None
+                self.reader.stats["frames_decoded"] += 1
+                yield number, frame
+
+    def fetch(self, frames: Callable[[FrameTable], Iterable[int]], may_hold: Callable[[int], bool]) -> None:
+        table = self.table
+        numbers = sorted(set(frames(table)))
+        if self.reader.remote and may_hold(len(numbers) * table.width * table.height // 2):  # An estimate.
+            self._hold(numbers)
+
+    def release(self) -> None:
+        self._held = {}
+
+    def count_by_decoding(self) -> int:
+        return sum(1 for _ in self.decode(range(self.table.num_frames)))
+
+    def _hold(self, numbers: list[int]) -> None:
+        missing = [number for number in numbers if number not in self._held]
+        each = _readers.get().map if self.reader.remote else map
+        self._held.update(zip(missing, each(self._bytes_of, missing), strict=True))
+
+    def _bytes_of(self, number: int) -> bytes:
+        frame, url = self._frames[number], self._location.url
+        if isinstance(frame, list):
+            return bytes(self.reader.read(frame[0], frame[0] + frame[1]))
+        return self._storage.read_all(
+            url if frame is None else urls.join(url, frame), stats=self.reader.stats
+        )
+
+    def _describe(self) -> FrameTable:
+        self._hold([0])
+        try:
+            with Image.open(io.BytesIO(self._held[0]), formats=("JPEG", "PNG")) as image:
+                (width, height), codec = image.size, "png" if image.format == "PNG" else "mjpeg"
+                turn = (
+                    _ORIENTATIONS.get(image.getexif().get(_ORIENTATION_TAG, 1), 0)
+                    if "exif" in image.info
+                    else 0
+                )
+        except (OSError, ValueError, Image.DecompressionBombError):
+            raise self._damaged(0) from None
+        numbers = np.arange(len(self._frames))
+        return FrameTable(
+            route=Route.PACKETS,
+            format=StreamFormat(0, codec, b"", "", width, height, "", 0, 2, 0, 0),
+            width=height if turn & 1 else width,
+            height=width if turn & 1 else height,
+            orientation=turn,
+            time_base=1 / self._rate,
+            end_pts=len(numbers),
+            has_audio=False,
+            direct=False,
+            # Each image is its own file, so a packet's place, size and checksum are of no use.
+            packet_offset=numbers,
+            packet_size=np.ones_like(numbers),
+            packet_checksum=np.zeros_like(numbers),
+            frame_pts=numbers,
+            frame_packet=numbers,
+            frame_checksum=numbers[:0],
+            key_packet=numbers,
+            key_frame=numbers,
+        )
+
+    def _damaged(self, number: int) -> VideoError:
+        name = self._frames[number] if isinstance(self._frames[number], str) else f"frame {number}"
+        return VideoError(f"{self.reader.name}: {name} is damaged, or is no JPEG or PNG image")

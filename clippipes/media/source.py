@@ -1,0 +1,52 @@
+"""What the stages and jobs need of a video, whether it is a file or a folder of images."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
+
+import av
+
+from clippipes.containers.archives import open_member
+from clippipes.containers.images import is_images
+from clippipes.media.frame_folder import FrameFolder
+from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.table import FrameTable
+from clippipes.storage.reader import Location, Reader
+from clippipes.storage.store import Storage
+
+T = TypeVar("T")
+
+
+class FrameSource(Protocol):
+    """It holds nothing open, and serves one thread at a time."""
+
+    reader: Reader
+    """For its name, its statistics and its sound."""
+
+    @property
+    def table(self) -> FrameTable: ...
+
+    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True) -> T:
+        """Run `work`, which calls `decode`."""
+
+    def decode(
+        self, frames: Iterable[int], hwaccel: str | None = None
+    ) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Each of `frames` once, with its number."""
+
+    def fetch(self, frames: Callable[[FrameTable], Iterable[int]], may_hold: Callable[[int], bool]) -> None:
+        """Get the bytes of those frames ahead of decoding, if that many may be held."""
+
+    def release(self) -> None:
+        """Let go of them."""
+
+    def count_by_decoding(self) -> int:
+        """The frames that a start-to-end decode gives."""
+
+
+def open_location(
+    storage: Storage, location: Location, name: str | None = None, indexed: FrameTable | None = None
+) -> FrameSource:
+    """No bytes are read yet."""
+    if is_images(location.entry):
+        return FrameFolder(storage, location, name, indexed)
+    return VideoFile(open_member(storage, location, name), indexed, in_archive=location.size is not None)
