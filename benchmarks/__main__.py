@@ -18,6 +18,7 @@ SUITES = (
     "exactness",
     "storage",
     "sources",
+    "models",
     "scale",
     "soak",
 )

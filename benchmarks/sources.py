@@ -1,10 +1,10 @@
 """Large manifests, folders of frames, and Parquet shards."""
 
-import resource
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -31,9 +31,9 @@ MANIFESTS = {
 
 def list_manifest(path):
     """Seconds, and the rise in peak memory as a multiple of the file."""
-    before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, began = psutil.Process().memory_info().rss, time.perf_counter()
     cp.list_videos(path)
-    rise = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    rise = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) - before
     return {"seconds": time.perf_counter() - began, "memory": rise / path.stat().st_size}
 
 

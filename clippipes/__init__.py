@@ -28,6 +28,7 @@ from clippipes.runtime.loader import Loader
 from clippipes.sampling.clips import (
     ClipSampler,
     FrameNumbers,
+    FramesAtRate,
     RandomClips,
     SegmentFrames,
     SpacedClips,
@@ -60,6 +61,7 @@ __all__ = [
     "DiskCache",
     "Failure",
     "FrameNumbers",
+    "FramesAtRate",
     "IndexReport",
     "Loader",
     "Map",

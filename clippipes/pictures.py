@@ -1,7 +1,7 @@
 """Pictures of a batch, as the model gets it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from clippipes.runtime.device import Normalize
 from clippipes.stages.collate_clips import check_layout
 
 _PAPER, _INK, _FAINT, _ALERT = "#16181d", "#f2f4f8", "#98a1b0", "#ff8a80"
+_SHOWN = ("label", "path", "valid", "failed")
 _MARGIN, _GAP, _CAPTION = 12, 3, 26
 _SMALLEST_TILE, _LARGEST_TILE, _GRID_COLUMNS = 112, 224, 4
 
@@ -52,15 +53,16 @@ def preview(
     """
     check_int("max_frames", max_frames)
     rows = _rows(batch, classes, max_clips, normalize, layout)
-    steps = _evenly(len(rows[0].numbers), max_frames)
-    width, height = _tile_size(rows[0], 160 if len(steps) > 4 else _LARGEST_TILE)
-    span, pitch = max(360, len(steps) * (width + _GAP) - _GAP), _CAPTION + height + 6
+    columns = min(max(len(row.numbers) for row in rows), max_frames)
+    sizes = [_tile_size(row, 160 if columns > 4 else _LARGEST_TILE) for row in rows]
+    width, height = map(max, zip(*sizes, strict=True))
+    span, pitch = max(360, columns * (width + _GAP) - _GAP), _CAPTION + height + 6
     sheet = Image.new("RGB", (span + 2 * _MARGIN, len(rows) * pitch + _MARGIN), _PAPER)
     for line, row in enumerate(rows):
         top = 6 + line * pitch
         sheet.paste(_caption(row, span), (_MARGIN, top))
-        for column, step in enumerate(steps):
-            sheet.paste(_tile(row, step, width, height), (_MARGIN + column * (width + _GAP), top + _CAPTION))
+        for column, step in enumerate(_evenly(len(row.numbers), max_frames)):
+            sheet.paste(_tile(row, step, *sizes[line]), (_MARGIN + column * (width + _GAP), top + _CAPTION))
     return sheet
 
 
@@ -91,6 +93,14 @@ def _rows(
 ) -> list[_Row]:
     check_int("max_clips", max_clips)
     video = batch.get("video") if isinstance(batch, Mapping) else None
+    if isinstance(video, dict | list) and video:
+        parts = _parts(batch)
+        each = max(1, max_clips // len(parts))
+        return [
+            replace(row, detail=f"{name}   {row.detail}".strip())
+            for name, part in parts[: max(max_clips, len(video) * isinstance(video, dict))]
+            for row in _rows(part, classes, each, normalize, layout)
+        ]
     if not isinstance(video, torch.Tensor) or video.ndim not in (5, 6) or not video.numel():
         raise UsageError(
             "preview takes one batch, whose 'video' is (B, C, T, H, W) or (B, V, C, T, H, W): "
@@ -114,6 +124,28 @@ def _rows(
         title = _title(batch["label"][sample], classes) if "label" in batch else ""
         rows.append(_Row(clip, numbers[sample, view].tolist(), title, detail, _alert(batch, sample)))
     return rows
+
+
+def _parts(batch: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """A batch for each named view, for each part that a transform returned, or for each clip of a list."""
+    video, numbers = batch["video"], batch.get("frame_indices")
+    if isinstance(video, list) and isinstance(numbers, list) and torch.is_tensor(video[0]):
+        rows = [{key: batch[key][at : at + 1] for key in _SHOWN if key in batch} for at in range(len(video))]
+        return [
+            ("", row | {"video": v[None], "frame_indices": n[None]})
+            for row, v, n in zip(rows, video, numbers, strict=True)
+        ]
+    return [
+        (
+            str(name),
+            {
+                **batch,
+                "video": part,
+                "frame_indices": numbers[name] if isinstance(numbers, dict) else numbers,
+            },
+        )
+        for name, part in (video.items() if isinstance(video, dict) else enumerate(video))
+    ]
 
 
 def _channels_last(video: torch.Tensor, layout: str | None, length: int | None) -> torch.Tensor:

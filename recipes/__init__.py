@@ -1,12 +1,21 @@
 """Ready pipelines. Each file uses public names only, so a copy of it runs and can be changed."""
 
-from clippipes.recipes import balanced, kinetics, qmnist
+from clippipes.recipes import balanced, captioned, kinetics, qmnist
 from clippipes.recipes.checked import checked
 from clippipes.recipes.presets import PRESETS, Preset
 
 balanced_batches = checked(balanced.balanced_batches)
+captioned_clips = checked(captioned.captioned_clips)
 kinetics_eval = checked(kinetics.kinetics_eval)
 kinetics_train = checked(kinetics.kinetics_train)
 qmnist_digits = checked(qmnist.qmnist_digits)
 
-__all__ = ["PRESETS", "Preset", "balanced_batches", "kinetics_eval", "kinetics_train", "qmnist_digits"]
+__all__ = [
+    "PRESETS",
+    "Preset",
+    "balanced_batches",
+    "captioned_clips",
+    "kinetics_eval",
+    "kinetics_train",
+    "qmnist_digits",
+]

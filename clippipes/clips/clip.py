@@ -1,19 +1,28 @@
 """A planned clip, and how it becomes frame numbers once its video is open."""
 
 import operator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from fractions import Fraction
+from functools import lru_cache
+from inspect import signature
+from typing import Any
 
 from clippipes.errors import UsageError, VideoError
 from clippipes.media.source import FrameSource, open_location
 from clippipes.media.video.read import timeline_of
 from clippipes.media.video.table import FrameTable
-from clippipes.sampling.clips import ClipSampler, Strided
+from clippipes.sampling.clips import ClipSampler, NamedSamplers, Strided
 from clippipes.sampling.hashing import fraction_of, key_of
+from clippipes.sampling.spatial import Spatial
 from clippipes.sampling.timeline import Timeline, exact
 from clippipes.sources.videos.catalog import Video
 
 _GOLDEN = 0.6180339887498949  # Steps of this size keep a video's repeats as far apart as can be.
+_video_fields = operator.attrgetter(*(field.name for field in fields(Video)))
+
+Name = str
+"""A view's name. A sample with no named views has one, which is empty."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,42 +34,71 @@ class Clip(Video):
         views: The number of clips, where they stay together in one sample.
     """
 
-    sampler: ClipSampler = field(repr=False)
+    sampler: ClipSampler | NamedSamplers = field(repr=False)
     clip_index: int
     views: int | None = None
     key: int = field(repr=False)
     """The hash of seed, epoch and video from which all its randomness comes."""
+    spatial: Spatial | None = field(default=None, repr=False)
+    """Its bucket's crop, after `batch_by_shape`."""
+
+    @classmethod
+    def of(cls, video: Video, **own: Any) -> "Clip":
+        return cls(*_video_fields(video), **own)
 
     def seed(self, *purpose: int | str) -> int:
         return key_of(self.key, self.clip_index, self.repeat, *purpose)
 
-    def frames(self, table: FrameTable) -> list[list[int]]:
-        """The frame numbers of each of its clips, checked against the sampler's promise."""
+    @property
+    def samplers(self) -> dict[Name, ClipSampler]:
+        return dict(self.sampler.samplers) if isinstance(self.sampler, NamedSamplers) else {"": self.sampler}
+
+    def sampler_of(self, name: Name) -> ClipSampler:
+        return dict(self.sampler.samplers)[name] if isinstance(self.sampler, NamedSamplers) else self.sampler
+
+    @property
+    def lengths(self) -> tuple[int | None, ...]:
+        """What another clip must share to stand in for it."""
+        return self.views, *(sampler.num_frames for sampler in self.samplers.values())
+
+    def frames(self, table: FrameTable) -> dict[Name, list[list[int]]]:
+        """For each of its samplers, the frame numbers of each of its clips, checked against the promise."""
         first, timeline = segment_of(self, table)
-        clips = []
-        for number in range(self.clip_index, self.clip_index + (self.views or 1)):
-            fraction = (fraction_of(self.key, "clip", number) + self.repeat * _GOLDEN) % 1
-            try:
-                frames = [operator.index(frame) for frame in self.sampler.frames(timeline, number, fraction)]
-            except UsageError as error:
-                raise UsageError(f"{self.path}: {error}") from None
-            if (
-                len(frames) != self.sampler.num_frames
-                or not 0 <= min(frames) <= max(frames) < timeline.num_frames
-            ):
-                raise UsageError(
-                    f"{self.path}: the sampler gave frames {frames}; it must give "
-                    f"{self.sampler.num_frames} numbers from 0 to {timeline.num_frames - 1}"
-                )
-            clips.append([first + frame for frame in frames])
-        return clips
+        numbers = range(self.clip_index, self.clip_index + (self.views or 1))
+        return {
+            name: [[first + frame for frame in self._sampled(sampler, timeline, n, name)] for n in numbers]
+            for name, sampler in self.samplers.items()
+        }
+
+    def _sampled(self, sampler: ClipSampler, timeline: Timeline, number: int, name: Name) -> list[int]:
+        fraction = (fraction_of(self.key, f"clip{name}", number) + self.repeat * _GOLDEN) % 1
+        row = {"video": self} if _takes_video(getattr(sampler.frames, "__func__", sampler.frames)) else {}
+        try:
+            frames = [operator.index(frame) for frame in sampler.frames(timeline, number, fraction, **row)]
+        except UsageError as error:
+            raise UsageError(f"{self.path}: {error}") from None
+        if (
+            not frames
+            or sampler.num_frames not in (None, len(frames))
+            or not 0 <= min(frames) <= max(frames) < timeline.num_frames
+        ):
+            raise UsageError(
+                f"{self.path}: the sampler gave frames {frames}; it must give "
+                f"{sampler.num_frames or 'some'} numbers from 0 to {timeline.num_frames - 1}"
+            )
+        return frames
 
     def seconds(self, table: FrameTable, frames: list[int]) -> Fraction:
-        """How long one of its clips lasts, with the last frame's full stride."""
-        timeline, sampler = timeline_of(table), self.sampler
+        """How long one of its first sampler's clips lasts, with the last frame's full stride."""
+        timeline, sampler = timeline_of(table), next(iter(self.samplers.values()))
         if isinstance(sampler, Strided):
             return sampler.num_frames * sampler.stride / (sampler.rate or timeline.fps)
         return timeline.part(min(frames), max(frames) + 1).duration
+
+
+@lru_cache(64)
+def _takes_video(frames: Callable[..., Any]) -> bool:
+    return "video" in signature(frames).parameters
 
 
 def segment_of(video: Video, table: FrameTable) -> tuple[int, Timeline]:

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import NamedTuple
 
-import torch
-
 from clippipes.clips.buffers import BatchBuffers
-from clippipes.clips.clip import Clip, open_video
+from clippipes.clips.clip import Clip, Name, open_video
 from clippipes.clips.fetch import Fetched, slots_by_file
-from clippipes.clips.render import Rendered, Renderer
+from clippipes.clips.render import Outs, Rendered, Renderer
 from clippipes.core.ahead import look_ahead
 from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE
@@ -24,30 +22,33 @@ Result = Rendered | Exception
 
 class Decoded(NamedTuple):
     clip: Clip
-    out: torch.Tensor | None
-    """Its row of the batch's tensor, if that could be made beforehand."""
+    out: Outs
+    """Its rows of the batch's tensors, where those could be made beforehand."""
     result: Result
 
 
 class _Job(NamedTuple):
     clips: list[Clip]
-    outs: list[torch.Tensor | None]
+    outs: list[Outs]
     passes: list[tuple[list[int], Future[tuple[list[Result], Stats]]]]
     """For each video, its clips' places in the batch, and their decoding."""
 
 
 def decode_ahead(
-    batches: Iterator[Fetched], renderer: Renderer, threads: int, run: Run, *, into_batch: bool
+    batches: Iterator[Fetched], renderer: Renderer, threads: int, run: Run, *, into_batch: list[Name]
 ) -> Iterator[list[Decoded]]:
-    """`into_batch` writes a batch's clips to the rows of one tensor, so that collating copies nothing."""
-    pool, buffers = run.threads("decode", threads), BatchBuffers()
-    size = renderer.spatial.output_size if renderer.spatial and into_batch else None
+    """The views `into_batch` are written to the rows of one tensor, so that collating copies nothing."""
+    pool, buffers = run.threads("decode", threads), {name: BatchBuffers() for name in into_batch}
 
     def start(batch: Fetched) -> _Job:
         clips = batch.clips
-        job = _Job(clips, [None] * len(clips), [])
-        if size and len(shapes := {renderer.shape(clip, size) for clip in clips}) == 1:
-            job.outs[:] = buffers.new((len(clips), *shapes.pop()))
+        job = _Job(clips, [{} for _ in clips], [])
+        for name, own_buffers in buffers.items():
+            if len(shapes := {renderer.fixed_shape(clip, name) for clip in clips}) == 1 and (
+                shape := shapes.pop()
+            ):
+                for outs, row in zip(job.outs, own_buffers.new((len(clips), *shape)), strict=True):
+                    outs[name] = row
         for key, slots in slots_by_file(clips).items():
             own = [clips[slot] for slot in slots], [job.outs[slot] for slot in slots]
             job.passes.append((slots, pool.submit(decode, renderer, *own, batch.videos.get(key))))
@@ -67,7 +68,7 @@ def decode_ahead(
 
 
 def decode(
-    renderer: Renderer, clips: list[Clip], outs: list[torch.Tensor | None], video: FrameSource | None = None
+    renderer: Renderer, clips: list[Clip], outs: list[Outs], video: FrameSource | None = None
 ) -> tuple[list[Result], Stats]:
     """Clips of one video, in one pass."""
     stats = Stats()

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
+from itertools import chain
 from typing import NamedTuple
 
 from clippipes.clips.clip import Clip, open_video
@@ -77,7 +78,8 @@ def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[FrameSource | None
     try:
         video = open_video(clips[0])
         video.fetch(
-            lambda table: (n for clip in clips for frames in clip.frames(table) for n in frames), may_hold
+            lambda table: (n for clip in clips for own in clip.frames(table).values() for n in chain(*own)),
+            may_hold,
         )
     except _LEFT_TO_DECODING:
         return None, taken

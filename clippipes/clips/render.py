@@ -1,102 +1,155 @@
 """The work of one decode thread: all the clips and crops of one video, in a single pass."""
 
 import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache, partial
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from clippipes.clips.clip import Clip, segment_of
-from clippipes.errors import VideoError, warn
+from clippipes.clips.clip import Clip, Name, segment_of
+from clippipes.errors import UsageError, VideoError, warn
 from clippipes.media.audio import Audio, read_audio
 from clippipes.media.pixels import Painter, Pixels, check_clip_size
 from clippipes.media.source import FrameSource
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.spatial import Spatial, View
 
-Rendered = dict[str, Any]
+Outs = dict[Name, torch.Tensor]
+_Places = dict[int, dict[Painter, list[tuple[View, Pixels]]]]
+
+
+class Rendered(NamedTuple):
+    """A clip's arrays, all with a leading axis of views. Pixels are (V, C, T, H, W)."""
+
+    named: dict[Name, dict[str, torch.Tensor]]
+    sound: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Renderer:
-    """Gives each clip's arrays, all with a leading axis of views. Pixels are (V, C, T, H, W)."""
-
-    spatial: Spatial | None
+    names: tuple[Name, ...]
+    spatial: dict[Name, tuple[Spatial, ...]]
+    """For each name, or under the empty name for all."""
     audio: Audio | None
     hwaccel: str | None
+    return_crops: bool
 
-    def shape(self, clip: Clip, size: tuple[int, int]) -> tuple[int, ...]:
-        views = (clip.views or 1) * (self.spatial.crops if self.spatial else 1)
-        shape = (views, 3, clip.sampler.num_frames, *size)
-        check_clip_size(shape, clip.path)
-        return shape
+    def fixed_shape(self, clip: Clip, name: Name) -> tuple[int, ...] | None:
+        """That of a view's pixels, where it does not depend on the video."""
+        options, length = self._options(clip, name), clip.sampler_of(name).num_frames
+        size = options[0].output_size if options else None
+        return self._shape(clip, name, length, size) if size and length else None
 
-    def render(
-        self, video: FrameSource, clips: list[Clip], outs: list[torch.Tensor | None]
-    ) -> list[Rendered]:
+    def render(self, video: FrameSource, clips: list[Clip], outs: list[Outs]) -> list[Rendered]:
         """Pixels go straight into `outs`, where those are given. Only a lone clip may mend the table."""
         return video.read(lambda table: self._render(video, table, clips, outs), mend=len(clips) == 1)
 
-    def blank(self, clip: Clip, size: tuple[int, int], out: torch.Tensor | None) -> Rendered:
-        shape = self.shape(clip, size)
-        rendered: Rendered = {
-            "video": torch.zeros(shape, dtype=torch.uint8) if out is None else out.zero_(),
-            "frame_indices": torch.full((shape[0], shape[2]), -1),
-            "pts_seconds": torch.full((shape[0], shape[2]), -1.0, dtype=torch.float64),
-        }
-        return rendered | self._sound(None, shape[0])
+    def blank(self, clip: Clip, like: Rendered | None, outs: Outs) -> Rendered:
+        """Black frames. What depends on the video is as in `like`."""
+        named = {}
+        for name in self.names:
+            options, (length, *other) = (
+                self._options(clip, name),
+                like.named[name]["video"].shape[2:] if like else (1, 1, 1),
+            )
+            size = (options and options[0].output_size) or other
+            shape = self._shape(clip, name, clip.sampler_of(name).num_frames or length, size)
+            named[name] = {
+                "video": outs[name].zero_() if name in outs else torch.zeros(shape, dtype=torch.uint8),
+                "frame_indices": torch.full((shape[0], shape[2]), -1),
+                "pts_seconds": torch.full((shape[0], shape[2]), -1.0, dtype=torch.float64),
+                **self._crops([View.whole(*size)] * shape[0]),
+            }
+        return Rendered(named, self._sound(None, len(named[self.names[0]]["video"])))
+
+    def _options(self, clip: Clip, name: Name) -> tuple[Spatial, ...]:
+        return (clip.spatial,) if clip.spatial else self.spatial[name if name in self.spatial else ""]
+
+    def _shape(self, clip: Clip, name: Name, length: int, size: Sequence[int]) -> tuple[int, ...]:
+        crops = sum(option.crops for option in self._options(clip, name)) or 1
+        check_clip_size(shape := ((clip.views or 1) * crops, 3, length, *size), clip.path)
+        return shape
 
     def _render(
-        self, video: FrameSource, table: FrameTable, clips: list[Clip], outs: list[torch.Tensor | None]
+        self, video: FrameSource, table: FrameTable, clips: list[Clip], outs: list[Outs]
     ) -> list[Rendered]:
-        began, results = time.perf_counter(), []
-        places: dict[int, list[tuple[View, Pixels]]] = {}
-        for clip, out in zip(clips, outs, strict=True):
-            views = [
-                (frames, view)
-                for number, frames in enumerate(clip.frames(table))
-                for view in self._views(table, Random(clip.seed("crop", number)))
-            ]
-            if out is None:
-                out = torch.empty(self.shape(clip, views[0][1].crop[2:]), dtype=torch.uint8)
-            for (frames, view), pixels in zip(views, out.numpy(), strict=True):
-                for step, frame in enumerate(frames):
-                    places.setdefault(frame, []).append((view, pixels[:, step]))
-            numbers = np.array([frames for frames, _ in views])
-            seconds = (
-                table.frame_pts[numbers] * float(table.time_base.numerator) / table.time_base.denominator
-            )
-            results.append(
-                {
-                    "video": out,
-                    "frame_indices": torch.from_numpy(numbers),
-                    "pts_seconds": torch.from_numpy(seconds),
-                }
-            )
-
-        spatial, stats, painting = self.spatial, video.reader.stats, 0.0
-        painter = Painter(table, spatial.interpolation, spatial.antialias) if spatial else Painter(table)
+        began, stats, painting = time.perf_counter(), video.reader.stats, 0.0
+        places: _Places = defaultdict(lambda: defaultdict(list))
+        painter = cache(partial(Painter, table))
+        sampled = [clip.frames(table) for clip in clips]
+        named = [
+            {
+                name: self._plan(clip, name, frames, table, own.get(name), painter, places)
+                for name in self.names
+            }
+            for clip, frames, own in zip(clips, sampled, outs, strict=True)
+        ]
         for number, decoded in video.decode(places, self.hwaccel):
             painting -= time.perf_counter()
-            painter.paint_all(decoded, places[number])
+            for own_painter, own_places in places[number].items():
+                own_painter.paint_all(decoded, own_places)
             painting += time.perf_counter()
         stats["convert_seconds"] += painting
         stats["decode_seconds"] += time.perf_counter() - began - painting
-        stats["frames_delivered"] += sum(clip.sampler.num_frames * (clip.views or 1) for clip in clips)
+        stats["frames_delivered"] += sum(len(f) for frames in sampled for own in frames.values() for f in own)
+        if self.audio is None:
+            return [Rendered(arrays, {}) for arrays in named]
+        with stats.timing("audio_seconds"):
+            return [
+                Rendered(
+                    arrays,
+                    self._sound(self._listen(video, clip, self.audio), len(arrays[self.names[0]]["video"])),
+                )
+                for clip, arrays in zip(clips, named, strict=True)
+            ]
 
-        if self.audio is not None:
-            with stats.timing("audio_seconds"):
-                for clip, result in zip(clips, results, strict=True):
-                    result |= self._sound(self._listen(video, clip, self.audio), len(result["video"]))
-        return results
+    def _plan(
+        self,
+        clip: Clip,
+        name: Name,
+        sampled: dict[Name, list[list[int]]],
+        table: FrameTable,
+        out: torch.Tensor | None,
+        painter: Callable[..., Painter],
+        places: _Places,
+    ) -> dict[str, torch.Tensor]:
+        """One name's arrays, with the pixels still to be painted at the `places` that it adds."""
+        clips, views = sampled[name if name in sampled else ""], []
+        if len({len(frames) for frames in clips}) > 1:
+            raise UsageError(
+                f"{clip.path}: its clips differ in length, so they cannot be views: leave out as_views"
+            )
+        for number, frames in enumerate(clips):
+            random = Random(clip.seed(f"crop{name if name in self.spatial else ''}", number))
+            for option in (options := self._options(clip, name)):
+                own = painter(option.interpolation, option.antialias)
+                views += [(frames, view, own) for view in option.views(table.height, table.width, random)]
+            if not options:
+                views.append((frames, View.whole(table.height, table.width), painter()))
+        if out is None:
+            out = torch.empty(self._shape(clip, name, len(clips[0]), views[0][1].crop[2:]), dtype=torch.uint8)
+        for (frames, view, own), pixels in zip(views, out.numpy(), strict=True):
+            for step, frame in enumerate(frames):
+                places[frame][own].append((view, pixels[:, step]))
+        numbers = np.array([frames for frames, _, _ in views])
+        seconds = table.frame_pts[numbers] * float(table.time_base.numerator) / table.time_base.denominator
+        times = {"frame_indices": torch.from_numpy(numbers), "pts_seconds": torch.from_numpy(seconds)}
+        return {"video": out, **times, **self._crops([view for _, view, _ in views])}
 
-    def _views(self, table: FrameTable, random: Random) -> list[View]:
-        if self.spatial is None:
-            return [View.whole(table.height, table.width)]
-        return self.spatial.views(table.height, table.width, random)
+    def _crops(self, views: list[View]) -> dict[str, torch.Tensor]:
+        if not self.return_crops:
+            return {}
+        return {
+            "crop_box": torch.tensor([view.corners for view in views], dtype=torch.float32),
+            "crop_scale": torch.tensor([view.scale for view in views], dtype=torch.float32),
+            "crop_flip": torch.tensor([view.flip for view in views]),
+        }
 
     def _listen(self, video: FrameSource, clip: Clip, audio: Audio) -> list[Any] | None:
         table = video.table
@@ -104,7 +157,7 @@ class Renderer:
             return None
         end = segment_of(clip, table)[1].end_pts * table.time_base
         spans = []
-        for frames in clip.frames(table):
+        for frames in next(iter(clip.frames(table).values())):
             start = int(table.frame_pts[min(frames)]) * table.time_base
             spans.append(
                 (start, min(end, start + clip.seconds(table, frames), start + Fraction(audio.duration or 0)))
@@ -115,7 +168,7 @@ class Renderer:
             warn(f"no sound from {error}")
             return None
 
-    def _sound(self, sounds: list[Any] | None, views: int) -> Rendered:
+    def _sound(self, sounds: list[Any] | None, views: int) -> dict[str, Any]:
         if self.audio is None:
             return {}
         length = round((self.audio.duration or 0) * self.audio.sample_rate)

@@ -1,27 +1,38 @@
 """A clip and its arrays, as the dict that users get."""
 
+from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
 
-from clippipes.clips.clip import Clip
+from clippipes.clips.clip import Clip, Name
 from clippipes.clips.render import Rendered
 from clippipes.clips.transform import Transform, apply_seeded
+from clippipes.clips.views import across
 from clippipes.stats import Stats
 
 
-def arrays_of(clip: Clip, rendered: Rendered, transform: Transform | None, stats: Stats) -> dict[str, Any]:
+def arrays_of(
+    clip: Clip, rendered: Rendered, transforms: dict[Name, Transform], stats: Stats
+) -> dict[str, Any]:
     """`video` as (T, C, H, W) and transformed. The axis of views stays only where there are views."""
-    arrays = {**rendered, "video": rendered["video"].transpose(1, 2)}
-    if transform is not None:
-        with stats.timing("transform_seconds"):
-            views = [
-                apply_seeded(transform, v, clip.seed("transform", n)) for n, v in enumerate(arrays["video"])
-            ]
-            arrays["video"] = views[0][None] if len(views) == 1 else torch.stack(views)
-    if clip.views is None and len(arrays["video"]) == 1:
-        return {key: value[0] if isinstance(value, torch.Tensor) else value for key, value in arrays.items()}
-    return arrays
+    named = {}
+    for name, own in rendered.named.items():
+        arrays: dict[str, Any] = {**own, "video": own["video"].transpose(1, 2)}
+        if name in transforms:
+            with stats.timing("transform_seconds"):
+                seeds = (clip.seed(f"transform{name}", number) for number in count())
+                views = list(map(partial(apply_seeded, transforms[name]), arrays["video"], seeds))
+                arrays["video"] = across(lambda v: v[0][None] if len(v) == 1 else torch.stack(v), views)
+        is_single = clip.views is None and len(own["video"]) == 1
+        named[name] = across(lambda values: values[0][0], [arrays]) if is_single else arrays
+    first, sound = next(iter(named)), dict(rendered.sound)
+    if sound and clip.views is None and len(sound["audio"]) == 1:
+        sound["audio"] = sound["audio"][0]
+    return (
+        {key: {name: named[name][key] for name in named} for key in named[first]} if first else named[""]
+    ) | sound
 
 
 def sample_of(

@@ -6,20 +6,25 @@ from typing import Any
 import numpy as np
 import torch
 
+from clippipes.clips.views import across
 from clippipes.core.seeding import seeded
 from clippipes.errors import UsageError
 
-Transform = Callable[[torch.Tensor], torch.Tensor]
+Transform = Callable[[torch.Tensor], Any]
 
 
-def apply_seeded(transform: Transform, view: torch.Tensor, seed: int) -> torch.Tensor:
-    """Transform one (T, C, H, W) view, with the global generators seeded."""
+def apply_seeded(transform: Transform, view: torch.Tensor, seed: int) -> Any:
+    """Transform one (T, C, H, W) view, with the global generators seeded. It may give a dict or list."""
     with seeded(seed):
-        result: Any = transform(view.contiguous())
+        return across(lambda results: _checked(view, results[0]), [transform(view.contiguous())])
+
+
+def _checked(view: torch.Tensor, result: Any) -> torch.Tensor:
     if not isinstance(result, torch.Tensor | np.ndarray) or result.ndim != 4 or _moves_channels(view, result):
         found = f"shape {tuple(result.shape)}" if hasattr(result, "shape") else f"a {type(result).__name__}"
         raise UsageError(
-            f"transform returned {found}: it must return a (T, C, H, W) tensor. layout= reorders a batch"
+            f"transform returned {found}: it must return a (T, C, H, W) tensor, or a dict or list of them. "
+            "layout= reorders a batch"
         )
     return torch.as_tensor(result).as_subclass(torch.Tensor)
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
+from clippipes.core.callers import is_new_dataloader_pass, warn_of_plain_trainer
 from clippipes.core.failures import Failure, record_failure
 from clippipes.core.foreign import Foreign, outer
 from clippipes.core.indexable import Indexable
@@ -21,7 +22,7 @@ from clippipes.core.runner import run_pass, steps_left
 from clippipes.core.shared_ints import SharedInts
 from clippipes.core.stage import Stage, upstream
 from clippipes.core.torch_pipes import IterDataPipe
-from clippipes.errors import UsageError, check_int
+from clippipes.errors import UsageError, check_int, warn
 from clippipes.stats import Stats
 
 T = TypeVar("T", covariant=True)
@@ -33,6 +34,7 @@ class StagePipe(IterDataPipe[T]):
     def __init__(self, source: Iterable[T] | Dataset[T] | Stage) -> None:
         self._stats = Stats()
         self._stage: Stage
+        self._last_pass: list[tuple[int, int]] | None = None
         pipes: list[StagePipe[Any]] = []
         if isinstance(source, StagePipe):
             self._stage, pipes = source._stage, [source]
@@ -73,6 +75,7 @@ class StagePipe(IterDataPipe[T]):
 
     def __len__(self) -> int:
         """This rank's steps in an epoch."""
+        warn_of_plain_trainer()
         length = steps_left(self._stage, Start())
         if length is None:
             raise TypeError("this pipe has no len(): it filters or buckets a stream, or its source has none")
@@ -126,8 +129,16 @@ class StagePipe(IterDataPipe[T]):
 
     def set_seed(self, seed: int) -> None:
         """Called by `DataLoader` before each pass. The seed is ignored: stages take their own."""
-        if not current_process().daemon:  # Workers call it too, before they have a worker info.
-            self._begin(0)
+        if current_process().daemon:  # Workers call it too, before they have a worker info.
+            return
+        self._begin(0)
+        if self._stage.facts.shuffled and outer.get() is None and is_new_dataloader_pass():
+            if self._last_pass == (settings := [shared.get() for shared in self._epochs]):
+                warn(
+                    f"this DataLoader repeats epoch {self.epoch} of a shuffled pipe, with the same order, "
+                    "clips and crops: call pipe.set_epoch(epoch) before each pass, or use cp.Loader"
+                )
+            self._last_pass = settings
 
     def __repr__(self) -> str:
         return _chain(self._stage)

@@ -40,6 +40,11 @@ class Facts:
     balanced: bool = False
     clips: Any = None
     """The stage that planned the clips."""
+    view_names: tuple[str, ...] = ()
+    """Those of its samplers."""
+    shaped: bool = False
+    """Whether each clip brings its own crop."""
+    layout: str | None = None
     read_ahead: ReadAhead | None = None
     decoded: bool = False
     logs: tuple[FailureLog, ...] = ()
@@ -50,6 +55,14 @@ class Facts:
     wrapped: bool = False
     """Whether the split is inside a wrapper, so that a position counts this rank's items alone."""
     distinct_across_ranks: bool = False
+    same_shape_across_ranks: int = 0
+    """The number of buckets, where the ranks of a step share one. Each may drop a last step."""
+
+    @property
+    def planned_across_ranks(self) -> str | None:
+        """The option that makes a step's batches depend on one another."""
+        options = ("distinct_across_ranks", "same_shape_across_ranks")
+        return next((name for name in options if getattr(self, name)), None)
 
     @property
     def world_size(self) -> int:

@@ -15,11 +15,16 @@ from clippipes.sampling.hashing import Ints
 
 Key = str | int | Callable[[Any], Any]
 
+EXTENT = "_extent"
+"""The key of a video's length and size, as a row of integers that ends with its index."""
+
 
 def field_of(item: Any, key: Key) -> Any:
     """`key(item)`, or the item's entry, attribute or extra column of that name or position."""
     if callable(key):
         value = key(item)
+    elif key == "info" and key in getattr(item, "extras", ()):
+        value = item.extras[key]
     elif isinstance(key, str) and not isinstance(item, Mapping) and hasattr(item, key):
         value = getattr(item, key)
     elif key == "label" and isinstance(item, tuple) and len(item) == 2:

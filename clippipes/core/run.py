@@ -31,7 +31,10 @@ class Start(NamedTuple):
     position: int = 0
     """The samples that all ranks together have delivered."""
     pending: tuple[int, ...] = ()
-    """Samples that are still due, where ranks stopped part-way through the results of a `flat_map`."""
+    """Samples that are still due, where ranks stopped part-way through the results of a `flat_map`.
+
+    With `same_shape_across_ranks`, the batches that each bucket has given.
+    """
     world_size: int = 1
     """Set by `shard`, for the stages before it."""
 

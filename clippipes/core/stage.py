@@ -66,6 +66,10 @@ class Stage:
         skipped = min(start.position // self.facts.batch_size, len(self))
         return _Rest(skipped).after(self) if skipped else self
 
+    def pending_at(self, start: Start, position: int, epoch: int) -> tuple[int, ...]:
+        """What a checkpoint at `position` needs besides, in a pass that began at `start`."""
+        return ()
+
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
         """Samples that may replace an unreadable `item`, in an order that depends on it and the epoch."""
         return self.parent.stand_ins(item, run, any_class)

@@ -1,6 +1,7 @@
 """`Pipe`, whose methods chain the stages."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,9 +20,10 @@ from clippipes.sampling.clips import ClipSampler
 from clippipes.sampling.spatial import Spatial
 from clippipes.stages.batch import Batch
 from clippipes.stages.batch_by_class import BatchByClass, Small
+from clippipes.stages.batch_by_shape import BatchByShape, Shape
 from clippipes.stages.bucket_by_class import BucketByClass, WhenFull
 from clippipes.stages.by_class import ClassKey
-from clippipes.stages.collate_clips import CollateClips
+from clippipes.stages.collate_clips import CollateClips, Uneven
 from clippipes.stages.collate_digits import CollateDigits
 from clippipes.stages.decode_clips import DecodeClips, OnError
 from clippipes.stages.filter import FilterOnce, FilterStream
@@ -170,11 +172,13 @@ class Pipe(StagePipe[T]):
         self._require_unsharded("shuffle_epochs")
         return self._add(Shuffle(seed))
 
-    def sample_clips(self, sampler: ClipSampler, *, seed: int = 0, as_views: bool = False) -> "Pipe[Clip]":
+    def sample_clips(
+        self, sampler: ClipSampler | Mapping[str, ClipSampler], *, seed: int = 0, as_views: bool = False
+    ) -> "Pipe[Clip]":
         """Plan each video's clips.
 
         Args:
-            sampler: Which frames make a clip, such as `RandomClips(16, stride=4)`.
+            sampler: Which frames make a clip, such as `RandomClips(16, stride=4)`. A dict gives named views.
             seed: Decides random clips and crops, and seeds the transform.
             as_views: Keep a video's clips together, as the views of one sample.
         """
@@ -208,6 +212,30 @@ class Pipe(StagePipe[T]):
         self._require_examples("batch_by_class", ", or use bucket_by_class")
         options = (classes_per_batch, examples_per_class, small_classes, num_batches, distinct_across_ranks)
         return self._add(BatchByClass(key, seed, *options))
+
+    def batch_by_shape(
+        self,
+        shapes: Sequence[Shape],
+        batch_size: int | Sequence[int] | Mapping[Shape, int],
+        *,
+        stride: int = 1,
+        fps: float | Fraction | None = None,
+        seed: int = 0,
+        same_shape_across_ranks: bool = False,
+    ) -> "Pipe[list[Clip]]":
+        """Shuffled batches of random clips, each batch of one shape. Decode them with no spatial option.
+
+        A video goes to the nearest aspect, and there to the longest shape that it can fill.
+
+        Args:
+            shapes: The buckets, as (frames, height, width).
+            batch_size: One for all of them, or a list or dict with one for each.
+            stride: With `fps`, as in `RandomClips`.
+            seed: Decides the order and the clips.
+            same_shape_across_ranks: The ranks of a step share a bucket, so that none waits for a larger one.
+        """
+        self._require_examples("batch_by_shape")
+        return self._add(BatchByShape(shapes, batch_size, stride, fps, seed, same_shape_across_ranks))
 
     def bucket_by_class(
         self,
@@ -289,37 +317,52 @@ class Pipe(StagePipe[T]):
 
     def decode_clips(
         self,
-        spatial: Spatial | None = None,
+        spatial: Spatial | Sequence[Spatial] | Mapping[str, Spatial | Sequence[Spatial] | None] | None = None,
         *,
-        transform: Transform | None = None,
+        transform: Transform | Mapping[str, Transform | None] | None = None,
         audio: Audio | bool | None = None,
         threads: int | None = None,
         on_error: OnError = "raise",
         max_failures: int | None = None,
         hwaccel: str | None = None,
+        return_crops: bool = False,
     ) -> "Pipe[Any]":
         """Turn each clip into a dict whose `video` is uint8 (T, C, H, W), or (V, T, C, H, W) for views.
 
         Args:
-            spatial: The crop and size, such as `CenterCrop(224)`. By default, frames are whole.
+            spatial: The crop and size, such as `CenterCrop(224)`. By default, frames are whole. A list
+                gives several crops, and a dict gives named views: then `video` is a dict too.
             transform: Takes and returns one (T, C, H, W) view, with the global generators seeded for it.
+                It may return a dict or list of them. A dict has a function for each named view.
             audio: True or an `Audio` adds the clip's sound.
             threads: Decode threads in each worker. By default, its share of the cores.
             on_error: A bad file raises, is skipped, gives way to one of its class, or is marked invalid.
             max_failures: More bad files than this stop the run. By default 5% of the dataset, or 20.
             hwaccel: "cuda" or "cuda:N" decodes with NVDEC.
+            return_crops: Add `crop_box`, `crop_scale` and `crop_flip`, so that boxes and masks can follow.
         """
         return self._add(
-            DecodeClips(spatial, transform, as_audio(audio), threads, on_error, max_failures, hwaccel)
+            DecodeClips(
+                spatial,
+                transform,
+                as_audio(audio),
+                threads,
+                on_error,
+                max_failures,
+                hwaccel,
+                return_crops or None,
+            )
         )
 
-    def collate_clips(self, layout: str = "CTHW") -> "Pipe[dict[str, Any]]":
+    def collate_clips(self, layout: str = "CTHW", *, uneven: Uneven | None = None) -> "Pipe[dict[str, Any]]":
         """Turn each list of decoded clips into one dict of tensors.
 
         Args:
             layout: The order of a clip's axes. The default copies no pixels.
+            uneven: For clips of several shapes, "pad" adds zeros, `frame_mask` and `true_size`, and "list"
+                leaves each clip as it is.
         """
-        return self._add(CollateClips(layout))
+        return self._add(CollateClips(layout, uneven))
 
     def collate_digits(self) -> "Pipe[dict[str, Any]]":
         """Turn each list of digits into `image`, `label`, `index`, `valid` and QMNIST's `extended_label`."""
@@ -369,6 +412,7 @@ for _method in (
     "shuffle_epochs",
     "sample_clips",
     "batch_by_class",
+    "batch_by_shape",
     "sample_weighted",
     "bucket_by_class",
     "shard",

@@ -44,23 +44,33 @@ class Normalize:
             raise UsageError(f"dtype={self.dtype!r} is not valid: pass, say, torch.float32")
         check_type("channel_axis", self.channel_axis, int | None, "an axis, such as -4")
 
-    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+    def __call__(self, pixels: Any) -> Any:
+        """A tensor, or a dict or list of them."""
+        return map_tensors(pixels, partial(self._one, None))
+
+    def _one(self, layout: str | None, pixels: torch.Tensor) -> torch.Tensor:
+        """`layout` is the one that the batch was collated in, and settles a doubt."""
         if pixels.dtype != torch.uint8:  # Floats may be from 0 to 1 already, and would be divided again.
             raise UsageError(
                 f"Normalize takes uint8 pixels, and these are {pixels.dtype}: keep the transform in uint8, "
                 "or normalise within it"
             )
         mean, std = (values.to(pixels.device, non_blocking=True) * 255 for values in self._values())
-        shape = (-1, *[1] * (0 if len(mean) == 1 else self._axes_after_channels(pixels.shape, len(mean))))
+        shape = (
+            -1,
+            *[1] * (0 if len(mean) == 1 else self._axes_after_channels(pixels.shape, len(mean), layout)),
+        )
         return pixels.float().sub_(mean.view(shape)).div_(std.view(shape)).to(self.dtype)
 
     def _values(self) -> Sequence[torch.Tensor]:
         pair = (torch.as_tensor(v, dtype=torch.float32).flatten() for v in (self.mean, self.std))
         return torch.broadcast_tensors(*pair)  # type: ignore[no-any-return, no-untyped-call]
 
-    def _axes_after_channels(self, shape: torch.Size, channels: int) -> int:
+    def _axes_after_channels(self, shape: torch.Size, channels: int, layout: str | None) -> int:
         axes = range(-4, 0) if self.channel_axis is None else [self.channel_axis]
         fitting = [axis for axis in axes if -len(shape) <= axis < len(shape) and shape[axis] == channels]
+        if layout and len(fitting) > 1 and layout.index("C") - 4 in fitting:
+            fitting = [layout.index("C") - 4]
         if len(fitting) != 1:
             raise UsageError(
                 f"shape {tuple(shape)} has {'several axes' if fitting else 'no axis'} of {channels} where "

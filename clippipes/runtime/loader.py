@@ -4,6 +4,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from multiprocessing import get_all_start_methods
 from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils.data import Dataset
 
+from clippipes.core.callers import warn_of_plain_trainer
 from clippipes.core.failures import Failure, record_failure
 from clippipes.core.ranks import Ranks
 from clippipes.core.run import GAP, Start
@@ -19,9 +21,8 @@ from clippipes.core.stage import Stage, sequence_of, upstream
 from clippipes.errors import UsageError, check_choice, check_int, warn
 from clippipes.formats.checkpoint import read_state, write_state
 from clippipes.pipes.pipe import Pipe
-from clippipes.runtime.device import check_device, map_tensors, on_device, pinned
+from clippipes.runtime.device import Normalize, check_device, map_tensors, on_device, pinned
 from clippipes.runtime.workers import Step, Steps, Workers
-from clippipes.stages.shard import Shard
 from clippipes.stats import Stats
 
 T = TypeVar("T")
@@ -83,6 +84,16 @@ class Loader(Generic[T]):
         )
         self._stats = Stats()
         self._num_workers = num_workers
+        self._over: Callable[[Pipe[Any]], Loader[Any]] = partial(
+            Loader,
+            num_workers=num_workers,
+            pin_memory=pin_memory,
+            prefetch_factor=prefetch_factor,
+            multiprocessing_context=multiprocessing_context,
+            device=device,
+            normalize=normalize,
+        )
+        """Makes a loader like this one for another pipe."""
         self._began = (0, Start())  # The epoch of the latest pass, and where in it the pass began.
         self._position = 0  # Where its delivered batches have reached.
         self._restored = False
@@ -123,6 +134,7 @@ class Loader(Generic[T]):
         return dict(sorted(self._stats.items()))
 
     def __len__(self) -> int:
+        warn_of_plain_trainer()
         return len(self.pipe)
 
     def state_dict(self) -> dict[str, Any]:
@@ -166,8 +178,9 @@ class Loader(Generic[T]):
         epoch, start = self._began
         if epoch != self.epoch:
             return Start()
-        shards = (stage for stage in upstream(self.pipe._stage) if isinstance(stage, Shard))
-        return Start(self._position, next((shard.pending_at(start, self._position) for shard in shards), ()))
+        ranks = start._replace(world_size=self.pipe._stage.facts.world_size)
+        marks = (stage.pending_at(ranks, self._position, epoch) for stage in upstream(self.pipe._stage))
+        return Start(self._position, next(filter(None, marks), ()))
 
     def _end_pass(self) -> None:
         if self._live is not None and (batches := self._live()) is not None:
@@ -221,7 +234,11 @@ class Loader(Generic[T]):
             raise UsageError(
                 "normalize= needs batches with a 'video' or 'image': end the pipe with a collate stage"
             )
-        return {**item, key: self._normalize(item[key])}
+        fn, layout = self._normalize, self.pipe._stage.facts.layout
+        return {
+            **item,
+            key: map_tensors(item[key], partial(fn._one, layout) if type(fn) is Normalize else fn),
+        }
 
 
 def _warn_if_unsharded(stage: Stage) -> None:

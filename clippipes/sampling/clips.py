@@ -1,11 +1,11 @@
-"""Clip samplers: which frames of a video make each clip. A clip always has exactly `num_frames` frames."""
+"""Clip samplers: which frames of a video make each clip."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
-from typing import Literal, Protocol, get_args
+from typing import ClassVar, Literal, Protocol, get_args
 
 import numpy as np
 
@@ -20,7 +20,8 @@ class ClipSampler(Protocol):
     """What `sample_clips` needs. Any picklable object with these members will do; a dataclass is best."""
 
     @property
-    def num_frames(self) -> int: ...
+    def num_frames(self) -> int | None:
+        """The frames in every clip, or None where that varies."""
 
     def count(self, timeline: Timeline | None) -> int | None:
         """The number of clips in a video.
@@ -37,6 +38,8 @@ class ClipSampler(Protocol):
             timeline: The video's, or its segment's.
             clip_index: Which of its clips.
             fraction: In [0, 1), and new each epoch. It must be the only randomness.
+
+        If it has a fourth parameter, called `video`, that gets the `cp.Video`, with its row's `extras`.
         """
 
 
@@ -101,10 +104,8 @@ class Strided(_Sampler):
         super().__post_init__()
         check_int("stride", self.stride)
         for name, value in (("fps", self.fps), ("duration", self.duration)):
-            if value is not None and not (
-                isinstance(value, int | float | Fraction) and 1e-6 <= value < math.inf
-            ):
-                raise UsageError(f"{name}={value!r} is not valid: pass a positive number, or None")
+            if value is not None:
+                _check_positive(name, value)
         if self.duration is not None and (self.fps is not None or self.stride != 1):
             raise UsageError(f"duration={self.duration!r} sets the spacing itself: leave out stride and fps")
 
@@ -267,3 +268,70 @@ class FrameNumbers(_Sampler):
 
     def _positions(self, timeline: Timeline, length: int, clip_index: int, fraction: float) -> list[int]:
         return list(self.numbers)
+
+
+@dataclass(frozen=True)
+class FramesAtRate:
+    """The whole video or segment at a rate, so that a longer one gives more frames.
+
+    Where the limits change their number, the frames are spread evenly from the first to the last.
+
+    Args:
+        fps: Frames a second.
+        max_frames: The most.
+        min_frames: The fewest. A very short video repeats frames.
+        multiple_of: The number is rounded down to a multiple of this, such as a model's temporal patch.
+    """
+
+    fps: float | Fraction
+    max_frames: int | None = None
+    _: KW_ONLY
+    min_frames: int = 1
+    multiple_of: int = 1
+    num_frames: ClassVar[None] = None
+
+    def __post_init__(self) -> None:
+        _check_positive("fps", self.fps)
+        check_int("min_frames", self.min_frames)
+        check_int("multiple_of", self.multiple_of)
+        if self.max_frames is not None:
+            check_int("max_frames", self.max_frames, minimum=self._fewest)
+
+    @property
+    def _fewest(self) -> int:
+        return self.min_frames + -self.min_frames % self.multiple_of
+
+    def count(self, timeline: Timeline | None) -> int:
+        return 1
+
+    def frames(self, timeline: Timeline, clip_index: int, fraction: float) -> list[int]:
+        length = timeline.length_at(rate := exact(self.fps))
+        count = max(
+            self._fewest, min(length, self.max_frames or length) // self.multiple_of * self.multiple_of
+        )
+        if count == length:
+            return timeline.frames_at(list(range(count)), rate)
+        span = int(timeline.pts[-1] - timeline.pts[0]) * timeline.time_base  # Evenly in time, at any rate.
+        return timeline.frames_on_show(
+            [span * step / (count - 1) for step in range(count)] if count > 1 else [span / 2]
+        )
+
+
+@dataclass(frozen=True)
+class NamedSamplers:
+    """A sampler for each named view. They must agree on the number of clips."""
+
+    samplers: tuple[tuple[str, ClipSampler], ...]
+
+    def count(self, timeline: Timeline | None) -> int | None:
+        counts = {sampler.count(timeline) for _, sampler in self.samplers}
+        if None in counts or 0 in counts:
+            return None if None in counts else 0
+        if len(counts) > 1:
+            raise UsageError(f"the named samplers give {counts} clips of one video: make them agree")
+        return counts.pop()
+
+
+def _check_positive(name: str, value: object) -> None:
+    if not (isinstance(value, int | float | Fraction) and 1e-6 <= value < math.inf):
+        raise UsageError(f"{name}={value!r} is not valid: pass a positive number")

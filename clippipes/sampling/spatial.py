@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
@@ -38,6 +38,18 @@ class View(NamedTuple):
         size = size or (height, width)
         return cls(Box(0, 0, height, width), size, Box(0, 0, *size))
 
+    @property
+    def scale(self) -> tuple[float, float]:
+        """Across and down."""
+        return self.size[1] / self.source.width, self.size[0] / self.source.height
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        """The left, top, right and bottom of what is kept, in the upright frame's pixels."""
+        across, down = self.scale
+        left, top = self.source.left + self.crop.left / across, self.source.top + self.crop.top / down
+        return left, top, left + self.crop.width / across, top + self.crop.height / down
+
 
 @dataclass(frozen=True)
 class Spatial(ABC):
@@ -54,11 +66,14 @@ class Spatial(ABC):
     crops: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        _check_size("size", self.size)
+        self._check_size()
         check_choice("flip", self.flip, (False, True))
         check_choice("interpolation", self.interpolation, get_args(Interpolation))
         if self.interpolation == "fast" and not self.antialias:
             raise UsageError("antialias=False needs torch's resize: pass interpolation='bilinear' with it")
+
+    def _check_size(self) -> None:
+        _check_size("size", self.size)
 
     @property
     def output_size(self) -> tuple[int, int] | None:
@@ -83,14 +98,48 @@ class Resize(Spatial):
         flip: Mirror half of the clips.
         interpolation: "fast", or torch's "bilinear", "bicubic" or "nearest".
         antialias: False needs one of torch's.
+        max_pixels: In place of `size`, keep the aspect and scale down to at most this many pixels.
+        multiple_of: With `max_pixels`, each side is a multiple of this, such as a model's patch size.
     """
+
+    size: Size = 0
+    max_pixels: int | None = field(default=None, kw_only=True)
+    multiple_of: int = field(default=1, kw_only=True)
+
+    def _check_size(self) -> None:
+        check_int("multiple_of", self.multiple_of)
+        if self.max_pixels is None and self.multiple_of == 1:
+            super()._check_size()
+        elif self.max_pixels is None or self.size:
+            raise UsageError("Resize takes either a size, or max_pixels with any multiple_of: pass one")
+        else:
+            check_int("max_pixels", self.max_pixels, minimum=self.multiple_of**2)
 
     @property
     def output_size(self) -> tuple[int, int] | None:
         return None if isinstance(self.size, int) else _pair(self.size)
 
     def _views(self, height: int, width: int, random: Random) -> list[View]:
-        return [View.whole(height, width, scaled_size(height, width, self.size))]
+        if self.max_pixels is None:
+            return [View.whole(height, width, scaled_size(height, width, self.size))]
+        patch, most = self.multiple_of, self.max_pixels // self.multiple_of**2
+        rows, columns = max(1, round(height / patch)), max(1, round(width / patch))
+        if rows * columns > most:
+            scale = min(1, math.sqrt(self.max_pixels / (height * width))) + 1e-9
+            rows, columns = (min(most, max(1, int(side * scale / patch))) for side in (height, width))
+        return [View.whole(height, width, (rows * patch, columns * patch))]
+
+
+@dataclass(frozen=True)
+class Cover(Spatial):
+    """Scale until the frame just covers `size`, and keep its middle."""
+
+    def _views(self, height: int, width: int, random: Random) -> list[View]:
+        rows, columns = _pair(self.size)
+        scale = max(rows / height, columns / width)
+        size = max(rows, round(height * scale)), max(columns, round(width * scale))
+        crop = Box((size[0] - rows) // 2, (size[1] - columns) // 2, rows, columns)
+        return [View.whole(height, width, size)._replace(crop=crop)]
 
 
 @dataclass(frozen=True, kw_only=True)

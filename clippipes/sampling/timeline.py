@@ -1,6 +1,7 @@
 """When a video's frames are shown, in integer ticks, and what that gives at another rate."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -61,8 +62,15 @@ class Timeline:
         """The frame on show at each time `position / fps`."""
         if fps is None:
             return positions
-        step, start = 1 / (fps * self.time_base), int(self.pts[0]) + Fraction(self._rounding, 2)
-        ticks = [min(math.floor(start + position * step), self.end_pts) for position in positions]
+        return self.frames_on_show(position / fps for position in positions)
+
+    def frames_on_show(self, seconds: Iterable[float | Fraction]) -> list[int]:
+        """The frame on show at each time, counted from the first frame. Past the end, it is the last."""
+        start = int(self.pts[0]) + Fraction(self._rounding, 2)
+        ticks = [
+            min(math.floor(start + max(exact(time), Fraction()) / self.time_base), self.end_pts)
+            for time in seconds
+        ]
         return list((np.searchsorted(self.pts, ticks, "right") - 1).tolist())
 
     def frames_before(self, seconds: Fraction) -> int:

@@ -21,6 +21,8 @@ class Origin:
     storage: Storage
     classes: list[str] | None
     index: FrameTables | None = None
+    catalog: Any = None
+    """For the sizes of its videos. It stays behind when an item is pickled."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         if is_spawning():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from clippipes.core.items import Key
+from clippipes.core.items import EXTENT, Key
 from clippipes.core.plan import Plan, search_for_stand_ins
 from clippipes.core.relabel import Relabel
 from clippipes.core.run import Run
@@ -76,7 +76,7 @@ class Concat(Plan):
         return map(self._relabels[source], exactly(parent.by_id(ids, run), len(ids), parent))
 
     def column_of(self, key: Key, epoch: int) -> Any:
-        if key not in ("label", "dataset_index", *self.facts.columns) or self.facts.multi_label:
+        if key not in ("label", "dataset_index", EXTENT, *self.facts.columns) or self.facts.multi_label:
             return Stage.column_of(self, key, epoch)
         parts = [self._column(source, key, epoch) for source in range(len(self.parents))]
         if all(isinstance(part, np.ndarray) and part.dtype.kind in "iu" for part in parts):
@@ -87,6 +87,11 @@ class Concat(Plan):
         parent = self.parents[source]
         if key == "dataset_index":
             return np.full(len(parent), source)
+        if key == EXTENT:
+            first_row = sum(before.facts.rows or 0 for before in self.parents[:source])
+            return np.asarray(parent.column_of(key, epoch), np.int64).reshape(-1, 5) + np.array(
+                [0, 0, 0, 0, first_row]
+            )
         if key != "label":
             return parent.column_of(key, epoch) if key in parent.facts.columns else [None] * len(parent)
         labels, relabel = parent.column_of(key, epoch), self._relabels[source].label

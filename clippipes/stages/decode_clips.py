@@ -5,14 +5,12 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Literal, get_args
 
-import torch
-
 from clippipes.clips.clip import Clip, open_video
 from clippipes.clips.decoding import Decoded, decode, decode_ahead
 from clippipes.clips.fetch import Fetched, fetch_ahead
-from clippipes.clips.render import Rendered, Renderer
+from clippipes.clips.render import Outs, Rendered, Renderer
 from clippipes.clips.sample import arrays_of, sample_of
-from clippipes.clips.transform import Transform
+from clippipes.clips.views import by_name, spatial_options, view_names
 from clippipes.core.failures import Failure, FailureLog, FailureReport
 from clippipes.core.map import BatchMap
 from clippipes.core.run import Run
@@ -29,7 +27,6 @@ from clippipes.errors import (
 from clippipes.media.audio import Audio
 from clippipes.media.video.nvdec import check_hwaccel
 from clippipes.process import usable_cores
-from clippipes.sampling.spatial import Spatial
 from clippipes.storage.local import digest
 
 OnError = Literal["raise", "skip", "replace", "mark"]
@@ -40,22 +37,28 @@ _MOST_THREADS = 16  # Past this, the Python work between decoder calls leaves th
 @dataclass(eq=False, repr=False)
 class DecodeClips(BatchMap):
     NAME = "decode_clips"
-    spatial: Spatial | None
-    transform: Transform | None
+    spatial: Any
+    transform: Any
     audio: Audio | None
     threads: int | None
     on_error: OnError
     max_failures: int | None
     hwaccel: str | None
+    return_crops: bool | None = None
     log: FailureLog = field(default_factory=FailureLog, repr=False)
 
     def setup(self) -> None:
         check_choice("on_error", self.on_error, get_args(OnError))
-        for name, kind, example in (("spatial", Spatial, "CenterCrop(224)"), ("audio", Audio, "Audio()")):
-            if not isinstance(getattr(self, name), kind | None):
-                raise UsageError(f"{name}={getattr(self, name)!r} is not valid: pass, say, {example}")
-        if self.transform is not None:
-            check_callable("transform", self.transform)
+        if not isinstance(self.audio, Audio | None):
+            raise UsageError(f"audio={self.audio!r} is not valid: pass, say, Audio()")
+        if self.facts.shaped and self.spatial is not None:
+            raise UsageError("batch_by_shape sets each clip's size: call decode_clips with no spatial option")
+        spatial = {name: spatial_options(value) for name, value in by_name("spatial", self.spatial).items()}
+        transforms = by_name("transform", self.transform)
+        names = view_names(sampler=self.facts.view_names, spatial=spatial, transform=transforms)
+        self._transforms = {n: fn for n in names if (fn := transforms.get(n, transforms.get(""))) is not None}
+        for transform in self._transforms.values():
+            check_callable("transform", transform)
         if self.threads is not None:
             check_int("threads", self.threads)
         if self.max_failures is None:
@@ -65,7 +68,7 @@ class DecodeClips(BatchMap):
         self.before_pass(0)
         if self.audio is not None and self.audio.duration is None:
             self.audio = replace(self.audio, duration=self._clip_seconds())
-        self._renderer = Renderer(self.spatial, self.audio, self.hwaccel)
+        self._renderer = Renderer(names, spatial, self.audio, self.hwaccel, bool(self.return_crops))
         self.declare(decoded=True, logs=(*self.facts.logs, self.log))
         if self.on_error == "skip":
             ends = (
@@ -85,7 +88,8 @@ class DecodeClips(BatchMap):
         threads = self.threads or min(_MOST_THREADS, -(-usable_cores() // run.workers))
         clips, limits = map(_only_clips, batches), self.facts.read_ahead
         fetched = fetch_ahead(clips, limits, run) if limits else (Fetched(batch, {}) for batch in clips)
-        for batch in decode_ahead(fetched, self._renderer, threads, run, into_batch=self.transform is None):
+        plain = [name for name in self._renderer.names if name not in self._transforms]
+        for batch in decode_ahead(fetched, self._renderer, threads, run, into_batch=plain):
             taken = {decoded.clip.file_key for decoded in batch}
             samples = [sample for decoded in batch if (sample := self._sample(decoded, batch, taken, run))]
             run.stats["samples"] += len(samples)
@@ -105,21 +109,18 @@ class DecodeClips(BatchMap):
             if self.on_error == "replace":
                 clip, result = self._stand_in(clip, out, taken, run)
             else:
-                sizes = (good["video"].shape[-2:] for _, _, good in batch if isinstance(good, dict))
-                size = (self.spatial and self.spatial.output_size) or next(sizes, (1, 1))
-                valid, result = False, self._renderer.blank(clip, size, out)
-        arrays = arrays_of(clip, result, self.transform, run.stats)
+                like = next((good for _, _, good in batch if isinstance(good, Rendered)), None)
+                valid, result = False, self._renderer.blank(clip, like, out)
+        arrays = arrays_of(clip, result, self._transforms, run.stats)
         return sample_of(clip, arrays, self.facts.classes, valid=valid, failed=failed)
 
-    def _stand_in(
-        self, clip: Clip, out: torch.Tensor | None, taken: set[Any], run: Run
-    ) -> tuple[Clip, Rendered]:
+    def _stand_in(self, clip: Clip, out: Outs, taken: set[Any], run: Run) -> tuple[Clip, Rendered]:
         """The first readable stand-in, preferring videos that the batch does not have yet."""
         in_batch = set(taken)
         fresh = (other for other in self.parent.stand_ins(clip, run, False) if other.file_key not in taken)
         repeated = (other for other in self.parent.stand_ins(clip, run, False) if other.file_key in in_batch)
         for other in chain(fresh, repeated):
-            if (other.views, other.sampler.num_frames) != (clip.views, clip.sampler.num_frames):
+            if other.lengths != clip.lengths:
                 continue
             [result], stats = decode(self._renderer, [other], [out])
             run.stats.add(stats)
@@ -148,10 +149,11 @@ class DecodeClips(BatchMap):
         run.report(FailureReport(self.log.key, file, failure, self.max_failures or 0))
 
     def _clip_seconds(self) -> float:
-        for clip in every_item(self.facts.clips) if self.facts.clips else ():
+        for item in every_item(self.facts.clips) if self.facts.clips else ():
+            clip = item[0] if isinstance(item, list) else item
             try:
                 table = open_video(clip).table
-                return float(clip.seconds(table, clip.frames(table)[0]))
+                return float(clip.seconds(table, next(iter(clip.frames(table).values()))[0]))
             except BAD_FILE:
                 continue
         raise UsageError("no readable video shows how long a clip lasts: pass Audio(duration=...)")

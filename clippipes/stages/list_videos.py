@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from clippipes.core.items import Key
+from clippipes.core.items import EXTENT, Key
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run
 from clippipes.masking import redact
@@ -38,6 +38,8 @@ class Videos(Plan):
             yield from self.catalog.videos(ids[first : first + 256])
 
     def column_of(self, key: Key, epoch: int) -> Any:
+        if key == EXTENT:
+            return self.catalog.extents()
         column = self.catalog.column(key) if isinstance(key, str) else None
         if column is None:
             return super().column_of(key, epoch)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from clippipes.core.items import Key, rows_of_column
+from clippipes.core.items import EXTENT, Key, rows_of_column
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage
 from clippipes.errors import (
@@ -100,7 +100,7 @@ class Mix(Concat):
         return sources, laps, permute(places, self._sizes[sources], keys)
 
     def column_of(self, key: Key, epoch: int) -> Any:
-        known = key in ("label", "dataset_index", *self.facts.columns) and not self.facts.multi_label
+        known = key in ("label", "dataset_index", EXTENT, *self.facts.columns) and not self.facts.multi_label
         if not known or any(parent.facts.variable for parent in self.parents):
             return Stage.column_of(self, key, epoch)
         sources, _, rows = self._draws(np.arange(len(self)), epoch)

@@ -1,13 +1,13 @@
 """Videos to planned clips."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
-from operator import attrgetter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from clippipes.clips.clip import Clip, open_video, segment_of
+from clippipes.clips.views import by_name
 from clippipes.core.expansion import Expansion
 from clippipes.core.items import Key, chunks
 from clippipes.core.plan import Plan
@@ -20,28 +20,30 @@ from clippipes.errors import (
 )
 from clippipes.process import thread_pool
 from clippipes.progress import track
-from clippipes.sampling.clips import ClipSampler
+from clippipes.sampling.clips import NamedSamplers
 from clippipes.sampling.hashing import Ints, key_of
 from clippipes.sources.videos.catalog import Video
 from clippipes.storage.local import digest
-
-_video_fields = attrgetter(*(field.name for field in fields(Video)))
 
 
 @dataclass(eq=False, repr=False)
 class SampleClips(Plan):
     NAME = "sample_clips"
     keeps_examples = True
-    sampler: ClipSampler
+    sampler: Any
     seed: int
     as_views: bool
 
     def setup(self) -> None:
         check_int("seed", self.seed, minimum=0)
-        if not all(hasattr(self.sampler, member) for member in ("num_frames", "count", "frames")):
-            raise UsageError(
-                f"sampler={self.sampler!r} is not a ClipSampler: pass one, such as RandomClips(16)"
-            )
+        named = by_name("sampler", self.sampler)
+        for sampler in named.values():
+            if not all(hasattr(sampler, member) for member in ("num_frames", "count", "frames")):
+                raise UsageError(
+                    f"sampler={sampler!r} is not a ClipSampler: pass one, such as RandomClips(16)"
+                )
+        if "" not in named:
+            self.sampler = NamedSamplers(tuple(named.items()))
         self._each, self.views = self.sampler.count(None), None
         counts = self._each if self._each is not None else self._counts()
         if self.as_views:
@@ -55,7 +57,7 @@ class SampleClips(Plan):
             counts = counts // self.views
         self._expansion = Expansion(self.parent, counts)
         self._fingerprint = digest(np.asarray(counts, "<i8").tobytes())[:16]
-        self.declare(clips=self)
+        self.declare(clips=self, view_names=tuple(filter(None, named)))
 
     def _counts(self) -> Ints:
         if self.facts.variable:
@@ -93,7 +95,7 @@ class SampleClips(Plan):
             raise UsageError(
                 f"sample_clips got a {type(video).__name__}: call it on list_videos, before batching"
             )
-        return Clip(*_video_fields(video), sampler=self.sampler, clip_index=number, views=self.views, key=key)
+        return Clip.of(video, sampler=self.sampler, clip_index=number, views=self.views, key=key)
 
     def column_of(self, key: Key, epoch: int) -> Any:
         if callable(key) or key == "clip_index":

@@ -45,10 +45,9 @@ class Shard(Stage):
         if self.facts.ranks and not self.facts.wrapped:
             raise _sharded_twice()
         for stage in upstream(self.parent):
-            if not isinstance(stage, Map) and any(p.facts.distinct_across_ranks for p in stage.parents):
-                raise UsageError(
-                    f"{stage.stage_name}() would undo distinct_across_ranks: call shard() before it"
-                )
+            for option in (parent.facts.planned_across_ranks for parent in stage.parents):
+                if option and not isinstance(stage, Map):
+                    raise UsageError(f"{stage.stage_name}() would undo {option}: call shard() before it")
         self._agreed = False
         self.declare(gaps=False)
         if not (self.facts.wrapped and self.rank.is_alone):  # The split inside the wrapper still counts.
@@ -72,8 +71,7 @@ class Shard(Stage):
         share.parents, share.facts = (parent,), self.facts
         return share
 
-    def pending_at(self, start: Start, position: int) -> tuple[int, ...]:
-        """For a checkpoint at `position`, in a pass that began at `start`."""
+    def pending_at(self, start: Start, position: int, epoch: int) -> tuple[int, ...]:
         return self._deal(len(self.parent), start).pending_at(position) if self.group else ()
 
     def identity(self) -> dict[str, Any]:
@@ -198,8 +196,8 @@ def before_shard(last: Stage, stage: Stage, group: int | None = None) -> Stage:
 
     So the stage sees the whole epoch, and what it makes of it does not depend on the number of ranks.
     """
-    if last.facts.distinct_across_ranks:
-        raise UsageError(f"{stage.stage_name}() would undo distinct_across_ranks: use map, or leave that out")
+    if option := last.facts.planned_across_ranks:
+        raise UsageError(f"{stage.stage_name}() would undo {option}: use map, or leave that out")
     shard = next(found for found in upstream(last) if isinstance(found, Shard))
 
     def without_shard(step: Stage) -> Stage:

@@ -117,6 +117,7 @@ def _check_ranks(build: Build, whole: list[str], world_size: int) -> None:
     found = _prints(items)
     padded = 0 < len(found) - len(whole) < world_size
     found, step = found[: len(whole)] if padded else found, world_size
+    step *= Pipe(build())._stage.facts.same_shape_across_ranks or 1
     if not set(found) <= set(whole):  # Batches made after sharding hold other samples for other ranks.
         batches = [_samples(item) for item in build()]
         found, whole = _prints(chain(*map(_samples, items))), _prints(chain(*batches))

@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import IO, Any
 
 import torch
@@ -15,7 +16,7 @@ from clippipes.media.source import FrameSource
 from clippipes.media.video.engine import VideoFile
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.spatial import View
-from clippipes.sampling.timeline import Timeline
+from clippipes.sampling.timeline import Timeline, exact
 from clippipes.storage import urls
 from clippipes.storage.reader import Reader
 from clippipes.storage.store import Storage
@@ -55,21 +56,42 @@ def probe(source: VideoSource, *, storage_options: Mapping[str, Any] | None = No
 
 
 def read_frames(
-    source: VideoSource, frames: Iterable[int], *, storage_options: Mapping[str, Any] | None = None
+    source: VideoSource,
+    frames: Iterable[int] | None = None,
+    *,
+    seconds: Iterable[float | Fraction] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> torch.Tensor:
     """Frames as uint8 RGB (T, C, H, W), pixel-identical to those of a start-to-end decode.
 
     Args:
         source: As in `probe`.
         frames: Numbers from 0, in any order. Repeats are allowed.
+        seconds: In place of `frames`, times from the first frame. Each gives the frame that is then on show.
         storage_options: For fsspec.
     """
+    if (frames is None) == (seconds is None):
+        raise UsageError("read_frames takes either frames or seconds=: pass one")
     video = open_source(source, storage_options)
+    if frames is None:
+        try:
+            times = [exact(time) for time in seconds]  # type: ignore[union-attr]
+        except (TypeError, ValueError, OverflowError):
+            raise UsageError(f"seconds={seconds!r} is not valid: pass a list of numbers") from None
+        return video.read(lambda table: whole_frames(video, table, _on_show(table, times, video.reader.name)))
     try:
         numbers = [operator.index(frame) for frame in frames]
     except TypeError:
         raise UsageError(f"frames={frames!r} is not valid: pass a list of whole frame numbers") from None
     return video.read(lambda table: whole_frames(video, table, numbers))
+
+
+def _on_show(table: FrameTable, times: list[Fraction], name: str) -> list[int]:
+    timeline = timeline_of(table)
+    end = max(timeline.duration, table.num_frames / timeline.fps)
+    if (outside := next((time for time in times if not 0 <= time <= end), None)) is not None:
+        raise UsageError(f"{name}: {float(outside):g} s is out of range; it lasts from 0 to {float(end):g} s")
+    return timeline.frames_on_show(times)
 
 
 def whole_frames(video: FrameSource, table: FrameTable, numbers: Sequence[int]) -> torch.Tensor:

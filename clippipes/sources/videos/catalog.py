@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clippipes.masking import redact
+from clippipes.media.video.read import VideoInfo
 from clippipes.sources.origin import FrameTables, Origin
 from clippipes.sources.videos.fingerprint import fingerprints
+from clippipes.sources.videos.measuring import extents, info_of, measure
 from clippipes.sources.videos.shared_table import SharedTable
 from clippipes.storage import urls
 from clippipes.storage.reader import Location
@@ -52,6 +54,7 @@ class Video:
         labels: All its classes, in a multi-label dataset.
         start_seconds: With `end_seconds`, the part that clips come from, counted from the first frame.
         start_frame: With `end_frame`, which is not included, the same in frames.
+        info: A `VideoInfo`, for `filter`.
         extras: The annotations' other columns.
         valid: False for a copy that only pads an epoch.
         dataset_index: After `concat` or `mix`, the place of its pipe in their list.
@@ -75,6 +78,23 @@ class Video:
     index_row: int | None = field(default=None, repr=False, compare=False)
     listed_class: str | None = field(default=None, repr=False, compare=False)
     """Its class's name in the listing, whatever became of its label. Its stand-ins have the same."""
+    listed_row: int = field(default=-1, repr=False, compare=False)
+
+    @property
+    def info(self) -> VideoInfo:
+        """Its file's size and length, all 0 if it is unreadable. The first use measures the dataset."""
+        catalog = self.origin.catalog
+        return (
+            info_of(self)
+            if catalog is None
+            else VideoInfo(**catalog.measured.slice(self.listed_row, 1).to_pylist()[0])
+        )
+
+    @property
+    def _extent(self) -> tuple[int, ...]:
+        """Its row of `Catalog.extents`."""
+        info, bounds = self.info, np.array([getattr(self, name) for name in SEGMENT_COLUMNS], float)
+        return *map(int, extents(info.num_frames, info.fps, *bounds)), info.height, info.width, self.index
 
     def repeated(self, times: int) -> Self:
         """This example, used `times` times before in the epoch. Repeats of repeats stay apart."""
@@ -126,7 +146,7 @@ class Catalog:
 
     def videos(self, rows: NDArray[np.int64]) -> list[Video]:
         found = self.table.take(pa.array(rows, pa.int64())).to_pylist()
-        origin = Origin(self.storage, self.classes, self.index)
+        origin = Origin(self.storage, self.classes, self.index, self)
         return [self._video(int(index), row, origin) for index, row in zip(rows, found, strict=True)]
 
     @property
@@ -140,6 +160,23 @@ class Catalog:
         if name in self.extra_columns:
             return pc.struct_field(self.table["extras"], [name])
         return None
+
+    @cached_property
+    def measured(self) -> pa.Table:
+        return measure(self)
+
+    def extents(self) -> NDArray[np.int64]:
+        """For each example: its frames, microseconds, height, width and index."""
+        frames, fps, height, width = (
+            self.measured[c].to_numpy() for c in ("num_frames", "fps", "height", "width")
+        )
+        names = self.table.column_names
+        bounds = (
+            self.table[c].cast(pa.float64()).to_numpy() if c in names else np.nan for c in SEGMENT_COLUMNS
+        )
+        return np.column_stack([*extents(frames, fps, *bounds), height, width, np.arange(len(self))]).astype(
+            np.int64
+        )
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -159,6 +196,7 @@ class Catalog:
             end_frame=get("end_frame"),
             extras=get("extras") or {},
             origin=origin,
+            listed_row=index,
             index_row=get("index_row"),
             listed_class=self.classes[row["label"]] if self.classes and row["label"] >= 0 else None,
         )

@@ -45,11 +45,16 @@ def own_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> Rows:
         table = from_records(root, records, where)
         classes = _shard_classes(root, files["file"].unique().to_pylist(), query, notes) if are_rows else {}
         table = replace(table, columns={_MEMBER: names, **table.columns}, class_names=classes)
+        whole = (
+            {} if are_rows else {"start": None, "end": None}
+        )  # A sidecar's times bound a clip only if named.
         by_folder = query.split is not None and not (
             table.find("split", "subset") or query.columns.get("split")
         )
         asked = replace(
-            query, columns={**query.columns, "path": _MEMBER}, split=None if by_folder else query.split
+            query,
+            columns={**whole, **query.columns, "path": _MEMBER},
+            split=None if by_folder else query.split,
         )
         rows = read_columns(table, asked, own_notes := Notes())
         notes.messages += [

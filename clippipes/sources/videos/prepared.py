@@ -14,6 +14,7 @@ from clippipes.labels.annotations import LABEL_FILE
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes, ClassFinder
 from clippipes.labels.readers.columns import choose_rows
+from clippipes.labels.roles import by_position, named
 from clippipes.labels.rows import Query, at_lines, split_name
 from clippipes.labels.table import Table
 from clippipes.masking import redact
@@ -47,7 +48,7 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
     if listing.is_annotated:
         distinct = files.take(pc.index_in(files["name"].unique(), files["name"].combine_chunks()))
         return attach_index(labelled(root, distinct, storage, listing), opened)
-    if listing.columns:
+    if named(listing.columns or {}) or by_position(listing.columns or {}):
         raise UsageError(f"columns= cannot apply: {root} has its labels already; pass it to `prepare`")
     for name in table.column_names:
         files = files if name in files.column_names else files.append_column(name, table[name])

@@ -1,0 +1,78 @@
+"""The sizes and lengths of a catalog's videos, from its index or by opening each file once."""
+
+import hashlib
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from clippipes.errors import BAD_FILE
+from clippipes.media.source import open_location
+from clippipes.media.video.read import VideoInfo, describe
+from clippipes.process import thread_pool
+from clippipes.progress import track
+from clippipes.sampling.hashing import Ints
+from clippipes.storage.derived import derived_file
+from clippipes.storage.local import digest
+
+if TYPE_CHECKING:
+    from clippipes.sources.videos.catalog import Catalog, Video
+
+UNREADABLE = VideoInfo(num_frames=0, width=0, height=0, fps=0.0, duration=0.0, codec="", has_audio=False)
+_COLUMNS = list(vars(UNREADABLE))
+
+
+def info_of(video: "Video") -> VideoInfo:
+    try:
+        return describe(open_location(video.origin.storage, video.location, video.path).table)
+    except BAD_FILE:
+        return UNREADABLE
+
+
+def measure(catalog: "Catalog") -> pa.Table:
+    """The fields of `VideoInfo` for each row."""
+    table, index = catalog.table, getattr(catalog.index, "table", None)
+    rows = np.full(len(table), -1) if index is None else table["index_row"].fill_null(-1).to_numpy().copy()
+    parts = [] if index is None else [index.select(_COLUMNS)]
+    if len(missing := np.flatnonzero(rows < 0)):
+        rows[missing] = sum(map(len, parts)) + np.arange(len(missing))
+        parts.append(_probed_once(catalog, missing))
+    found = pa.concat_tables(parts).take(rows)
+    return pa.table(
+        {name: found[name].fill_null(value) for name, value in vars(UNREADABLE).items()}
+    ).combine_chunks()
+
+
+def extents(frames: Any, fps: Any, start: Any, end: Any, first: Any, stop: Any) -> tuple[Any, Any]:
+    """The frames of segments, and their microseconds. A bound is in seconds, in frames, or NaN."""
+    first = np.nan_to_num(np.fmax(first, np.ceil(start * fps - 1e-3)))
+    count = np.maximum(0, np.fmin(frames, np.fmin(stop, np.ceil(end * fps - 1e-3))) - first)
+    return count, 1e6 * count / np.maximum(fps, 1e-9)
+
+
+def _probed_once(catalog: "Catalog", rows: Ints) -> pa.Table:
+    """Where the listing has every file's version, the machine's other ranks and runs get the same result."""
+    files = catalog.table.take(rows)
+    files = files.select(
+        [c for c in ("name", "file_size", "file_version", "offset", "entry") if c in files.column_names]
+    )
+    if "file_version" in files.column_names and not files["file_version"].null_count:
+        content = hashlib.sha256(files.combine_chunks().to_batches()[0].serialize()).hexdigest()
+
+        def write(path: Any) -> None:
+            probed = _probed(catalog, rows)
+            with pa.ipc.new_file(str(path), probed.schema) as writer:
+                writer.write_table(probed)
+
+        with suppress(pa.ArrowInvalid, PermissionError):
+            path = derived_file(("sizes", digest(catalog.root), content), write)
+            return pa.ipc.open_file(path.read_bytes()).read_all()
+    return _probed(catalog, rows)
+
+
+def _probed(catalog: "Catalog", rows: Ints) -> pa.Table:
+    with thread_pool(16, "list") as pool:
+        chunks = (catalog.videos(rows[first : first + 256]) for first in range(0, len(rows), 256))
+        infos = (vars(info) for videos in chunks for info in pool.map(info_of, videos))
+        return pa.Table.from_pylist(list(track(infos, "Measuring videos", len(rows))))

@@ -1,0 +1,199 @@
+"""Planned batches of clips that each have one shape."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from clippipes.clips.clip import Clip
+from clippipes.core.items import EXTENT
+from clippipes.core.plan import Plan
+from clippipes.core.run import Run, Start
+from clippipes.core.stage import Stage
+from clippipes.errors import DatasetError, UsageError, check_int, warn
+from clippipes.sampling.clips import RandomClips
+from clippipes.sampling.hashing import Ints, key_of, mix
+from clippipes.sampling.shapes import batch_order, bucket_of
+from clippipes.sampling.spatial import Cover
+from clippipes.storage.local import digest
+
+Shape = tuple[int, int, int]
+
+
+@dataclass(eq=False, repr=False)
+class BatchByShape(Plan):
+    """Batches differ in size, so a position counts batches. An id is a batch's number, bucket by bucket."""
+
+    NAME = "batch_by_shape"
+    shapes: Sequence[Shape]
+    batch_size: int | Sequence[int] | Mapping[Shape, int]
+    stride: int
+    fps: float | Fraction | None
+    seed: int
+    same_shape_across_ranks: bool
+    _together = 1
+
+    def setup(self) -> None:
+        check_int("seed", self.seed, minimum=0)
+        if self.facts.clips or self.facts.listing != "list_videos":
+            raise UsageError(
+                "batch_by_shape takes videos, and samples their clips itself: call it on list_videos"
+            )
+        self.shapes = _checked(self.shapes)
+        self._sizes = _batch_sizes(self.batch_size, self.shapes)
+        self._samplers = [
+            RandomClips(length, stride=self.stride, fps=self.fps) for length, _, _ in self.shapes
+        ]
+        self._crops = [Cover((height, width)) for _, height, width in self.shapes]
+        self._first = buckets, _ = self._assign(0)
+        self._unfit, *members = np.bincount(buckets + 1, minlength=len(self.shapes) + 1).tolist()
+        self._members, self._counts = np.array(members), members // self._sizes
+        self._ends, self._done = np.cumsum(self._counts), np.zeros_like(self._counts)
+        if not len(self):
+            raise DatasetError(
+                f"batch_by_shape cannot fill a batch: its buckets have {members} videos, and {self._unfit} "
+                "fit none. Lower batch_size, or add shorter shapes"
+            )
+        never = int(self._members[self._counts == 0].sum())
+        if self._unfit or never:
+            warn(
+                f"batch_by_shape leaves out {self._unfit} of {len(buckets)} videos, which are unreadable "
+                "or too "
+                f"short for their aspect's shapes, and {never} in buckets that cannot fill one batch"
+            )
+        self._fingerprint = digest(buckets.astype("<i8").tobytes())[:16]
+        self._drawn: tuple[int, list[Ints]] | None = None
+        self.declare(
+            clips=self,
+            shaped=True,
+            batched=True,
+            shuffled=True,
+            same_shape_across_ranks=len(self.shapes) if self.same_shape_across_ranks else 0,
+        )
+
+    def __len__(self) -> int:
+        return int(((self._counts - self._done) // self._together).sum()) * self._together
+
+    def resumed(self, start: Start) -> Stage:
+        if not self.same_shape_across_ranks:
+            return super().resumed(start)
+        rest = copy(self)
+        rest._together, rest._done = start.world_size, np.array(start.pending or self._done)
+        return rest
+
+    def pending_at(self, start: Start, position: int, epoch: int) -> tuple[int, ...]:
+        """The order depends on the number of ranks, so a position alone would not tell what is done."""
+        if not self.same_shape_across_ranks or not position:
+            return ()
+        rest = self.resumed(start)
+        given = self._buckets(rest.ids_at(np.arange(min(position - start.position, len(rest))), epoch))
+        return tuple((np.bincount(given, minlength=len(self.shapes)) + (start.pending or 0)).tolist())
+
+    def ids_at(self, positions: Ints, epoch: int) -> Ints:
+        return batch_order(self._counts, self._done, self._together, key_of(self.seed, epoch, "shapes"))[
+            positions
+        ]
+
+    def by_id(self, ids: Ints, run: Run) -> Iterator[list[Clip]]:
+        for number, bucket in zip(ids.tolist(), self._buckets(ids).tolist(), strict=True):
+            if number == 0:  # Once an epoch, over all ranks and workers.
+                used = self._counts // self._together * self._together * self._sizes
+                run.stats.add(
+                    {"shape_unfit": self._unfit, "shape_left_over": int((self._members - used).sum())}
+                )
+            first = (number - self._ends[bucket] + self._counts[bucket]) * self._sizes[bucket]
+            yield self._clips(self._draw(run.epoch)[bucket][first : first + self._sizes[bucket]], bucket, run)
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Clip]:
+        """Videos of the same bucket, beginning with those that are left over, and with its own class."""
+        bucket = self.shapes.index((item.sampler.num_frames, *item.spatial.size))
+        ids = self._draw(run.epoch)[bucket]
+        is_used = np.arange(len(ids)) < self._counts[bucket] * self._sizes[bucket]
+        ids = ids[np.lexsort((mix(item.seed("stand-in"), ids), is_used))]
+        for first in range(0, len(ids), 1024):
+            others = [
+                c for c in self._clips(ids[first : first + 1024], bucket, run) if c.file_key != item.file_key
+            ]
+            yield from sorted(others, key=lambda other: other.listed_class != item.listed_class)
+
+    def identity(self) -> dict[str, Any]:
+        plan = {"shapes": [list(shape) for shape in self.shapes], "batch_sizes": self._sizes.tolist()}
+        return plan | {
+            "seed": int(self.seed),
+            "buckets": self._fingerprint,
+            "together": bool(self.same_shape_across_ranks),
+        }
+
+    def _buckets(self, ids: Ints) -> Ints:
+        return np.searchsorted(self._ends, ids, "right")
+
+    def _assign(self, epoch: int) -> tuple[Ints, Ints]:
+        """The bucket and the video's index for each of the parent's ids."""
+        frames, micros, heights, widths, index = (
+            np.asarray(self.parent.column_of(EXTENT, epoch), np.int64).reshape(-1, 5).T
+        )
+        # Times may be rounded by 2 ms.
+        lengths = (
+            frames if self.fps is None else np.ceil((micros - 2000) * float(self.fps) / 1e6).clip(frames > 0)
+        )
+        spans = np.array([sampler.span for sampler in self._samplers])
+        return bucket_of(np.array(self.shapes), spans, lengths, heights, widths), index
+
+    def _draw(self, epoch: int) -> list[Ints]:
+        """Each bucket's ids in this epoch's order.
+
+        A mix has other videos in each epoch, and the number of batches must not change. So a short
+        bucket goes on with videos of epoch 0, whose ids are complemented, and first with those that it lacks.
+        """
+        if self._drawn is None or self._drawn[0] != epoch:
+            key, is_new = key_of(self.seed, epoch, "members"), bool(self.parent.facts.variable and epoch)
+            buckets, index = self._assign(epoch) if is_new else self._first
+            order = np.lexsort((mix(key, np.arange(len(buckets))), buckets))
+            drawn = np.split(order, np.searchsorted(buckets[order], np.arange(len(self.shapes))))[1:]
+            for bucket, ids in enumerate(drawn):
+                if (short := self._counts[bucket] * self._sizes[bucket] - len(ids)) > 0:
+                    spare = np.flatnonzero(self._first[0] == bucket)
+                    best = np.lexsort((mix(key, spare), np.isin(self._first[1][spare], index[ids])))
+                    drawn[bucket] = np.append(ids, ~spare[best[:short]])
+            self._drawn = epoch, drawn
+        return self._drawn[1]
+
+    def _clips(self, ids: Ints, bucket: int, run: Run) -> list[Clip]:
+        own, spare = (
+            iter(self.parent.by_id(ids[ids >= 0], run)),
+            iter(self.parent.by_id(~ids[ids < 0], replace(run, epoch=0))),
+        )
+        videos = (next(own if at >= 0 else spare) for at in ids.tolist())
+        shape = {"sampler": self._samplers[bucket], "spatial": self._crops[bucket], "clip_index": 0}
+        return [
+            Clip.of(video, key=key_of(self.seed, run.epoch, "video", video.index), **shape)
+            for video in videos
+        ]
+
+
+def _checked(shapes: Any) -> list[Shape]:
+    is_valid = (
+        np.iterable(shapes)
+        and len(shapes := list(shapes))
+        and all(np.shape(shape) == (3,) for shape in shapes)
+    )
+    if not is_valid or len({tuple(shape) for shape in shapes}) < len(shapes):
+        raise UsageError(f"shapes={shapes!r} is not valid: pass a list of different (frames, height, width)")
+    for side in (side for shape in shapes for side in shape):
+        check_int("shapes", side)
+    return [(int(length), int(height), int(width)) for length, height, width in shapes]
+
+
+def _batch_sizes(given: Any, shapes: Sequence[Shape]) -> Ints:
+    if isinstance(given, Mapping):
+        sizes = [given.get(shape) for shape in shapes]
+    else:
+        sizes = list(given) if np.iterable(given) else [given] * len(shapes)
+    if len(sizes) != len(shapes) or None in sizes:
+        raise UsageError(f"batch_size={given!r} is not valid: pass one number, or one for each shape")
+    for size in sizes:
+        check_int("batch_size", size)
+    return np.array(sizes, np.int64)
