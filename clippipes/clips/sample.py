@@ -1,7 +1,5 @@
 """A clip and its arrays, as the dict that users get."""
 
-from functools import partial
-from itertools import count
 from typing import Any
 
 import torch
@@ -22,8 +20,10 @@ def arrays_of(
         arrays: dict[str, Any] = {**own, "video": own["video"].transpose(1, 2)}
         if name in transforms:
             with stats.timing("transform_seconds"):
-                seeds = (clip.seed(f"transform{name}", number) for number in count())
-                views = list(map(partial(apply_seeded, transforms[name]), arrays["video"], seeds))
+                views = [
+                    apply_seeded(transforms[name], view, clip.seed(f"transform{name}", number))
+                    for number, view in enumerate(arrays["video"])
+                ]
                 arrays["video"] = across(lambda v: v[0][None] if len(v) == 1 else torch.stack(v), views)
         is_single = clip.views is None and len(own["video"]) == 1
         named[name] = across(lambda values: values[0][0], [arrays]) if is_single else arrays
