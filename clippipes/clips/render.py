@@ -128,7 +128,7 @@ class Renderer:
         for number, frames in enumerate(clips):
             random = Random(clip.seed(f"crop{name if name in self.spatial else ''}", number))
             for option in (options := self._options(clip, name)):
-                own = painter(option.interpolation, option.antialias)
+                own = painter(option.interpolation, bool(option.antialias))
                 views += [(frames, view, own) for view in option.views(table.height, table.width, random)]
             if not options:
                 views.append((frames, View.whole(table.height, table.width), painter()))

@@ -54,6 +54,7 @@ def test_the_report_describes_the_dataset(check, root):
         "clip_span": 15,
         "too_short": [{"name": "class_000/odd.webm", "frames": 10}],
         "unreadable": {},
+        "columns": {},
         "listing_notes": [],
         "manifest": None,
     }

@@ -1,7 +1,7 @@
 """Give a table of files its labels: from annotations, or else from what comes with them."""
 
-import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,12 +35,13 @@ def label_files(
             "as .mp4; for another suffix, pass a pattern such as `folder/*/*.dat`"
             + ("" if listing.frame_folders else ". For folders of images, pass frame_folders=True")
         )
-    rows, places, given = None, None, listing.annotations
+    given: Any = listing.annotations
+    rows = places = None
     if given is not None:
         source = (
-            urls.normalize(given)
-            if isinstance(given, str | os.PathLike)
-            else list(map(urls.normalize, given))
+            list(map(urls.normalize, given))
+            if isinstance(given, list | tuple) and given
+            else urls.normalize(given)
         )
         rows = read_annotations(source, listing.annotation_format, query, notes)
     elif listing.annotation_format is not None:
