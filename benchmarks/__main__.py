@@ -5,7 +5,7 @@ import importlib
 import json
 
 from benchmarks import chart, footage
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, PEERS
 from benchmarks.datasets import ROWS
 
 SUITES = (
@@ -41,6 +41,7 @@ def main():
     parser.add_argument(
         "--chart", action="store_true", help="redraw docs/images/speed.png from the saved results"
     )
+    parser.add_argument("--peer", action="append", default=[], choices=PEERS, help="only this peer")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is called {unknown.pop()}")
@@ -48,7 +49,7 @@ def main():
     results = json.loads(saved.read_text()) if saved.exists() else {}
     for suite in arguments.suites or (QUICK if arguments.quick else [] if arguments.chart else SUITES):
         run = importlib.import_module(f"benchmarks.{suite}").run
-        options = {"peers": ["TorchCodec"]} if arguments.quick and suite == "datasets" else {}
+        options = {"peers": arguments.peer or ["TorchCodec"] * arguments.quick or list(PEERS)}
         for found in run(*arguments.case, **options) if suite in ("datasets", "peers") else [run()]:
             results[suite] = results.get(suite, {}) | found
             saved.write_text(json.dumps(results, indent=1))

@@ -12,7 +12,7 @@ ROUNDS = 5
 
 
 def work(root, sampler, **more):
-    return training(root, sampler.num_frames, 1, batch_size=2) | {"sampler": sampler, **more}
+    return training(root, sampler.num_frames, 1) | {"sampler": sampler, **more}
 
 
 def strided(stride):
@@ -20,14 +20,14 @@ def strided(stride):
 
 
 ROWS = {
-    "Kinetics": lambda: work(footage.dataset("256p", 12), strided(4), spatial=cp.RandomResizedCrop(224)),
-    "UCF101": lambda: work(footage.dataset("ucf101", 16), strided(4)),
-    "HMDB51": lambda: work(footage.dataset("hmdb51", 18), strided(2)),
+    "Kinetics": lambda: work(footage.dataset("256p", 16), strided(4), spatial=cp.RandomResizedCrop(224)),
+    "UCF101": lambda: work(footage.dataset("ucf101", 48), strided(4)),
+    "HMDB51": lambda: work(footage.dataset("hmdb51", 48), strided(2)),
     "VP9": lambda: work(footage.dataset("vp9", 16), cp.SegmentFrames(16)),
-    "AV1": lambda: work(footage.dataset("av1", 24), cp.RandomClips(2, stride=10)),
+    "AV1": lambda: work(footage.dataset("av1", 64), cp.RandomClips(2, stride=10)),
     "long, one clip": lambda: work(footage.dataset("5 minutes", 8), strided(4)),
-    "long, spread": lambda: work(footage.dataset("5 minutes", 2), cp.SegmentFrames(32)),
-    "prepared": lambda: work(footage.prepared("256p", 32), strided(4), theirs=footage.dataset("256p", 12)),
+    "long, spread": lambda: work(footage.dataset("5 minutes", 1), cp.SegmentFrames(32), batch_size=1),
+    "prepared": lambda: work(footage.prepared("256p", 32), strided(4), theirs=footage.dataset("256p", 16)),
 }
 
 

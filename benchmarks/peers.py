@@ -75,13 +75,13 @@ def other_ways(title, case, videos):
         yield ", on the originals", originals, plan(originals)
 
 
-def compare(title):
+def compare(title, peers):
     case = CASES[title]()
     videos = plan(case)
     entries = {}
     with ExitStack() as stack:
         ours = stack.enter_context(remote("clippipes"))
-        processes = {peer: stack.enter_context(remote(peer)) for peer in PEERS}
+        processes = {peer: stack.enter_context(remote(peer)) for peer in peers}
         for setup in own_setups(title, case, videos):
             ours.call(*setup)
             ours.call("epoch", setup[1])
@@ -89,11 +89,11 @@ def compare(title):
         for way, work, files in [("", case, videos), *other_ways(title, case, videos)]:
             ours.call("use_clippipes", "expected", work | {"clip_by_clip": False}, {}, {})
             expected = ours.call("first_batch", "expected")
-            for peer in ("TorchCodec", "SPDL") if way else PEERS:
+            for peer in [peer for peer in peers if not way or peer in ("TorchCodec", "SPDL")]:
                 entries |= enter(peer + way, peer, processes[peer], work, files, expected)
         return race(entries, case)
 
 
-def run(*titles):
+def run(*titles, peers=PEERS):
     """A case at a time, since each takes minutes."""
-    return ({title: compare(title)} for title in titles or CASES)
+    return ({title: compare(title, peers)} for title in titles or CASES)
