@@ -68,7 +68,13 @@ def buckets(count=1_000_000):
         name: random.integers(*span, count)
         for name, span in {"num_frames": (10, 300), "width": (300, 1300), "height": (300, 1300)}.items()
     }
-    known = {"name": names, **sizes, "fps": np.full(count, 30.0), "duration": sizes["num_frames"] / 30}
+    known = {
+        "name": names,
+        "origin": names,
+        **sizes,
+        "fps": np.full(count, 30.0),
+        "duration": sizes["num_frames"] / 30,
+    }
     table = pa.table({f.name: known.get(f.name, pa.nulls(count, f.type)) for f in SCHEMA}, SCHEMA)
     index = footage.made("buckets.parquet", lambda path: write_parquet(path, iter(table.to_batches(50_000))))
     listed = footage.made("buckets.txt", lambda path: path.write_text("\n".join(names)))

@@ -1,6 +1,7 @@
 """Parquet files that hold videos in a column, as Hugging Face's datasets do."""
 
 import json
+import re
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -52,6 +53,14 @@ def byte_columns(schema: pa.Schema) -> dict[str, str]:
     return found
 
 
+def likely_videos(schema: pa.Schema, wanted: Any) -> dict[str, str]:
+    """Those of the `byte_columns` that are `wanted`, or else are named for videos."""
+    usual = r"(?i)(videos?|clip|mp4|webm)(_bytes|_data)?|bytes|.*video.*\.bytes"
+    names = re.escape(str(wanted)) if wanted else usual
+    found = byte_columns(schema).items()
+    return {name: leaf for name, leaf in found if re.fullmatch(names, name) or re.fullmatch(names, leaf)}
+
+
 @contextmanager
 def opened(reader: Reader, footer: Any = None) -> Iterator[Any]:
     try:
@@ -64,13 +73,8 @@ def opened(reader: Reader, footer: Any = None) -> Iterator[Any]:
 
 def video_column(file: Any, wanted: Any = None) -> str | None:
     """The column of videos: `wanted`, or else the one with a likely name. None in a table of paths."""
-    for name, leaf in byte_columns(file.schema_arrow).items():
-        is_likely = (
-            name == wanted if wanted else "video" in name.lower() or name.lower() in ("mp4", "clip", "bytes")
-        )
-        chunks = (
-            [_chunk(file.metadata, group, leaf) for group in range(file.num_row_groups)] if is_likely else []
-        )
+    for name, leaf in likely_videos(file.schema_arrow, wanted).items():
+        chunks = [_chunk(file.metadata, group, leaf) for group in range(file.num_row_groups)]
         counted = [c for c in chunks if c.statistics is not None and c.statistics.has_null_count]
         if sum(c.statistics.null_count for c in counted) < sum(c.num_values for c in chunks):
             return name

@@ -68,11 +68,13 @@ class Storage:
     def __getstate__(self) -> dict[str, Any]:
         # memory:// lives in one process's heap: fork carries it over, and spawn needs this help.
         files = MemoryFileSystem.store.items() if is_spawning() else ()
-        return {**vars(self), "memory": {path: file.getvalue() for path, file in files}}
+        memory = {path: file.getvalue() for path, file in files}
+        return {**vars(self), "memory": memory, "answered": sorted(retry.answered)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for path, data in state.pop("memory").items():
             MemoryFileSystem().pipe_file(path, data)
+        retry.answered.update(state.pop("answered"))  # So that a spawned rank waits out an outage too.
         vars(self).update(state)
         _options_of_token[self.token] = self._options
 

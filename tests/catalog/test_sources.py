@@ -152,6 +152,12 @@ def test_parquet_shards_with_every_job(shards, tmp_path):
     assert_videos(cp.list_videos(tmp_path / "out"))
 
 
+def test_other_bytes_do_not_make_a_manifest_a_shard(tmp_path):
+    rows = [{"path": "a.mp4", "label": 0, "video_embedding": b"1234"}]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "list.parquet")
+    assert cp.list_videos(tmp_path / "list.parquet")[0].path == str(tmp_path / "a.mp4")
+
+
 def test_parquet_shards_in_a_bucket(shards, s3):
     assert_videos(cp.list_videos(s3.upload(shards), split="train", storage_options=s3.storage_options))
 

@@ -1,6 +1,7 @@
 """Outages are waited out, a loop can always be left, and a wrong address fails soon."""
 
 import os
+import pickle
 import signal
 import socket
 import threading
@@ -143,3 +144,13 @@ def test_a_loop_is_left_while_requests_hang(s3, dataset, fault, workers, how):
             list(loader)
     assert loader.state_dict()["position"] <= 12
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("clippipes")]
+
+
+def test_a_listing_that_is_sent_to_a_new_process_vouches_for_its_server(s3, monkeypatch):
+    storage = Storage(s3.storage_options)
+    monkeypatch.setattr(retry, "answered", set())
+    storage.info(s3.upload(b"data", "file"))
+    proven, sent = set(retry.answered), pickle.dumps(storage)
+    retry.answered.clear()
+    pickle.loads(sent)
+    assert retry.answered == proven != set()

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from clippipes.containers.parquet import byte_columns, parquet
+from clippipes.containers.parquet import likely_videos, parquet
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.extras import record_columns
 from clippipes.labels.numbering import label_cell
@@ -42,11 +42,7 @@ def as_arrow(source: Any) -> pa.Table | None:
 
 def spilled(table: pa.Table, query: Query) -> Path | None:
     """A table that holds the videos themselves, as a Parquet file that workers can read a row at a time."""
-    leaves = [
-        leaf
-        for name, leaf in byte_columns(table.schema).items()
-        if name == query.columns.get("path") or "video" in name.lower()
-    ]
+    leaves = likely_videos(table.schema, query.columns.get("path")).values()
     if all(table.flatten()[leaf].null_count == len(table) for leaf in leaves):
         return None
     content = hashlib.sha256(table.schema.serialize())
