@@ -8,6 +8,7 @@ import random
 from itertools import islice
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import torch
 import typer
@@ -104,9 +105,16 @@ CASES = {
     "records": lambda root: (
         cp.list_tfrecords(root / "records").batch_by_class(2, 2).shard().parse_records(bytes.decode)
     ),
-    "ranges": lambda root: cp.Pipe([(str(STORED / "segments.csv"), n, 9) for n in range(4)]).read_ranges(),
+    "ranges": lambda root: _ranges(),
 }
 """Each takes a folder like `STORED`."""
+
+
+def _ranges():
+    """A checkpoint hashes the URLs, so they must not depend on where the checkout is."""
+    url = "memory://released/segments.csv"
+    fsspec.filesystem("memory").pipe_file(url, (STORED / "segments.csv").read_bytes())
+    return cp.Pipe([(url, n, 9) for n in range(4)]).read_ranges()
 
 
 def checkpoint(pipe):

@@ -143,6 +143,9 @@ def test_a_loop_is_left_while_requests_hang(s3, dataset, fault, workers, how):
         with pytest.raises(KeyboardInterrupt):
             list(loader)
     assert loader.state_dict()["position"] <= 12
+    for thread in threading.enumerate():  # One that Ctrl-C caught as it started ends by itself.
+        if thread.name.startswith("clippipes"):
+            thread.join(10)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("clippipes")]
 
 

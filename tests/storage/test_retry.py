@@ -43,6 +43,7 @@ def test_a_stalled_request_times_out_and_is_retried(place):
         "s3": {"config_kwargs": {"read_timeout": 0.3}},
         "http": {"client_kwargs": {"timeout": aiohttp.ClientTimeout(sock_read=0.3)}},
     }.get(place.root.partition(":")[0], {})
+    Storage(place.options | impatient).info(f"{place.root}/a.bin")  # Connecting is not what is tested.
     place.faults.stall_seconds = 600 if impatient else 0
     place.faults.fail_next(1, "stall")
     stats = Stats()
