@@ -121,7 +121,10 @@ class Workers:
         except Exception as error:
             self._watch(False)
             if isinstance(error, OSError | EOFError):  # A dying worker's socket closes before it has gone.
-                wait([worker.sentinel for worker in iterator._workers], 1)
+                ending = wait([worker.sentinel for worker in iterator._workers], 5)
+                for worker in iterator._workers:
+                    if worker.sentinel in ending:  # So does its sentinel.
+                        worker.join()
             _raise_if_dead(iterator._workers)
             if _is_out_of_shared_memory(error):
                 raise _no_shared_memory(self._options) from None
