@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from clippipes.storage.local import locked, replacing
+from clippipes.storage.local import locked
 
 
 class CappedFolder(NamedTuple):
@@ -18,28 +18,32 @@ class CappedFolder(NamedTuple):
     def load(self, name: str) -> bytes | None:
         """What `store` was given, unless that has been removed or damaged."""
         try:
-            stored = (self.path / name).read_bytes()
+            with open(path := f"{self.path}/{name}", "rb", buffering=0) as file:
+                stored = file.readall()
         except OSError:
             return None
         with suppress(OSError):  # A folder that cannot be written can still be read.
-            os.utime(self.path / name)
+            os.utime(path)
         content = stored[4:]
         return content if content and stored[:4] == _checksum(content) else None
 
     def store(self, name: str, content: bytes) -> None:
         stored = _checksum(content) + content
         if len(stored) + 8 <= self.max_bytes:
-            with self.room_for(len(stored)), replacing(self.path / name, self.path / ".draft") as draft:
-                draft.write_bytes(stored)
+            with self.room_for(len(stored)):  # Its lock lets every writer use the one draft.
+                with open(draft := f"{self.path}/.draft", "wb") as file:
+                    file.write(stored)
+                os.replace(draft, f"{self.path}/{name}")
 
     @contextmanager
     def room_for(self, size: int) -> Iterator[None]:
         """Make room for a file, which the block puts there."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
         room = max(0, self.max_bytes - size - 8)
         # The lock file holds the bytes in use. It is raised before each write, so a kill can only
         # overstate it, and each eviction counts afresh.
-        with locked(self.path / ".used") as ledger:
+        with locked(f"{self.path}/.used") as ledger:
             entry = os.pread(ledger, 8, 0)
             used = int.from_bytes(entry)
             if used > room or not entry:

@@ -19,11 +19,13 @@ _DEFAULT_BYTES = 20 << 30
 
 
 def derived_folder() -> CappedFolder:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "clippipes"
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     cap = os.environ.get("CLIPPIPES_CACHE_BYTES") or str(_DEFAULT_BYTES)
     if not cap.isdecimal():
         raise UsageError(f"CLIPPIPES_CACHE_BYTES={cap!r} is not valid: set it to a whole number of bytes")
-    return CappedFolder(Path(os.environ.get("CLIPPIPES_CACHE_DIR") or home).absolute(), int(cap))
+    return CappedFolder(
+        Path(os.environ.get("CLIPPIPES_CACHE_DIR") or f"{home}/clippipes").absolute(), int(cap)
+    )
 
 
 def derived_path(key: tuple[object, ...]) -> Path:

@@ -18,10 +18,10 @@ def digest(*parts: object) -> str:
 
 
 @contextmanager
-def replacing(path: Path, draft: Path | None = None) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """Yield a hidden draft path that becomes `path` in one step, if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft or path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         yield draft
         os.replace(draft, path)
@@ -30,7 +30,7 @@ def replacing(path: Path, draft: Path | None = None) -> Iterator[Path]:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[int]:
+def locked(path: Path | str) -> Iterator[int]:
     """Hold `path` against other threads and processes, and yield its descriptor. A kill releases it."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:

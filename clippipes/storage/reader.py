@@ -1,6 +1,5 @@
 """A run of bytes at a URL, read by range: a loose file, a tar member or an HDF5 entry alike."""
 
-import bisect
 import io
 import os
 from collections.abc import Callable, Hashable, Iterable
@@ -18,6 +17,8 @@ Range = tuple[int, int]
 
 MERGE_GAP_BYTES = 1 << 20
 """Ranges this close are fetched as one: the bytes between cost less than another round trip."""
+
+_NOTHING = memoryview(b"")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -190,9 +191,11 @@ class Reader:
 
     def held_from(self, start: int) -> memoryview:
         """The held bytes that begin at `start`, which may be none."""
-        at = bisect.bisect_right(self._held, start, key=lambda held: held[0])
-        offset, data = max(self._held[:at], key=lambda held: held[0] + len(held[1]), default=(0, b""))
-        return memoryview(data)[start - offset :]
+        longest = _NOTHING
+        for offset, data in self._held:
+            if offset <= start < offset + len(data) - len(longest):
+                longest = memoryview(data)[start - offset :]
+        return longest
 
     def read(self, start: int, end: int) -> memoryview:
         """Bytes [start, end), fewer only at the end of the content."""
@@ -205,7 +208,7 @@ class Reader:
         """Fetch a range now, and keep it for later reads."""
         if len(held := self.held_from(start)) < end - start:
             data = bytes(held) + self._fetch(start + len(held), end)
-            bisect.insort(self._held, (start, data), key=lambda piece: piece[0])
+            self._held.append((start, data))
 
     def keep_only(self, ranges: Iterable[Range]) -> None:
         """Let go of held bytes that overlap none of `ranges`."""

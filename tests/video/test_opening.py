@@ -7,20 +7,24 @@ import numpy as np
 import pytest
 
 import clippipes as cp
-from clippipes.media.video import kept_tables
+from clippipes.media.video import avi, kept_tables, layout
 from clippipes.media.video.frame_size import keyframe_size
 from clippipes.media.video.read import open_source
 from clippipes.media.video.scan import decoded_table, quick_table
 from clippipes.media.video.table import Route
 from clippipes.storage.reader import Reader
-from tests.video.zoo import ZOO, encode, pictures, plain_decode
+from tests.video.zoo import ZOO, encode, pictures, plain_decode, variable_rate
 
 
 def assert_as_decoded(data):
     table, truth = quick_table(Reader.of(data)), decoded_table(Reader.of(data))
     assert table.route is Route.PACKETS
-    for name in ("frame_pts", "key_frame", "time_base", "end_pts", "width", "height"):
+    for name in ("frame_pts", "key_frame", "time_base", "end_pts", "width", "height", "has_audio"):
         assert np.array_equal(getattr(table, name), getattr(truth, name)), name
+    assert (table.format.codec_tag, table.format.stream_index) == (
+        truth.format.codec_tag,
+        truth.format.stream_index,
+    )
 
 
 @pytest.mark.parametrize("name", ["mpeg4.avi", "variable_rate.avi"])
@@ -33,6 +37,54 @@ def test_real_avis_with_packed_and_skipped_frames(shared_data):
     assert len(paths) >= 4
     for path in paths:
         assert_as_decoded(path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"options": {"bf": "0"}, "pts": variable_rate},
+        {"options": {"bf": "0", "bug": "ms"}},  # Its layer does not say whether it reorders.
+        {"options": {"bf": "1"}, "codec_tag": "xvid"},
+        {"frames": pictures(1)},
+    ],
+)
+def test_an_avi_keeps_the_times_of_a_plain_decode(options):
+    assert_as_decoded(encode("avi", "mpeg4", **options))
+
+
+def changed(data, mark, skip, new):
+    at = data.rindex(mark) + skip
+    return data[:at] + new + data[at + len(new) :]
+
+
+ODD_AVIS = {
+    "no index": (lambda data: changed(data, b"idx1", 0, b"JUNK"), Route.PACKETS),
+    "padded": (lambda data: data + bytes(500), Route.PACKETS),
+    "late start": (lambda data: changed(data, b"vids", 28, b"\5"), Route.DECODE),
+    "wrong length": (lambda data: changed(data, b"vids", 32, b"\7"), Route.DECODE),
+    "wrong width": (lambda data: changed(data, b"strf", 12, b"\x20"), Route.DECODE),
+    "wrong index": (lambda data: changed(data, b"idx1", 8 + 16 * 3 + 12, b"\1\0"), Route.DECODE),
+    "unknown chunk": (lambda data: changed(data, b"movi", 4, b"0?dc"), Route.DECODE),
+}
+
+
+@pytest.mark.parametrize("name", ODD_AVIS)
+def test_an_avi_that_ffmpeg_might_read_otherwise_is_left_to_it(name, tmp_path):
+    change, route = ODD_AVIS[name]
+    data = change(ZOO["mpeg4.avi"]())
+    (path := tmp_path / "a.avi").write_bytes(data)
+    truth = plain_decode(path)
+    assert quick_table(Reader.of(data)).route is route
+    assert cp.probe(data).num_frames == len(truth)
+    assert np.array_equal(cp.read_frames(data, [3, 17]), truth[[3, 17]])
+
+
+def test_an_avi_is_read_in_blocks(monkeypatch):
+    data = ZOO["mpeg4.avi"]()
+    monkeypatch.setattr(layout, "_FIRST_READ_BYTES", 300)
+    monkeypatch.setattr(avi, "_BLOCK_BYTES", data.index(b"movi"))
+    assert len(data) > 2 * data.index(b"movi")
+    assert_as_decoded(data)
 
 
 def test_an_interlaced_avi_is_decoded_whole():

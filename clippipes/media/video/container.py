@@ -46,16 +46,19 @@ class _Feed:
 
 @contextmanager
 def open_container(
-    reader: Reader, *, trial_decoding: bool = True, parsing: bool = True
+    reader: Reader, format: str | None = None, *, trial_decoding: bool = True, parsing: bool = True
 ) -> Iterator[InputContainer]:
-    """Open `reader`, and close it whatever happens. FFmpeg's closer looks at the packets can be left out."""
+    """Open `reader`, and close it whatever happens.
+
+    A known `format` spares FFmpeg from trying each. Its closer looks at the packets can be left out.
+    """
     if reader.size == 0:
         raise VideoError(f"{reader.name}: the file is empty")
     feed = _Feed(reader)
     options = _OPTIONS | ({} if trial_decoding else _NO_TRIAL) | ({} if parsing else _NO_PARSING)
     problem = "not a video that can be opened"
     try:
-        with av.open(feed, "r", options=options, **LENIENT_TAGS) as container:
+        with av.open(feed, "r", format, options=options, **LENIENT_TAGS) as container:
             problem = "damaged"
             yield container
     except av.FFmpegError as error:

@@ -14,7 +14,7 @@ from clippipes.storage.local import digest
 from clippipes.storage.reader import Reader
 
 TABLE_CACHE_BYTES = 32 << 20
-_SCANNER = 2, av.ffmpeg_version_info
+_SCANNER = 3, av.ffmpeg_version_info
 """Raise the number whenever a scan may give another table."""
 
 tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
@@ -41,5 +41,5 @@ def _through_disk(reader: Reader, kind: str, make: Callable[[Reader], FrameTable
     table = make(reader)
     if table.route is not Route.HEADER and reader.lasting_identity() == version:
         with suppress(OSError, StorageError):  # A full or read-only folder costs only the next scan.
-            folder.store(name, pack_table(table))
+            folder.store(name, pack_table(table, small=False))
     return table

@@ -6,141 +6,198 @@ give no frame. This follows what FFmpeg's decoder does with each, and raises Val
 """
 
 import re
-import zlib
+from collections.abc import Container, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
 
 from clippipes.media.video.bits import Bits
+from clippipes.media.video.packet_log import PacketList
+from clippipes.sampling.hashing import Ints
 
 _START, _PICTURE = b"\0\0\1", b"\0\0\1\xb6"
 _USER_DATA, _GROUP = 0xB2, 0xB3
 _I, _B = 0, 2
+_SIMPLE_TYPES, _STUDIO_TYPES = (1, 17), (14, 15)
 _PACKED = re.compile(rb"DivX\d+(?:b|Build)\d+p")
 
 
-class Picture(NamedTuple):
-    """Bytes that a decoder can take as one packet."""
+class Pictures(NamedTuple):
+    header: bytes
+    """With the encoder's name, by which a decoder picks its transform and its workarounds."""
+    size: tuple[int, int]
+    """Width and height."""
+    packets: PacketList
+    """One for each picture."""
+    frames: Ints
+    """The pictures that are frames, in display order."""
+    pts: Ints
+    """The time that a plain decode gives each frame, counted in chunks."""
+    key_frames: Ints
 
-    packet: int
-    start: int
-    size: int
-    checksum: int
-    decoded_at: int
-    """The packet at which a plain decode reaches it, and whose time and key flag it gets."""
+
+class _Layer(NamedTuple):
+    ticks: int
+    """In a second."""
+    may_reorder: bool
+    size: tuple[int, int]
 
 
-class Pictures:
-    """Follows a stream's packets from the first."""
+def read_pictures(extradata: bytes, chunks: Iterator[tuple[int, bytes]]) -> Pictures:
+    """`chunks` are the offset and content of each of an AVI's, from the first."""
+    first = next(chunks, (0, b""))
+    own = [unit for unit in _units(first[1][: first[1].index(_PICTURE)]) if unit[0] != _GROUP]
+    known = dict.fromkeys(_units(extradata) + own)
+    [layer] = (_read_layer(unit) for unit in {unit.rstrip(b"\0") for unit in known if unit[0] >> 4 == 2})
+    split = _Split(chain([first], chunks), b" ".join(unit for unit in known if unit[0] == _USER_DATA))
+    groups = _group_seconds(split.preambles, known)
+    kind, _, _, is_coded = headers = _read_headers(split.heads, layer)
+    if split.placeholders and _read_headers(split.placeholders, layer)[3].any():
+        raise ValueError
+    # After a last picture that is not coded, some versions of the decoder repeat a frame.
+    if kind[0] != _I or not is_coded[[0, -1, *split.carriers]].all():
+        raise ValueError
+    frames = _display_order(headers, groups, layer) if (kind == _B).any() else is_coded.nonzero()[0]
 
-    def __init__(self, extradata: bytes, first: bytes) -> None:
-        own = [unit for unit in _units(first[: first.index(_PICTURE)]) if unit[0] != _GROUP]
-        units = list(dict.fromkeys(_units(extradata) + own))
-        self.header = b"".join(_START + unit for unit in units)
-        """With the encoder's name, by which a decoder picks its transform and its workarounds."""
-        self._known = set(units)
-        [layer] = {unit.rstrip(b"\0") for unit in units if unit[0] >> 4 == 2}
-        self._ticks, self._may_reorder = _read_layer(Bits(layer[1:] + bytes(8)))
-        self._tick_bits = max(1, (self._ticks - 1).bit_length())
-        self._markers = 4 << self._tick_bits | 2
-        names = b" ".join(unit for unit in units if unit[0] == _USER_DATA)
-        self._is_packed, self._may_pad = bool(_PACKED.search(names)), b"DivX" in names or b"XviD" in names
-        self.pictures: list[Picture] = []
-        self.intra: set[int] = set()
-        self._shown: list[int] = []
-        self._waiting: tuple[int, int, bytes] | None = None
-        self._packets = self._references = self._second = self._earlier_second = self._time = (
-            self._earlier
-        ) = 0
-        self._ends_uncoded = False
+    offset, size, checksum, decoded_at = np.array(split.pictures).reshape(-1, 4).T.copy()
+    times, opening = np.array(split.packets).reshape(-1, 2).T
+    opening = opening >> 6
+    if layer.may_reorder:  # The demuxer gives a reference the time at which the next one is read.
+        times[opening != _B] = np.append(times[opening != _B][1:], times[-1] + 1)
+    [key_frames] = (opening[decoded_at[frames]] == _I).nonzero()
+    if (kind[frames[key_frames]] != _I).any():
+        raise ValueError
+    header, packets = b"".join(_START + unit for unit in known), PacketList(offset, size, checksum)
+    return Pictures(header, layer.size, packets, frames, times[decoded_at[frames]], key_frames)
 
-    def add(self, data: bytes) -> None:
-        number, waiting, self._waiting = self._packets, self._waiting, None
-        self._packets += 1
-        if waiting:
-            self._decode(*waiting, number)
-        if len(data) == 1 and self._may_pad:
-            return
-        at = data.index(_PICTURE)
-        second = data.find(_PICTURE, at + 4) if self._is_packed else -1
-        if waiting:
-            kind, _, _, is_coded = self._read_picture(data, at)
-            if at or second >= 0 or (kind == _B) != is_coded or kind == _I or (is_coded and len(data) < 8):
-                raise ValueError
-            self._waiting = (number, 0, data) if is_coded else None
-        elif second < 0:
-            self._decode(number, 0, data, number)
-        else:
-            self._decode(number, 0, data[:second], number)
-            if (
-                self._ends_uncoded
-                or len(data) - second < 8
-                or data[second + 4] >> 6 != _B
-                or data.count(_PICTURE) > 2
-            ):
-                raise ValueError
-            self._waiting = number, second, data[second:]
 
-    def shown(self) -> list[int]:
-        """The pictures that are frames, in display order. A B-frame that is still waiting is never shown."""
-        if self._ends_uncoded:  # Some versions of the decoder then repeat the last frame.
-            raise ValueError
-        return self._shown
+class _Split:
+    """Packets cut into pictures, as the decoder cuts them. A B-frame that waits at the end is never shown."""
 
-    def _decode(self, packet: int, start: int, data: bytes, decoded_at: int) -> None:
+    def __init__(self, chunks: Iterable[tuple[int, bytes]], encoder: bytes) -> None:
+        self.packets: list[int] = []
+        """For each, its chunk's number, and the byte that begins with the kind of its first picture."""
+        self.pictures: list[int] = []
+        """For each, its offset, size and checksum, and the packet at which a decoder reaches it."""
+        self.heads: list[bytes] = []
+        """The start of each picture's header."""
+        self.preambles: dict[int, bytes] = {}
+        """The other headers that come before a picture."""
+        self.carriers: list[int] = []
+        """The pictures that a B-frame is packed with."""
+        self.placeholders: list[bytes] = []
+        is_packed, may_pad = bool(_PACKED.search(encoder)), b"DivX" in encoder or b"XviD" in encoder
+        waiting: tuple[int, bytes] | None = None
+        for number, (offset, data) in enumerate(chunks):
+            if not data:
+                continue
+            if waited := waiting:
+                self._add(*waited)
+                waiting = None
+            if len(data) == 1 and may_pad:
+                opening = self.packets[-1]  # As FFmpeg's parser leaves it.
+            elif waited:
+                if data.rfind(_PICTURE) or len(data) < 5 or (opening := data[4]) >> 6 == _I:
+                    raise ValueError
+                if opening >> 6 == _B:
+                    waiting = _packed(offset, data)
+                else:
+                    self.placeholders.append(data[4:12])
+            elif is_packed and (second := data.find(_PICTURE, data.index(_PICTURE) + 4)) >= 0:
+                self.carriers.append(len(self.heads))
+                opening, waiting = self._add(offset, data[:second]), _packed(offset + second, data[second:])
+            else:
+                opening = self._add(offset, data)
+            self.packets += number, opening
+
+    def _add(self, offset: int, data: bytes) -> int:
         if at := data.index(_PICTURE):
-            self._read_headers(data[:at])
-        kind, seconds, ticks, is_coded = self._read_picture(data, at)
-        if not self.pictures and (kind != _I or not is_coded):
-            raise ValueError
-        if kind == _B:
-            # The decoder drops one that does not lie between its two references.
-            time = (self._earlier_second + seconds) * self._ticks + ticks
-            between = self._earlier < time < self._time < self._earlier + (1 << 16)
-            if not (between and is_coded and self._may_reorder and self._references > 1):
-                raise ValueError
-            self._shown.insert(-1, len(self.pictures))
-        else:
-            self._earlier_second, self._second = self._second, self._second + seconds
-            self._earlier, self._time = self._time, self._second * self._ticks + ticks
-            self._references += is_coded
-            if is_coded:
-                self._shown.append(len(self.pictures))
-            if kind == _I:
-                self.intra.add(len(self.pictures))
-        self._ends_uncoded = not is_coded
-        self.pictures.append(Picture(packet, start, len(data), zlib.crc32(data), decoded_at))
+            self.preambles[len(self.heads)] = data[:at]
+        self.heads.append(head := data[at + 4 : at + 12] or b"\0")
+        self.pictures += offset, len(data), crc32(data), len(self.packets) >> 1
+        return head[0]
 
-    def _read_headers(self, data: bytes) -> None:
-        for unit in _units(data):
+
+def _packed(offset: int, data: bytes) -> tuple[int, bytes]:
+    if len(data) < 8 or data[4] >> 6 != _B or data.rfind(_PICTURE):
+        raise ValueError
+    return offset, data
+
+
+def _group_seconds(preambles: dict[int, bytes], known: Container[bytes]) -> dict[int, int]:
+    """The time that a group's header sets, by its first picture. Any other header must be a known one."""
+    seconds = {}
+    for picture, preamble in preambles.items():
+        for unit in _units(preamble):
             if unit[0] == _GROUP:
                 bits = Bits(unit[1:4])
-                self._second = 60 * (60 * bits.take(5) + bits.take(6)) + bits.take(7) % 64
-            elif unit not in self._known:
+                seconds[picture] = 60 * (60 * bits.take(5) + bits.take(6)) + bits.take(7) % 64
+            elif unit not in known:
                 raise ValueError
+    return seconds
 
-    def _read_picture(self, data: bytes, at: int) -> tuple[int, int, int, bool]:
-        """Its kind, the whole seconds since the last reference, its ticks, and whether it is coded."""
-        bits = int.from_bytes(data[at + 4 : at + 12].ljust(8, b"\0"))
-        left = (~bits & (1 << 62) - 1).bit_length()  # Each second is a 1, and a 0 ends them.
-        rest = bits >> left - self._tick_bits - 4
-        if rest & self._markers != self._markers:
-            raise ValueError
-        return bits >> 62, 62 - left, rest >> 2 & (1 << self._tick_bits) - 1, bool(rest & 1)
+
+def _read_headers(heads: list[bytes], layer: _Layer) -> Ints:
+    """Rows of the kind, the whole seconds since the last reference, the ticks, and whether it is coded."""
+    bits = (np.array(heads, "S8").view(">u8") >> 12).astype(np.int64)  # As many as a float holds.
+    tick_bits = _tick_bits(layer.ticks)
+    left = np.frexp(~bits & (1 << 50) - 1)[1]  # Each second is a 1, and a 0 ends them.
+    rest, markers = bits >> left - tick_bits - 4, 4 << tick_bits | 2
+    if left.min() < tick_bits + 4 or (rest & markers != markers).any():
+        raise ValueError
+    return np.array([bits >> 50, 50 - left, rest >> 2 & (1 << tick_bits) - 1, rest & 1])
+
+
+def _display_order(headers: Ints, groups: dict[int, int], layer: _Layer) -> Ints:
+    shown: list[int] = []
+    references = second = earlier_second = time = earlier = 0
+    for picture, (kind, seconds, ticks, is_coded) in enumerate(headers.T.tolist()):
+        second = groups.get(picture, second)
+        if kind == _B:
+            # The decoder drops one that does not lie between its two references.
+            is_between = (
+                earlier < (earlier_second + seconds) * layer.ticks + ticks < time < earlier + (1 << 16)
+            )
+            if not (is_between and is_coded and layer.may_reorder and references > 1):
+                raise ValueError
+            shown.insert(-1, picture)
+        else:
+            earlier_second, second = second, second + seconds
+            earlier, time = time, second * layer.ticks + ticks
+            if is_coded:
+                references += 1
+                shown.append(picture)
+    return np.array(shown)
 
 
 def _units(data: bytes) -> list[bytes]:
     return [unit for unit in data.split(_START)[1:] if unit]
 
 
-def _read_layer(bits: Bits) -> tuple[int, bool]:
-    """The ticks in a second, and whether B-frames are declared. The layer must be plain and progressive."""
-    is_studio, may_reorder = bits.take(9) & 255 in (14, 15), False
+def _tick_bits(ticks: int) -> int:
+    return max(1, (ticks - 1).bit_length())
+
+
+def _read_layer(unit: bytes) -> _Layer:
+    """It must be plain and progressive."""
+    bits = Bits(unit[1:] + bytes(8))
+    kind, may_reorder = bits.take(9) & 255, False
     bits.take(7 * bits.take(1))
     bits.take(16 * (bits.take(4) == 15))
-    if bits.take(1):
+    if is_controlled := bits.take(1):
         may_reorder = not bits.take(3) & 1
         bits.take(79 * bits.take(1))
     shape, ticks = bits.take(3) >> 1, bits.take(17) >> 1
-    bits.take(max(1, (ticks - 1).bit_length()) * bits.take(1))
-    if is_studio or shape or not ticks or bits.take(30) & 1:
+    bits.take(_tick_bits(ticks) * bits.take(1))
+    width, height, is_interlaced = bits.take(14) & 0x1FFF, bits.take(14) & 0x1FFF, bits.take(2) & 1
+    if (
+        kind in _STUDIO_TYPES
+        or not (is_controlled or kind in _SIMPLE_TYPES)
+        or shape
+        or not ticks
+        or is_interlaced
+    ):
         raise ValueError
-    return ticks, may_reorder
+    return _Layer(ticks, may_reorder, (width, height))

@@ -23,11 +23,16 @@ class PacketList(NamedTuple):
 
     offset: Ints
     size: Ints
+    checksum: Ints = np.zeros(0, np.int64)
+    direct: bool = True
+
+
+class PacketTimes(NamedTuple):
+    """What the container says of each packet."""
+
     pts: Ints
     key: NDArray[np.bool_]
     discard: NDArray[np.bool_]
-    checksum: Ints = np.zeros(0, np.int64)
-    direct: bool = True
 
 
 def changes_format(packet: av.Packet[Any]) -> bool:
@@ -66,9 +71,9 @@ class PacketLog:
         return PacketList(
             np.array(self._offset) + (self._skip if self._direct else 0),
             np.array(self._size),
-            np.array(self.pts),
-            np.array(self.key, bool),
-            np.array(self._discard, bool),
             np.array(self._checksum),
             self._direct,
         )
+
+    def times(self) -> PacketTimes:
+        return PacketTimes(np.array(self.pts), np.array(self.key, bool), np.array(self._discard, bool))

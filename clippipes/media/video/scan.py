@@ -10,17 +10,16 @@ from __future__ import annotations
 
 from array import array
 from dataclasses import replace
-from fractions import Fraction
 from itertools import chain
-from statistics import median_low
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 import numpy as np
 
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS, MAX_VIDEO_PACKETS
-from clippipes.media.pixels import orientation_of, pixel_checksum
+from clippipes.media.pixels import pixel_checksum
+from clippipes.media.video.avi import Avi
 from clippipes.media.video.bits import Data
 from clippipes.media.video.bitstream import PacketCheck, is_clean_start, without_pixels
 from clippipes.media.video.container import demux, open_container, video_stream
@@ -28,29 +27,16 @@ from clippipes.media.video.decoder import bare_packet, describe_stream, new_deco
 from clippipes.media.video.frame_size import keyframe_size
 from clippipes.media.video.layout import inspect_layout, truncated, webm_tracks
 from clippipes.media.video.mp4 import is_upright, listed_packets
-from clippipes.media.video.mpeg4 import Pictures
-from clippipes.media.video.packet_log import NO_PTS, PacketList, PacketLog, changes_format
+from clippipes.media.video.mpeg4 import read_pictures
+from clippipes.media.video.packet_log import NO_PTS, PacketList, PacketLog, PacketTimes, changes_format
 from clippipes.media.video.table import FrameTable, Route, StreamFormat
+from clippipes.media.video.track import Shape, Track
 from clippipes.sampling.hashing import Ints
 from clippipes.storage.reader import Reader
 
 _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
-_RAW_STREAMS = ("h264", "hevc", "m4v", "mpegvideo", "obu")
-_FINEST_TICKS = 90_000
 _PROJECTION = b"\x76\x70"  # The Matroska element that can turn a picture.
-
-
-class _Shape(NamedTuple):
-    """The first frame's stored size, and how it is turned upright."""
-
-    width: int
-    height: int
-    orientation: int
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> _Shape:
-        return cls(frame.width, frame.height, orientation_of(frame))
 
 
 def quick_table(reader: Reader) -> FrameTable:
@@ -67,10 +53,10 @@ def full_table(reader: Reader) -> FrameTable:
 
 
 def _scanned(reader: Reader) -> FrameTable:
-    if reader.size <= 16 << 20:  # It may be read more than once.
+    if reader.remote and reader.size <= 16 << 20:  # It may be read more than once.
         reader.hold(0, reader.size)
     reader.stats["scans"] += 1
-    return _from_packets(reader) or decoded_table(reader)
+    return _from_avi(reader) or _from_packets(reader) or decoded_table(reader)
 
 
 def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
@@ -103,15 +89,19 @@ def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
             raise VideoError(f"{reader.name}: no frame could be decoded")
         reader.stats["frames_decoded"] += len(tags)
         packets, key_frames = np.array(tags), np.array(keys, np.int64)
-        times = _frame_times(stream, np.array(log.pts)[packets])
-        table = _table(
-            stream, format, _Shape.of(first), log.packets(), *times, packets, packets[key_frames], key_frames
+        table = Track.of(stream, format).table(
+            Shape.of(first),
+            log.packets(),
+            packets,
+            np.array(log.pts)[packets],
+            packets[key_frames],
+            key_frames,
         )
         return replace(table, route=Route.DECODE, frame_checksum=np.array(checksums))
 
 
 def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
-    with open_container(reader, trial_decoding=False, parsing=False) as container:
+    with open_container(reader, "mov", trial_decoding=False, parsing=False) as container:
         best = None
         if len(container.streams.video) > 1:
             with open_container(reader) as probed:  # FFmpeg's choice depends on its trial decoding.
@@ -129,21 +119,22 @@ def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
             return None
         if not check.passes(memoryview(packet), packet.is_keyframe) or not check.begins_plainly:
             return None
-        packets = PacketList(offset.copy(), size.copy(), pts + (packet.pts - pts[0]), key > 0, discard > 0)
+        packets, times = (
+            PacketList(offset.copy(), size.copy()),
+            PacketTimes(pts + (packet.pts - pts[0]), key > 0, discard > 0),
+        )
         data = without_pixels(format, memoryview(packet))
         first = _first_shape(stream, data, is_upright(moov, stream.id)) if key[0] else None
-        return _by_timestamp(stream, format, first, packets, None)
+        return _by_timestamp(stream, format, first, packets, times, None)
 
 
 def _from_packets(reader: Reader) -> FrameTable | None:
     tracks = webm_tracks(reader)
     # FFmpeg's trial decoding tells nothing more of a WebM's one video track.
     is_webm = tracks.count(b"V_") == 1 and (b"V_VP9" in tracks or b"V_AV1" in tracks)
-    with open_container(reader, trial_decoding=not is_webm) as container:
+    with open_container(reader, "matroska" if tracks else None, trial_decoding=not is_webm) as container:
         stream = video_stream(container, reader.name)
         format = describe_stream(stream)
-        if container.format.name == "avi" and format.codec == "mpeg4":
-            return _from_pictures(reader, container, stream, format)
         if not _may_be_trusted(container.format.name, stream, format):
             return None
         log, check, first = PacketLog(reader, checked=32), PacketCheck(format), None
@@ -159,44 +150,40 @@ def _from_packets(reader: Reader) -> FrameTable | None:
                 packet.is_keyframe = is_clean_start(format, data)
             log.add(packet)
         return _by_timestamp(
-            stream, format, first, log.packets(), np.array(check.counts) if check.counts else None
+            stream,
+            format,
+            first,
+            log.packets(),
+            log.times(),
+            np.array(check.counts) if check.counts else None,
         )
 
 
-def _from_pictures(
-    reader: Reader, container: Any, stream: av.VideoStream, format: StreamFormat
-) -> FrameTable | None:
-    """An AVI's table, with a packet for each picture, and the times and keyframes that a decode gives."""
-    log, found, first = PacketLog(reader, checked=4), None, None
+def _from_avi(reader: Reader) -> FrameTable | None:
+    """With a packet for each MPEG-4 picture, and the times and keyframes that a decode gives."""
     try:
-        for packet in demux(container, stream):
-            data = bytes(packet)
-            if found is None:
-                found, first = Pictures(format.extradata, data), _first_shape(stream, data)
-            if first is None or packet.is_corrupt:
-                return None
-            found.add(data)
-            log.add(packet)
-        if found is None or first is None:
-            return None
-        frames, whole = np.array(found.shown()), log.packets()
+        avi = Avi(reader)
+        track, found = avi.track, read_pictures(avi.track.format.extradata, avi.packets())
     except ValueError:
         return None
-    source, start, size, checksum, decoded_at = np.array(found.pictures).T.copy()
-    key_frames = np.flatnonzero(whole.key[decoded_at[frames]])
-    if not whole.direct or not found.intra.issuperset(frames[key_frames].tolist()):
+    first = Shape(track.format.coded_width, track.format.coded_height, 0)
+    if found.size != first[:2] or first.width * first.height > MAX_FRAME_PIXELS:
         return None
-    packets = whole._replace(offset=whole.offset[source] + start, size=size, checksum=checksum)
-    format = replace(format, extradata=found.header, reorder_depth=int((np.diff(frames) < 0).any()))
-    times = _frame_times(stream, whole.pts[decoded_at[frames]])
-    return _table(stream, format, first, packets, *times, frames, frames[key_frames], key_frames)
+    frames = found.frames
+    format = replace(
+        track.format, extradata=found.header, reorder_depth=int((frames[1:] < frames[:-1]).any())
+    )
+    return track._replace(format=format).table(
+        first, found.packets, frames, found.pts, frames[found.key_frames], found.key_frames
+    )
 
 
 def _by_timestamp(
     stream: av.VideoStream,
     format: StreamFormat,
-    first: _Shape | None,
+    first: Shape | None,
     packets: PacketList,
+    times: PacketTimes,
     counts: Ints | None,
 ) -> FrameTable | None:
     """The table that the packets' timestamps imply, or None at any sign that a decode would differ."""
@@ -205,29 +192,13 @@ def _by_timestamp(
     if packets.size.min() <= (8 if format.codec in ("h264", "hevc", "mpeg4") else 0):  # It holds no picture.
         return None
     format = replace(format, reorder_depth=stream.codec_context.reorder_depth)
-    pts, shown = packets.pts, ~packets.discard
+    pts, shown = times.pts, ~times.discard
     order = np.argsort(pts, kind="stable")
     if not _timestamps_are_sound(pts, order, shown, counts, format.reorder_depth):
         return None
-    frames, keys = order[shown[order]], np.flatnonzero(packets.key)
+    frames, keys = order[shown[order]], np.flatnonzero(times.key)
     key_frames = np.searchsorted(pts[frames], pts[keys])
-    return _table(stream, format, first, packets, pts[frames], stream.time_base, frames, keys, key_frames)
-
-
-def _rate(stream: av.VideoStream) -> Fraction:
-    # A raw stream has no container to keep time, and its "average" is the demuxer's default of 25.
-    own = stream.codec_context.framerate if stream.container.format.name in _RAW_STREAMS else None
-    return Fraction(own or stream.average_rate or stream.guessed_rate or 25)
-
-
-def _frame_times(stream: av.VideoStream, pts: Ints) -> tuple[Ints, Fraction]:
-    """The frames' timestamps and their unit. Unsound ones give way to the stream's rate, from its start."""
-    is_raw = stream.container.format.name in _RAW_STREAMS
-    if not is_raw and stream.time_base is not None and pts.min() != NO_PTS and (np.diff(pts) > 0).all():
-        return pts, stream.time_base
-    period, start = 1 / _rate(stream), (stream.start_time or 0) * (stream.time_base or 0)
-    ticks = period.denominator * -(-_FINEST_TICKS // period.denominator)
-    return round(start * ticks) + int(period * ticks) * np.arange(len(pts)), Fraction(1, ticks)
+    return Track.of(stream, format).table(first, packets, frames, pts[frames], keys, key_frames)
 
 
 def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat) -> bool:
@@ -237,14 +208,14 @@ def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat
     return known and container.split(",")[0] in _TIMED_CONTAINERS
 
 
-def _first_shape(stream: av.VideoStream, packet: Data, upright: bool = False) -> _Shape | None:
+def _first_shape(stream: av.VideoStream, packet: Data, upright: bool = False) -> Shape | None:
     """That of the first packet's frame, unless it shows a stream that is coded as fields, or 4:4:4 H.264.
 
     The decoder reads old 4:4:4 files rightly only if it has seen the encoder's name in the first packet.
     """
     context = stream.codec_context
     if upright and (size := keyframe_size(context.codec.canonical_name, packet)):
-        return _Shape(*size, 0) if size[0] * size[1] <= MAX_FRAME_PIXELS else None
+        return Shape(*size, 0) if size[0] * size[1] <= MAX_FRAME_PIXELS else None
     context.thread_count = 1
     context.reorder_depth = 0  # Learn the bitstream's own depth, not the container's guess.
     context.options = {"max_pixels": str(MAX_FRAME_PIXELS), "ec": "0"}  # The pixels need no concealing.
@@ -254,7 +225,7 @@ def _first_shape(stream: av.VideoStream, packet: Data, upright: bool = False) ->
         return None
     if len(frames) != 1 or frames[0].interlaced_frame:
         return None
-    return None if context.name == "h264" and "42" not in frames[0].format.name else _Shape.of(frames[0])
+    return None if context.name == "h264" and "42" not in frames[0].format.name else Shape.of(frames[0])
 
 
 def _timestamps_are_sound(
@@ -276,40 +247,3 @@ def _timestamps_are_sound(
         return depth <= reorder_depth and bool((np.diff(counts[order]) > 0).all())
     # A stream that may reorder, with timestamps that never do, was remuxed from a container without them.
     return depth <= reorder_depth and (depth > 0 or reorder_depth == 0)
-
-
-def _table(
-    stream: av.VideoStream,
-    format: StreamFormat,
-    first: _Shape,
-    packets: PacketList,
-    pts: Ints,
-    time_base: Fraction,
-    frame_packets: Ints,
-    key_packets: Ints,
-    key_frames: Ints,
-) -> FrameTable:
-    orientation = first.orientation
-    width, height = (first.height, first.width) if orientation & 1 else (first.width, first.height)
-    usable = (key_packets > 0) & (key_frames == np.maximum.accumulate(key_frames))
-    gaps = np.diff(pts[-16:]).tolist()
-    last = median_low(gaps) if gaps else round(1 / (_rate(stream) * time_base))
-    return FrameTable(
-        route=Route.PACKETS if len(packets.checksum) else Route.HEADER,
-        format=format,
-        width=width,
-        height=height,
-        orientation=orientation,
-        time_base=Fraction(time_base.numerator, time_base.denominator),
-        end_pts=int(pts[-1]) + max(1, last),
-        has_audio=bool(stream.container.streams.audio),
-        direct=packets.direct,
-        packet_offset=packets.offset,
-        packet_size=packets.size,
-        packet_checksum=packets.checksum,
-        frame_pts=pts,
-        frame_packet=frame_packets,
-        frame_checksum=np.zeros(0, np.int64),
-        key_packet=np.append(0, key_packets[usable]),
-        key_frame=np.append(0, key_frames[usable]),
-    )

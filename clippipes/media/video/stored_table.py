@@ -7,6 +7,7 @@ import json
 import struct
 import zlib
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from clippipes.sampling.hashing import Ints
 _HEAD = struct.Struct("<II")  # The checksum of all that follows it, and the length of the JSON.
 
 
-def pack_table(table: FrameTable) -> bytes:
+def pack_table(table: FrameTable, *, small: bool = True) -> bytes:
+    """Unless it must be `small`, it takes three times the room and a third of the time."""
     body, stream = bytearray(), table.format
+    array = partial(_pack_array if small else _copy_array, body=body)
     fields = {
         "format": {
             "stream_index": stream.stream_index,
@@ -39,14 +42,14 @@ def pack_table(table: FrameTable) -> bytes:
         "end_pts": table.end_pts,
         "has_audio": table.has_audio,
         "direct": table.direct,
-        "packet_offset": _pack_array(table.packet_offset, body),
-        "packet_size": _pack_array(table.packet_size, body),
-        "packet_checksum": _pack_array(table.packet_checksum, body),
-        "frame_pts": _pack_array(table.frame_pts, body),
-        "frame_packet": _pack_array(table.frame_packet, body),
-        "frame_checksum": _pack_array(table.frame_checksum, body),
-        "key_packet": _pack_array(table.key_packet, body),
-        "key_frame": _pack_array(table.key_frame, body),
+        "packet_offset": array(table.packet_offset),
+        "packet_size": array(table.packet_size),
+        "packet_checksum": array(table.packet_checksum),
+        "frame_pts": array(table.frame_pts),
+        "frame_packet": array(table.frame_packet),
+        "frame_checksum": array(table.frame_checksum),
+        "key_packet": array(table.key_packet),
+        "key_frame": array(table.key_frame),
     }
     text = json.dumps(fields, separators=(",", ":"), default=np.generic.item).encode()
     content = len(text).to_bytes(4, "little") + text + body
@@ -120,6 +123,12 @@ def _pack_array(values: Ints, body: bytearray) -> list[int | None]:
     width, at = np.min_scalar_type(series.max(initial=0)).itemsize, len(body)
     body += series.astype(f"<u{width}").tobytes()
     return [at, len(series), width, least, first]
+
+
+def _copy_array(values: Ints, body: bytearray) -> list[int | None]:
+    at = len(body)
+    body += values.astype("<i8", copy=False).tobytes()
+    return [at, len(values), 8, 0, None]
 
 
 def _unpack_array(body: memoryview, at: int, count: int, width: int, least: int, first: int | None) -> Ints:

@@ -1,0 +1,108 @@
+"""A plain AVI's MPEG-4 track, read chunk by chunk, in a fraction of the time that FFmpeg's demuxer takes.
+
+This raises ValueError wherever FFmpeg might read the file in another way.
+"""
+
+import struct
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+
+from clippipes.limits import MAX_VIDEO_PACKETS
+from clippipes.media.video.table import StreamFormat
+from clippipes.media.video.track import Track
+from clippipes.storage.reader import Reader
+
+_MPEG4_TAGS = (b"XVID", b"DX50", b"DIVX", b"FMP4", b"MP4V")
+_CHUNK = struct.Struct("<4sI")
+_STREAM = struct.Struct("<4s4s12x4I8xI")
+_BITMAP = struct.Struct("<4xii2xH4s20x")
+_INDEX_ENTRY = np.dtype([("name", "S4"), ("flags", "<u4"), ("offset", "<u4"), ("size", "<u4")])
+_UNSPECIFIED = 2
+_BLOCK_BYTES = 4 << 20
+
+
+class Avi:
+    """`track` has the header's size, which the stream itself may contradict."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader, head = reader, bytes(reader.read(0, 24))
+        if head[:4] != b"RIFF" or head[8:16] != b"AVI LIST" or head[20:] != b"hdrl":
+            raise ValueError
+        self._start = 20 + int.from_bytes(head[16:20], "little")
+        if self._start > min(reader.size, _BLOCK_BYTES):
+            raise ValueError
+        lists = (data for name, data in _chunks(bytes(reader.read(24, self._start))) if name == b"LIST")
+        streams = [dict(_chunks(data[4:])) for data in lists if data[:4] == b"strl"]
+        kinds = [stream.get(b"strh", b"")[:4] for stream in streams]
+        [index] = (number for number, kind in enumerate(kinds) if kind != b"auds")
+        try:
+            kind, handler, scale, rate, start, self._length, sample_size = _STREAM.unpack_from(
+                streams[index][b"strh"]
+            )
+            width, height, bits, tag = _BITMAP.unpack_from(bitmap := streams[index][b"strf"])
+        except (KeyError, struct.error):
+            raise ValueError from None
+        if kind != b"vids" or tag.upper() not in _MPEG4_TAGS or start or sample_size:
+            raise ValueError
+        if min(scale, rate, width, height) <= 0 or max(scale, rate) >> 31 or self._length > MAX_VIDEO_PACKETS:
+            raise ValueError
+        self._names = b"%02ddc" % index, b"%02ddb" % index
+        self._others = {b"JUNK", b"ix%02d" % index, b"%02dix" % index}.union(
+            name % number
+            for number in range(len(kinds))
+            if number != index
+            for name in (b"%02dwb", b"ix%02d", b"%02dix")
+        )
+        extradata = bitmap[_BITMAP.size :] or streams[index].get(b"strd", b"")
+        tag = (handler if handler == b"XVID" else tag).decode()
+        format = StreamFormat(
+            index, "mpeg4", extradata, tag, width, height, "yuv420p", bits, _UNSPECIFIED, 0, 0
+        )
+        self.track = Track(format, Fraction(scale, rate), Fraction(rate, scale), Fraction(), len(kinds) > 1)
+
+    def packets(self) -> Iterator[tuple[int, bytes]]:
+        """The offset and content of each of the track's chunks. An empty one only passes a frame's time."""
+        reader, names, others, unpack = self._reader, self._names, self._others, _CHUNK.unpack_from
+        at, end = self._start, reader.size
+        sizes: list[int] = []
+        block, first, last, index = reader.held_from(0), 0, len(reader.held_from(0)), None
+        while at + 8 <= end:
+            if at + 12 > last:
+                block, first = reader.read(at, min(end, at + _BLOCK_BYTES)), at
+                last = first + len(block)
+            name, size = unpack(block, at - first)
+            at += 8
+            if name in names:
+                stop = at + size
+                data = block[at - first : stop - first] if stop <= last else reader.read(at, min(end, stop))
+                if len(data) < size or len(sizes) == self._length:
+                    raise ValueError
+                sizes.append(size)
+                yield at, data.tobytes()
+            elif name in (b"LIST", b"RIFF"):  # Those that hold packets are entered.
+                size = 4 if bytes(block[at - first :][:4]) in (b"movi", b"rec ", b"AVIX") else size
+            elif name == b"idx1":
+                index = np.frombuffer(reader.read(at, min(end, at + size)), _INDEX_ENTRY)
+            elif name not in others:
+                if index is None:
+                    raise ValueError
+                break  # Padding after the index.
+            at += size + (size & 1)
+        if len(sizes) != self._length or not (index is None or self._lists(index, sizes)):
+            raise ValueError
+
+    def _lists(self, index: np.ndarray, sizes: list[int]) -> bool:
+        """Whether the index tells of the same chunks. FFmpeg follows it where the tracks lie far apart."""
+        own = index[(index["name"] == self._names[0]) | (index["name"] == self._names[1])]
+        offsets = own["offset"][own["size"] > 0]
+        return own["size"].tolist() == sizes[: len(own)] and bool((offsets[1:] > offsets[:-1]).all())
+
+
+def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    at = 0
+    while at + 8 <= len(data):
+        name, size = _CHUNK.unpack_from(data, at)
+        yield name, data[at + 8 : at + 8 + size]
+        at += 8 + size + (size & 1)
