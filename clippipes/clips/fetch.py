@@ -13,8 +13,11 @@ from clippipes.core.facts import ReadAhead
 from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE, FileChangedError
 from clippipes.media.source import FrameSource
+from clippipes.stats import Stats
+from clippipes.storage import urls
 
-_LEFT_TO_DECODING = (*BAD_FILE, FileChangedError)
+_PROMPT_SECONDS = 0.0005
+LEFT_TO_DECODING = (*BAD_FILE, FileChangedError)
 """Decoding meets these again, and applies `on_error` or reads the new version."""
 
 
@@ -45,21 +48,48 @@ class _Allowance:
             return granted
 
 
-_Started = tuple[list[Clip], dict[Hashable, Future[tuple[FrameSource | None, int]]]]
+class LocalReads:
+    """Whether local files are worth fetching ahead.
+
+    Handing a file from one thread to another costs more than reading it from memory or a fast disk. So the
+    decoding threads read such files themselves, until they have had to wait for most of them.
+    """
+
+    def __init__(self) -> None:
+        self.are_slow, self._slow, self._files = False, 0, 0
+
+    def note(self, stats: Stats) -> None:
+        """Take in what the reading of one file counted."""
+        self._files += 1
+        self._slow += stats.get("read_seconds", 0) > _PROMPT_SECONDS * stats.get("requests", 0)
+        self.are_slow |= self._files >= 8 and 2 * self._slow > self._files
 
 
-def fetch_ahead(batches: Iterator[list[Clip]], limits: ReadAhead, run: Run) -> Iterator[Fetched]:
+class _Started(NamedTuple):
+    clips: list[Clip]
+    files: int
+    requests: dict[Hashable, Future[tuple[FrameSource | None, int]]]
+
+
+def fetch_ahead(
+    batches: Iterator[list[Clip]], limits: ReadAhead, local: LocalReads, run: Run
+) -> Iterator[Fetched]:
     allowance, pool = _Allowance(limits.max_bytes), run.threads("read", limits.concurrency)
 
     def start(clips: list[Clip]) -> _Started:
         groups = {key: [clips[slot] for slot in slots] for key, slots in slots_by_file(clips).items()}
-        return clips, {key: pool.submit(_fetch, group, allowance) for key, group in groups.items()}
+        requests = {
+            key: pool.submit(_fetch, group, allowance)
+            for key, group in groups.items()
+            if local.are_slow or not urls.is_local(group[0].location.url)
+        }
+        return _Started(clips, max(1, len(groups)), requests)
 
     def is_enough(waiting: deque[_Started]) -> bool:
-        ahead = sum(max(1, len(requests)) for _, requests in waiting) - max(1, len(waiting[0][1]))
+        ahead = sum(started.files for started in waiting) - waiting[0].files
         return ahead >= limits.concurrency or allowance.left < limits.max_bytes // 2
 
-    for clips, requests in look_ahead(map(start, batches), is_enough):
+    for clips, _, requests in look_ahead(map(start, batches), is_enough):
         with run.stats.timing("read_wait_seconds"):
             done = {key: request.result() for key, request in requests.items()}
         yield Fetched(clips, {key: video for key, (video, _) in done.items()})
@@ -81,6 +111,6 @@ def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[FrameSource | None
             lambda table: (n for clip in clips for own in clip.frames(table).values() for n in chain(*own)),
             may_hold,
         )
-    except _LEFT_TO_DECODING:
+    except LEFT_TO_DECODING:
         return None, taken
     return video, taken

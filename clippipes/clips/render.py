@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, partial
 from random import Random
 from typing import Any, NamedTuple
 
+import av
 import numpy as np
 import torch
 
@@ -31,6 +32,15 @@ class Rendered(NamedTuple):
     sound: dict[str, Any]
 
 
+class Prepared(NamedTuple):
+    """Each clip's arrays, where in them each frame goes, and those frames, still to be decoded."""
+
+    named: list[dict[Name, dict[str, torch.Tensor]]]
+    places: _Places
+    frames: Iterator[tuple[int, av.VideoFrame]]
+    delivered: int
+
+
 @dataclass(frozen=True)
 class Renderer:
     names: tuple[Name, ...]
@@ -46,9 +56,32 @@ class Renderer:
         size = options[0].output_size if options else None
         return self._shape(clip, name, length, size) if size and length else None
 
-    def render(self, video: FrameSource, clips: list[Clip], outs: list[Outs]) -> list[Rendered]:
-        """Pixels go straight into `outs`, where those are given. Only a lone clip may mend the table."""
-        return video.read(lambda table: self._render(video, table, clips, outs), mend=len(clips) == 1)
+    def prepare(self, video: FrameSource, clips: list[Clip], outs: list[Outs]) -> Prepared:
+        """All that comes before decoding. Pixels will go straight into `outs`, where those are given."""
+        table = video.table
+        places: _Places = defaultdict(lambda: defaultdict(list))
+        painter = cache(partial(Painter, table))
+        sampled = [clip.frames(table) for clip in clips]
+        named = [
+            {
+                name: self._plan(clip, name, frames, table, own.get(name), painter, places)
+                for name in self.names
+            }
+            for clip, frames, own in zip(clips, sampled, outs, strict=True)
+        ]
+        delivered = sum(len(frames) for clip in sampled for own in clip.values() for frames in own)
+        return Prepared(named, places, video.decode(places, self.hwaccel), delivered)
+
+    def render(
+        self, video: FrameSource, clips: list[Clip], outs: list[Outs], prepared: Prepared | None = None
+    ) -> list[Rendered]:
+        """`prepared` serves the first attempt. Only a lone clip may mend the table."""
+        unused = [prepared] if prepared else []
+
+        def attempt(_: FrameTable) -> list[Rendered]:
+            return self._render(video, clips, unused.pop() if unused else self.prepare(video, clips, outs))
+
+        return video.read(attempt, mend=len(clips) == 1)
 
     def blank(self, clip: Clip, like: Rendered | None, outs: Outs) -> Rendered:
         """Black frames. What depends on the video is as in `like`."""
@@ -76,28 +109,17 @@ class Renderer:
         check_clip_size(shape := ((clip.views or 1) * crops, 3, length, *size), clip.path)
         return shape
 
-    def _render(
-        self, video: FrameSource, table: FrameTable, clips: list[Clip], outs: list[Outs]
-    ) -> list[Rendered]:
+    def _render(self, video: FrameSource, clips: list[Clip], prepared: Prepared) -> list[Rendered]:
         began, stats, painting = time.perf_counter(), video.reader.stats, 0.0
-        places: _Places = defaultdict(lambda: defaultdict(list))
-        painter = cache(partial(Painter, table))
-        sampled = [clip.frames(table) for clip in clips]
-        named = [
-            {
-                name: self._plan(clip, name, frames, table, own.get(name), painter, places)
-                for name in self.names
-            }
-            for clip, frames, own in zip(clips, sampled, outs, strict=True)
-        ]
-        for number, decoded in video.decode(places, self.hwaccel):
+        named, places, frames, delivered = prepared
+        for number, decoded in frames:
             painting -= time.perf_counter()
             for own_painter, own_places in places[number].items():
                 own_painter.paint_all(decoded, own_places)
             painting += time.perf_counter()
         stats["convert_seconds"] += painting
         stats["decode_seconds"] += time.perf_counter() - began - painting
-        stats["frames_delivered"] += sum(len(f) for frames in sampled for own in frames.values() for f in own)
+        stats["frames_delivered"] += delivered
         if self.audio is None:
             return [Rendered(arrays, {}) for arrays in named]
         with stats.timing("audio_seconds"):

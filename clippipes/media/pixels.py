@@ -1,5 +1,6 @@
 """Decoded frames to upright, cropped and scaled RGB."""
 
+import math
 import threading
 import zlib
 from typing import Any
@@ -32,7 +33,7 @@ _scalers = _Scalers()
 
 
 def check_clip_size(shape: tuple[int, ...], name: str) -> None:
-    if (size := int(np.prod(shape, dtype=object))) > MAX_CLIP_BYTES:
+    if (size := math.prod(shape)) > MAX_CLIP_BYTES:
         raise UsageError(
             f"{name}: frames of shape {shape} take {size >> 20:,} MiB, past the limit of "
             f"{MAX_CLIP_BYTES >> 20:,} MiB; ask for fewer frames or a smaller size"

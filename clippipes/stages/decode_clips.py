@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from clippipes.clips.clip import Clip, open_video
 from clippipes.clips.decoding import Decoded, decode, decode_ahead
-from clippipes.clips.fetch import Fetched, fetch_ahead
+from clippipes.clips.fetch import Fetched, LocalReads, fetch_ahead
 from clippipes.clips.render import Outs, Rendered, Renderer
 from clippipes.clips.sample import arrays_of, sample_of
 from clippipes.clips.views import by_name, spatial_options, view_names
@@ -86,10 +86,12 @@ class DecodeClips(BatchMap):
 
     def process_batches(self, batches: Iterator[list[Any]], run: Run) -> Iterator[list[Any]]:
         threads = self.threads or min(_MOST_THREADS, -(-usable_cores() // run.workers))
-        clips, limits = map(_only_clips, batches), self.facts.read_ahead
-        fetched = fetch_ahead(clips, limits, run) if limits else (Fetched(batch, {}) for batch in clips)
+        clips, limits, local = map(_only_clips, batches), self.facts.read_ahead, LocalReads()
+        fetched = (
+            fetch_ahead(clips, limits, local, run) if limits else (Fetched(batch, {}) for batch in clips)
+        )
         plain = [name for name in self._renderer.names if name not in self._transforms]
-        for batch in decode_ahead(fetched, self._renderer, threads, run, into_batch=plain):
+        for batch in decode_ahead(fetched, self._renderer, threads, local, run, into_batch=plain):
             taken = {decoded.clip.file_key for decoded in batch}
             samples = [sample for decoded in batch if (sample := self._sample(decoded, batch, taken, run))]
             run.stats["samples"] += len(samples)

@@ -1,6 +1,9 @@
 """What a read costs, in frames decoded, scans, requests and bytes."""
 
 import io
+import shutil
+import threading
+import time
 from functools import cache
 
 import av
@@ -8,8 +11,10 @@ import numpy as np
 import pytest
 
 import clippipes as cp
+from clippipes.clips import fetch
 from clippipes.media.video.engine import VideoFile
 from clippipes.media.video.scan import full_table
+from clippipes.storage import store
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 from clippipes.testing import FaultyFolder
@@ -145,3 +150,21 @@ def test_a_storage_failure_at_any_read_is_never_taken_for_damage(name, monkeypat
     for failing_at in range(1, len(reads) + 1):
         with pytest.raises(cp.StorageError, match="outage"):
             read(failing_at)
+
+
+@pytest.mark.parametrize(("delay", "readers"), [(0, {"decode"}), (0.02, {"decode", "read"})])
+def test_local_files_are_fetched_ahead_once_they_prove_slow(tmp_path, monkeypatch, delay, readers):
+    (path := tmp_path / "a.mp4").write_bytes(ZOO["h264.mov"]())
+    paths = [shutil.copy(path, tmp_path / f"{number}.mp4") for number in range(24)]
+    read, seen = store._read_local, set()
+
+    def slowly(*arguments):
+        seen.add(threading.current_thread().name.split("-")[1].partition("_")[0])
+        time.sleep(delay)
+        return read(*arguments)
+
+    clips = cp.list_videos(paths).sample_clips(cp.RandomClips(2))
+    monkeypatch.setattr(store, "_read_local", slowly)
+    monkeypatch.setattr(fetch, "_PROMPT_SECONDS", 0.01 if delay else 60)
+    assert len(list(clips.read_ranges(concurrency=2).decode_clips(threads=1))) == 24
+    assert seen == readers

@@ -1,14 +1,14 @@
 """The one decoding engine: seek to a keyframe, feed only what is needed, and check what comes out."""
 
+from __future__ import annotations
+
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import av
-import numpy as np
 
 from clippipes.errors import DatasetError, FileChangedError, UsageError, VideoError, is_disk_full, warn
 from clippipes.media.pixels import pixel_checksum
@@ -34,20 +34,28 @@ from clippipes.media.video.packets import (
     read_packets,
 )
 from clippipes.media.video.scan import decoded_table, full_table, quick_table
-from clippipes.media.video.table import FrameTable, PacketRun, Route
+from clippipes.media.video.table import FrameTable, PacketRun, Route, TableMismatch
 from clippipes.storage.reader import Range, Reader
 
 T = TypeVar("T")
 Frames = Iterator[tuple[int, av.VideoFrame]]
 
 _HELD_BYTES = 32 << 20
+_SHORT_BYTES = 2 << 20
 _BUNCH = 32
 _MOST_DELAY = 1024
 _MOST_CHANGES = 5
 
 
-class TableMismatch(Exception):
-    """The decoder did not give what the table promised."""
+class _Pass(NamedTuple):
+    """A run that is ready for the decoder. Packets are known by their numbers, which are their `pts`."""
+
+    first_frame: int
+    numbers: dict[Any, int]
+    """The frame that each packet gives."""
+    wanted: set[int]
+    keep: set[int] | None
+    packets: Iterable[av.Packet[Any]]
 
 
 class VideoFile:
@@ -117,7 +125,7 @@ class VideoFile:
                 except FileChangedError as change:
                     self._start_afresh(change)
                     problem = None
-                except (PacketMismatch, TableMismatch) as mismatch:
+                except TableMismatch as mismatch:
                     if not mend:
                         raise TableMismatch from None
                     problem = mismatch
@@ -131,31 +139,87 @@ class VideoFile:
             self._mended = None
 
     def decode(self, frames: Iterable[int], hwaccel: str | None = None) -> Frames:
-        """Each of `frames` once, with its number, in one pass. Call it within `read`."""
+        """Each of `frames` once, with its number, in one pass. Call it within `read`.
+
+        The packets of a short pass are read and checked at once, which leaves only the decoding to iteration.
+        """
         table = self.table
         runs = table.runs(sorted(set(frames)))
-        if self.reader.remote:  # Left to themselves, neighbouring runs would cost a request each.
-            ranges = byte_ranges(table, runs)
-            for start, end in ranges if sum(b - a for a, b in ranges) <= _HELD_BYTES else ():
-                self.reader.hold(start, end)
-        if table.route is not Route.DECODE:
-            if self._is_indexed() and may_be_lossless(table.format) and any(run.first for run in runs):
-                # Release 0.1.0 trusted the packets of such a file without this look.
-                first = next(read_packets(self.reader, table, PacketRun(0, 0, 0, [])))
-                if needs_first_packet(table.format, memoryview(first)):
-                    raise TableMismatch
+        ranges = byte_ranges(table, runs)
+        size = sum(end - start for start, end in ranges)
+        # Left to themselves, neighbouring runs would cost a request each.
+        for start, end in ranges if size <= (_HELD_BYTES if self.reader.remote else _SHORT_BYTES) else ():
+            self.reader.hold(start, end)
+        if table.route is Route.DECODE:
             if hwaccel is not None:
-                yield from self._on_gpu(runs, hwaccel)
-                return
-            decoder = new_decoder(table.format)
-            for run in runs:
-                yield from self._by_timestamp(run, decoder)
-            return
+                warn(
+                    "hwaccel= is not used for files whose frames must be matched by checksum; "
+                    "see `clippipes check`"
+                )
+            return self._by_pixels(runs)
+        if self._is_indexed() and may_be_lossless(table.format) and any(run.first for run in runs):
+            # Release 0.1.0 trusted the packets of such a file without this look.
+            first = next(read_packets(self.reader, table, PacketRun(0, 0, 0, [])))
+            if needs_first_packet(table.format, memoryview(first)):
+                raise TableMismatch
         if hwaccel is not None:
-            warn(
-                "hwaccel= is not used for files whose frames must be matched by checksum; see `clippipes "
-                "check`"
-            )
+            return self._on_gpu(runs, hwaccel)
+        passes: Iterable[_Pass] = map(self._pass, runs)
+        if table.direct and size <= _SHORT_BYTES:
+            passes = [own._replace(packets=list(own.packets)) for own in passes]
+            if not self.reader.remote:
+                self.release()
+        return self._by_timestamp(passes, new_decoder(table.format))
+
+    def _on_gpu(self, runs: list[PacketRun], hwaccel: str) -> Frames:
+        decoder, header = gpu_decoder(self.table.format, hwaccel)
+        for run in runs:
+            try:
+                yield from self._by_timestamp([self._pass(run, header)], decoder)
+            except TableMismatch as failure:
+                # If the table or the file is at fault, the CPU fails too.
+                deque(self._by_timestamp([self._pass(run)], new_decoder(self.table.format)), maxlen=0)
+                raise UsageError(
+                    f"{self.reader.name}: the GPU failed on frames that the CPU decodes "
+                    f"({failure.__context__ or 'it gave others'}); leave hwaccel= out"
+                ) from None
+
+    def _pass(self, run: PacketRun, header: bytes = b"") -> _Pass:
+        table = self.table
+        # No decoder holds a frame back for longer, and a long video is not searched from end to end.
+        low = max(0, run.first_frame - _MOST_DELAY)
+        near = table.frame_packet[low : run.first_frame + run.last - run.first + _MOST_DELAY]
+        [inside] = ((near >= run.first) & (near <= run.last)).nonzero()
+        numbers = dict(zip(near[inside].tolist(), (low + inside).tolist(), strict=True))
+        wanted = set(map(table.frame_packet.item, run.frames))
+        keep = wanted if table.format.reorder_depth > 0 and can_skip_frames(table.format) else None
+        contents = read_packets(self.reader, table, run)
+        if table.route is Route.HEADER:
+            contents = _verify_against_header(contents, table, run, numbers)
+        if header:
+            contents = after_header(header, contents)
+        return _Pass(run.first_frame, numbers, wanted, keep, numbered(contents, table, run, keep))
+
+    def _by_timestamp(self, passes: Iterable[_Pass], decoder: av.VideoCodecContext) -> Frames:
+        for first_frame, numbers, wanted, keep, packets in passes:
+            previous, missing = -1, len(wanted)
+            try:
+                for frame in self._feed(packets, decoder, keep):
+                    number = numbers.get(packet := frame.pts, -1)
+                    if number < first_frame:
+                        continue
+                    if frame.is_corrupt or number <= previous:
+                        raise TableMismatch
+                    previous = number
+                    if packet in wanted:
+                        missing -= 1
+                        yield number, frame
+            except av.FFmpegError:
+                raise TableMismatch from None
+            if missing:
+                raise TableMismatch
+
+    def _by_pixels(self, runs: list[PacketRun]) -> Frames:
         missing = {frame for run in runs for frame in run.frames}
         for run in runs:
             for number, frame in self._by_checksum(run):
@@ -163,53 +227,8 @@ class VideoFile:
                 yield number, frame
         if missing:
             first_frame = min(run.first_frame for run in runs if missing.intersection(run.frames))
-            yield from self._by_counting(
-                PacketRun(0, len(table.packet_size) - 1, first_frame, sorted(missing))
-            )
-
-    def _on_gpu(self, runs: list[PacketRun], hwaccel: str) -> Frames:
-        decoder, header = gpu_decoder(self.table.format, hwaccel)
-        for run in runs:
-            try:
-                yield from self._by_timestamp(run, decoder, header)
-            except TableMismatch as failure:
-                # If the table or the file is at fault, the CPU fails too.
-                deque(self._by_timestamp(run, new_decoder(self.table.format)), maxlen=0)
-                raise UsageError(
-                    f"{self.reader.name}: the GPU failed on frames that the CPU decodes "
-                    f"({failure.__context__ or 'it gave others'}); leave hwaccel= out"
-                ) from None
-
-    def _by_timestamp(self, run: PacketRun, decoder: av.VideoCodecContext, header: bytes = b"") -> Frames:
-        table = self.table
-        # No decoder holds a frame back for longer, and a long video is not searched from end to end.
-        low = max(0, run.first_frame - _MOST_DELAY)
-        near = table.frame_packet[low : run.first_frame + run.last - run.first + _MOST_DELAY]
-        inside = low + np.flatnonzero((near >= run.first) & (near <= run.last))
-        numbers = dict(zip(table.frame_packet[inside].tolist(), inside.tolist(), strict=True))
-        wanted = set(table.frame_packet[run.frames].tolist())
-        keep = set(wanted) if table.format.reorder_depth > 0 and can_skip_frames(table.format) else None
-        contents = read_packets(self.reader, table, run)
-        if table.route is Route.HEADER:
-            contents = _verify_against_header(contents, table, run, numbers)
-        if header:
-            contents = after_header(header, contents)
-        previous = -1
-        try:
-            for frame in self._feed(contents, run, keep, decoder):
-                number = numbers.get(frame.pts, -1)
-                if number < run.first_frame:
-                    continue
-                if frame.is_corrupt or number <= previous:
-                    raise TableMismatch
-                previous = number
-                if frame.pts in wanted:
-                    wanted.remove(frame.pts)
-                    yield number, frame
-        except av.FFmpegError:
-            raise TableMismatch from None
-        if wanted:
-            raise TableMismatch
+            last = len(self.table.packet_size) - 1
+            yield from self._by_counting(PacketRun(0, last, first_frame, sorted(missing)))
 
     def _by_checksum(self, run: PacketRun) -> Frames:
         """Those of the run's frames whose pixels match the start-to-end decode, up to any sign of damage."""
@@ -219,7 +238,7 @@ class VideoFile:
             wanted.setdefault(int(table.frame_packet[number]), []).append(number)
         leading = set(table.frame_packet[max(0, run.first_frame - 32) : run.first_frame].tolist())
         try:
-            for frame in self._feed(read_packets(self.reader, table, run), run):
+            for frame in self._all_of(run):
                 if frame.is_corrupt and frame.pts not in leading:
                     return
                 if frame.pts in wanted:
@@ -232,7 +251,7 @@ class VideoFile:
         """The definition itself: decode from the first packet, and count. Slow, and never wrong."""
         shown, wanted, number = set(self.table.frame_packet.tolist()), set(run.frames), 0
         try:
-            for frame in self._feed(read_packets(self.reader, self.table, run), run, lenient=True):
+            for frame in self._all_of(run, lenient=True):
                 if frame.pts is not None and frame.pts not in shown:
                     continue
                 if frame.is_corrupt and number >= run.first_frame:
@@ -250,36 +269,41 @@ class VideoFile:
             pass
         raise self._damaged(run)
 
+    def _all_of(self, run: PacketRun, *, lenient: bool = False) -> Iterator[av.VideoFrame]:
+        packets = numbered(read_packets(self.reader, self.table, run), self.table, run)
+        return self._feed(packets, new_decoder(self.table.format), lenient=lenient)
+
     def _feed(
         self,
-        contents: Contents,
-        run: PacketRun,
+        packets: Iterable[av.Packet[Any]],
+        decoder: av.VideoCodecContext,
         keep: set[int] | None = None,
-        decoder: av.VideoCodecContext | None = None,
         *,
         lenient: bool = False,
     ) -> Iterator[av.VideoFrame]:
         """Decode a run. Given `keep`, the decoder skips other packets that nothing refers to."""
-        decoder, stats, started = decoder or new_decoder(self.table.format), self.reader.stats, not lenient
         if decoder.is_open:
             decoder.flush_buffers()
             decoder.skip_frame = "DEFAULT"
-        with closing(numbered(contents, self.table, run, keep)) as packets:
-            # Made in bunches: between decoder calls, the same Python would run on cold caches.
-            bunches = iter(lambda: list(islice(packets, _BUNCH)), [])
+        decode, packets, decoded = decoder.decode, iter(packets), 0
+        # Made in bunches: between decoder calls, the same Python would run on cold caches.
+        bunches = iter(lambda: list(islice(packets, _BUNCH)), [])
+        try:
             for packet in chain(chain.from_iterable(bunches), [None]):
                 if keep is not None and packet is not None:
                     decoder.skip_frame = "DEFAULT" if packet.pts in keep else "NONREF"
                 try:
-                    frames = decoder.decode(packet)
+                    frames = decode(packet)
                 except av.InvalidDataError:
-                    if started:
+                    if decoded or not lenient:
                         raise
                     continue  # As in the scan: a stream that was cut between keyframes.
-                if frames:
-                    started = True
-                    stats["frames_decoded"] += len(frames)
-                    yield from frames
+                decoded += len(frames)
+                yield from frames
+        finally:
+            self.reader.stats["frames_decoded"] += decoded
+            if isinstance(packets, Generator):
+                packets.close()
 
     def _mend(self, problem: Exception) -> None:
         table, is_indexed = self.table, self._is_indexed()
@@ -318,7 +342,7 @@ class VideoFile:
 
 
 def _verify_against_header(
-    packets: Contents, table: FrameTable, run: PacketRun, numbers: dict[int, int]
+    packets: Contents, table: FrameTable, run: PacketRun, numbers: dict[Any, int]
 ) -> Contents:
     """Pass on packets that no scan has seen, while their own bytes agree with what the header said of them.
 

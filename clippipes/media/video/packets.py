@@ -5,16 +5,16 @@ from __future__ import annotations
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import islice, zip_longest
+from operator import add
 from typing import Any
 
 import av
-import numpy as np
 
 from clippipes.media.video.bitstream import H264_DISPOSABLE, disposable_mark
 from clippipes.media.video.container import demux, only, open_container
 from clippipes.media.video.decoder import bare_packet
-from clippipes.media.video.table import FrameTable, PacketRun
+from clippipes.media.video.table import FrameTable, PacketRun, TableMismatch
 from clippipes.storage.reader import MERGE_GAP_BYTES, Range, Reader, merge_ranges
 
 Contents = Generator["memoryview | av.Packet[Any]", None, None]
@@ -23,7 +23,7 @@ Packets = Generator["av.Packet[Any]", None, None]
 _CHUNK_BYTES = 8 << 20
 
 
-class PacketMismatch(Exception):
+class PacketMismatch(TableMismatch):
     """The file's bytes are not those that its table was made from."""
 
 
@@ -33,13 +33,12 @@ def byte_ranges(table: FrameTable, runs: list[PacketRun]) -> list[Range]:
     for run in runs:
         margin = 0 if table.direct else 3
         packets = slice(max(0, run.first - margin), run.last + 1 + margin)
-        starts = table.packet_offset[packets]
-        starts, ends = starts[starts >= 0], (starts + table.packet_size[packets])[starts >= 0]
-        if not len(starts):
-            continue
-        apart = (starts[1:] > ends[:-1] + MERGE_GAP_BYTES) | (starts[1:] < starts[:-1])
-        cuts = np.append(0, np.flatnonzero(apart) + 1)
-        ranges += zip(starts[cuts].tolist(), np.maximum.reduceat(ends, cuts).tolist(), strict=True)
+        starts, sizes = table.packet_offset[packets].tolist(), table.packet_size[packets].tolist()
+        start, end = min(starts), max(map(add, starts, sizes))
+        if start >= 0 and end - start <= MERGE_GAP_BYTES:
+            ranges.append((start, end))
+        else:
+            ranges += ((at, at + size) for at, size in zip(starts, sizes, strict=True) if at >= 0)
     return merge_ranges(ranges)
 
 
@@ -53,9 +52,8 @@ def numbered(contents: Contents, table: FrameTable, run: PacketRun, keep: set[in
 
     Given `keep`, other packets are left out where their first bytes show that nothing refers to them.
     """
-    keys = set(
-        table.key_packet[slice(*np.searchsorted(table.key_packet, (run.first, run.last + 1)))].tolist()
-    )
+    first, stop = table.key_packet.searchsorted((run.first, run.last + 1)).tolist()
+    keys = set(table.key_packet[first:stop].tolist())
     at = None if keep is None else disposable_mark(table.format)
     with closing(contents):
         for number, content in enumerate(contents, run.first):
@@ -63,7 +61,9 @@ def numbered(contents: Contents, table: FrameTable, run: PacketRun, keep: set[in
                 if at is not None and content[at : at + 1] == H264_DISPOSABLE and number not in (keep or ()):
                     continue
                 content = bare_packet(content)
-            content.pts, content.dts = number, None
+            else:
+                content.dts = None
+            content.pts = number
             if number in keys:  # Some decoders, such as PNG's, take any other packet for a difference.
                 content.is_keyframe = True
             yield content
@@ -77,20 +77,19 @@ def after_header(header: bytes, contents: Contents) -> Contents:
 
 def _cut(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:
     span = slice(run.first, run.last + 1)
-    checksums = iter(table.packet_checksum[span].tolist())
-    chunk, chunk_start, ranges = memoryview(b""), 0, None
-    for offset, size in zip(
-        table.packet_offset[span].tolist(), table.packet_size[span].tolist(), strict=True
-    ):
-        if not chunk_start <= offset <= chunk_start + len(chunk) - size:
+    chunk, chunk_start, chunk_end, ranges = memoryview(b""), 0, 0, None
+    columns = table.packet_offset, table.packet_size, table.packet_checksum
+    for offset, size, checksum in zip_longest(*(column[span].tolist() for column in columns)):
+        if not chunk_start <= offset <= chunk_end - size:
             chunk, chunk_start = reader.held_from(offset), offset
             if len(chunk) < size:
                 ranges = ranges or byte_ranges(table, [run])
                 end = next((end for start, end in ranges if start <= offset < end), offset)
                 chunk = reader.read(offset, max(offset + size, min(end, offset + _CHUNK_BYTES)))
+            if (chunk_end := offset + len(chunk)) < offset + size:
+                raise PacketMismatch
         data = chunk[offset - chunk_start : offset - chunk_start + size]
-        checksum = next(checksums, None)
-        if len(data) < size or (checksum is not None and checksum != zlib.crc32(data)):
+        if checksum is not None and checksum != zlib.crc32(data):
             raise PacketMismatch
         yield data
 

@@ -1,9 +1,9 @@
 """The frame table: all that is needed to find and decode any frame of one video."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import Enum
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,10 @@ class StreamFormat:
     colorspace: int
     color_range: int
     reorder_depth: int
+
+
+class TableMismatch(Exception):
+    """The file did not give what its table promised."""
 
 
 class PacketRun(NamedTuple):
@@ -90,24 +94,26 @@ class FrameTable:
 
     @property
     def nbytes(self) -> int:
-        values = (getattr(self, field.name) for field in fields(self))
-        return 2048 + sum(value.nbytes for value in values if isinstance(value, np.ndarray))
+        return 2048 + sum(value.nbytes for value in vars(self).values() if isinstance(value, np.ndarray))
 
     def runs(self, frames: list[int]) -> list[PacketRun]:
         """The fewest packets that decode `frames`, which are sorted and distinct."""
-        packets = self.frame_packet[frames]
-        keys = np.minimum(
-            np.searchsorted(self.key_frame, frames, "right"),
-            np.searchsorted(self.key_packet, packets, "right"),
+        numbers = np.array(frames, np.int64)
+        packets = self.frame_packet[numbers]
+        keys = (
+            np.minimum(
+                self.key_frame.searchsorted(numbers, "right"), self.key_packet.searchsorted(packets, "right")
+            )
+            - 1
         )
         if self.route is Route.DECODE:  # A frame coded as two fields ends in the next packet.
             packets = np.minimum(packets + 1, len(self.packet_size) - 1)
-        runs: list[PacketRun] = []
-        for key, packet, frame in sorted(zip((keys - 1).tolist(), packets.tolist(), frames, strict=True)):
-            first = int(self.key_packet[key])
-            if runs and first <= runs[-1].last + 1:
-                runs[-1].frames.append(frame)
-                runs[-1] = runs[-1]._replace(last=max(runs[-1].last, packet))
+        runs: list[list[Any]] = []
+        for key, packet, frame in sorted(zip(keys.tolist(), packets.tolist(), frames, strict=True)):
+            first = self.key_packet.item(key)
+            if runs and first <= (run := runs[-1])[1] + 1:
+                run[1] = max(run[1], packet)
+                run[3].append(frame)
             else:
-                runs.append(PacketRun(first, packet, int(self.key_frame[key]), [frame]))
-        return runs
+                runs.append([first, packet, self.key_frame.item(key), [frame]])
+        return [PacketRun(*run) for run in runs]
