@@ -168,6 +168,7 @@ def use_clippipes(name, case, options, loader_options):
 
 def use_floor(name, case, videos, threads=CORES):
     """Only the decoder calls that the frames need, on packets that are already in memory."""
+    from clippipes.media.video.bitstream import can_skip_frames
     from clippipes.media.video.decoder import new_decoder
     from clippipes.media.video.packets import numbered, read_packets
     from clippipes.media.video.read import open_source
@@ -175,19 +176,22 @@ def use_floor(name, case, videos, threads=CORES):
     plans = []
     for video in videos:
         file = open_source(video["path"], None)
+        plans.append((file.table.format, runs := []))
         for run in file.table.runs(sorted({frame for frames in video["clips"] for frame in frames})):
             wanted = set(file.table.frame_packet[run.frames].tolist())
+            if not can_skip_frames(file.table.format):
+                wanted = set(range(run.first, run.last + 1))
             packets = numbered(read_packets(file.reader, file.table, run), file.table, run, wanted)
-            plans.append(
-                (file.table.format, [(p, "DEFAULT" if p.pts in wanted else "NONREF") for p in packets])
-            )
+            runs.append([(packet, "DEFAULT" if packet.pts in wanted else "NONREF") for packet in packets])
 
     def decode(plan):
         decoder = new_decoder(plan[0])
-        for packet, skip in plan[1]:
-            decoder.skip_frame = skip
-            decoder.decode(packet)
-        decoder.decode(None)
+        for packets in plan[1]:
+            for packet, skip in packets:
+                decoder.skip_frame = skip
+                decoder.decode(packet)
+            decoder.decode(None)
+            decoder.flush_buffers()
 
     def batches():
         with ThreadPoolExecutor(threads) as pool:
