@@ -4,6 +4,7 @@ Timestamps are only the container's opinion of that order. The picture order cou
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from clippipes.media.video.bits import Bits, Data
 
@@ -16,7 +17,7 @@ class PictureOrder:
     """Follows packets in decode order, from a keyframe."""
 
     def __init__(self, codec: str, parameter_sets: Iterable[Data]) -> None:
-        self._read = self._read_h264 if codec == "h264" else self._read_hevc
+        self._is_h264 = codec == "h264"
         self._count_bits: int | None = None
         self._number_bits = self._extra_bits = self._plane_bits = self._field_bits = self._output_bits = 0
         self._base = self._anchor = 0
@@ -33,7 +34,7 @@ class PictureOrder:
         """
         try:
             for unit in units:
-                if (count := self._read(unit)) is not None:
+                if (count := self._read_h264(unit) if self._is_h264 else self._read_hevc(unit)) is not None:
                     return count
         except ValueError:
             pass
@@ -45,17 +46,17 @@ class PictureOrder:
             self._read_h264_sequence(_bits(unit[1:1024]))
         if kind not in (1, 5):
             return None
-        bits = _bits(unit[1:20])
-        bits.skip_numbers(3)
-        number = bits.take(self._plane_bits + self._number_bits) % (1 << self._number_bits)
+        widths = self._plane_bits, self._number_bits, self._field_bits, self._count_bits or 0
+        try:  # These few bytes recur, and nearly always hold all that is needed.
+            number, is_field, low = _h264_slice(bytes(unit[1:4]), kind == 5, *widths)
+        except ValueError:
+            number, is_field, low = _h264_slice(bytes(unit[1:20]), kind == 5, *widths)
         step = 0 if kind == 5 or self._number is None else (number - self._number) % (1 << self._number_bits)
         if is_reference:
             self._number = number
-        if step > 1 or (self._field_bits and bits.take(1)):  # A lost reference, or a field.
+        if step > 1 or is_field:  # A reference was lost, or it is half a frame.
             raise ValueError
-        if kind == 5:
-            bits.number()
-        return self._unwrap(bits, is_idr=kind == 5, is_anchor=is_reference)
+        return self._unwrap(low, kind == 5, is_reference)
 
     def _read_h264_sequence(self, bits: Bits) -> None:
         self._count_bits, self._plane_bits = None, 0
@@ -94,9 +95,9 @@ class PictureOrder:
         if bits.take(self._output_bits) < self._output_bits:
             raise ValueError
         bits.take(self._plane_bits)
-        return self._unwrap(
-            bits, is_idr=kind in (19, 20), is_anchor=not layer and kind in (1, 3, 5, 21), bare=True
-        )
+        is_idr = kind in (19, 20)
+        low = 0 if is_idr else bits.take(self._count_bits or 0)
+        return self._unwrap(low, is_idr, not layer and kind in (1, 3, 5, 21))
 
     def _read_hevc_sequence(self, bits: Bits) -> None:
         self._count_bits = None
@@ -110,8 +111,8 @@ class PictureOrder:
         bits.skip_numbers(4 * bits.take(1) + 2)
         self._count_bits = min(bits.number(), 12) + 4
 
-    def _unwrap(self, bits: Bits, *, is_idr: bool, is_anchor: bool, bare: bool = False) -> int:
-        """Headers hold only the count's low bits, and HEVC's `bare` IDR pictures none."""
+    def _unwrap(self, low: int, is_idr: bool, is_anchor: bool) -> int:
+        """Headers hold only the count's `low` bits."""
         if self._count_bits is None:
             raise ValueError
         self.is_idr = is_idr
@@ -120,11 +121,24 @@ class PictureOrder:
         if not self._count_bits:  # This stream is shown in decode order.
             self._anchor += 2
             return self._base + self._anchor
-        low, half = 0 if is_idr and bare else bits.take(self._count_bits), 1 << self._count_bits - 1
+        half = 1 << self._count_bits - 1
         count = self._anchor + half - (self._anchor + half - low) % (2 * half)
         if is_anchor:
             self._anchor = count
         return self._base + count
+
+
+@lru_cache(8192)
+def _h264_slice(
+    head: bytes, is_idr: bool, plane_bits: int, number_bits: int, field_bits: int, count_bits: int
+) -> tuple[int, int, int]:
+    """Its frame's number, whether it is a field, and the low bits of its count."""
+    bits = _bits(head)
+    bits.skip_numbers(3)
+    number, is_field = bits.take(plane_bits + number_bits) % (1 << number_bits), bits.take(field_bits)
+    if is_idr:
+        bits.number()
+    return number, is_field, bits.take(count_bits)
 
 
 def _skip_scaling_list(bits: Bits, length: int) -> None:
