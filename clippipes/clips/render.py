@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache, partial
+from itertools import chain
 from random import Random
 from typing import Any, NamedTuple
 
@@ -19,10 +19,11 @@ from clippipes.media.audio import Audio, read_audio
 from clippipes.media.pixels import Painter, Pixels, check_clip_size
 from clippipes.media.source import FrameSource
 from clippipes.media.video.table import FrameTable
-from clippipes.sampling.spatial import Spatial, View
+from clippipes.sampling.spatial import Box, Spatial, View
 
 Outs = dict[Name, torch.Tensor]
-_Places = dict[int, dict[Painter, list[tuple[View, Pixels]]]]
+_Places = dict[tuple[Painter, Box, tuple[int, int], bool], dict[int, list[tuple[View, Pixels]]]]
+"""For each scaling, the views of each frame that share it, and their arrays."""
 
 
 class Rendered(NamedTuple):
@@ -60,7 +61,11 @@ class Renderer:
         """All that comes before decoding. Pixels will go straight into `outs`, where those are given."""
         table = video.table
         places: _Places = defaultdict(lambda: defaultdict(list))
-        painter = cache(partial(Painter, table))
+        painters: dict[Any, Painter] = {}
+
+        def painter(*how: Any) -> Painter:
+            return painters.get(how) or painters.setdefault(how, Painter(table, *how))
+
         sampled = [clip.frames(table) for clip in clips]
         named = [
             {
@@ -70,7 +75,7 @@ class Renderer:
             for clip, frames, own in zip(clips, sampled, outs, strict=True)
         ]
         delivered = sum(len(frames) for clip in sampled for own in clip.values() for frames in own)
-        return Prepared(named, places, video.decode(places, self.hwaccel), delivered)
+        return Prepared(named, places, video.decode(chain(*places.values()), self.hwaccel), delivered)
 
     def render(
         self, video: FrameSource, clips: list[Clip], outs: list[Outs], prepared: Prepared | None = None
@@ -114,8 +119,9 @@ class Renderer:
         named, places, frames, delivered = prepared
         for number, decoded in frames:
             painting -= time.perf_counter()
-            for own_painter, own_places in places[number].items():
-                own_painter.paint_all(decoded, own_places)
+            for (painter, _, _, _), by_frame in places.items():
+                if number in by_frame:
+                    painter.paint_all(decoded, by_frame[number])
             painting += time.perf_counter()
         stats["convert_seconds"] += painting
         stats["decode_seconds"] += time.perf_counter() - began - painting
@@ -157,8 +163,9 @@ class Renderer:
         if out is None:
             out = torch.empty(self._shape(clip, name, len(clips[0]), views[0][1].crop[2:]), dtype=torch.uint8)
         for (frames, view, own), pixels in zip(views, out.numpy(), strict=True):
-            for step, frame in enumerate(frames):
-                places[frame][own].append((view, pixels[:, step]))
+            by_frame = places[own, view.source, view.size, view.flip]
+            for frame, place in zip(frames, pixels.swapaxes(0, 1), strict=True):
+                by_frame[frame].append((view, place))
         numbers = np.array([frames for frames, _, _ in views])
         seconds = table.frame_pts[numbers] * float(table.time_base.numerator) / table.time_base.denominator
         times = {"frame_indices": torch.from_numpy(numbers), "pts_seconds": torch.from_numpy(seconds)}

@@ -21,8 +21,16 @@ def plan(
     """
 
 def paint(
-    plan: object, y: Any, y_stride: int, u: Any, u_stride: int, v: Any, v_stride: int, out: Any, /
+    plan: object,
+    y: Any,
+    y_stride: int,
+    u: Any,
+    u_stride: int,
+    v: Any,
+    v_stride: int,
+    targets: list[tuple[int, int, Any]],
+    /,
 ) -> None:
-    """Write uint8 (3, H, W) to `out`, whose rows must each be contiguous."""
+    """A target is a top and left in the planned picture, and a uint8 (3, H, W) with contiguous rows."""
 
 def has_avx2() -> bool: ...

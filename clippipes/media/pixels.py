@@ -62,7 +62,7 @@ def pixel_checksum(frame: av.VideoFrame) -> int:
 
 
 class Painter:
-    """Paints the frames of one video through views. Those that share a scaling pay for it once."""
+    """Paints the frames of one video through views."""
 
     def __init__(self, table: FrameTable, interpolation: str = "fast", antialias: bool = True) -> None:
         self._table, self._interpolation, self._antialias = table, interpolation, antialias
@@ -78,27 +78,15 @@ class Painter:
         self.paint_all(frame, [(view, out)])
 
     def paint_all(self, frame: av.VideoFrame, places: list[tuple[View, Pixels]]) -> None:
-        if len(places) == 1 and self._by_kernel(frame, *places[0]):
+        """Views that differ only in their crops, which share one scaling."""
+        source, size, _, flip = places[0][0]
+        # A frame that is not scaled is left to FFmpeg, so that it equals a plain decode.
+        if self._is_fast and size != source[2:] and self._scaler.paint(frame, places):
             return
-        sharing: dict[tuple[Box, tuple[int, int]], list[tuple[View, Pixels]]] = {}
+        channels = self._channels(frame, source, size)
         for view, out in places:
-            sharing.setdefault((view.source, view.size), []).append((view, out))
-        for (source, size), group in sharing.items():
-            if len(group) == 1 and self._by_kernel(frame, *group[0]):
-                continue
-            scaled: Any = np.empty((3, *size), np.uint8)
-            if not self._by_kernel(frame, View(source, size, Box(0, 0, *size)), scaled):
-                scaled = self._channels(frame, source, size)
-            for view, out in group:
-                window, out = view.crop.slices, out[:, :, ::-1] if view.flip else out
-                if isinstance(scaled, list):
-                    out[0], out[1], out[2] = (channel[window] for channel in scaled)
-                else:
-                    out[...] = scaled[:, *window]
-
-    def _by_kernel(self, frame: av.VideoFrame, view: View, out: Pixels) -> bool:
-        """A frame that is not scaled is left to FFmpeg, so that it equals a plain decode."""
-        return self._is_fast and view.size != view.source[2:] and self._scaler.paint(frame, view, out)
+            window, out = view.crop.slices, out[:, :, ::-1] if flip else out
+            out[0], out[1], out[2] = (channel[window] for channel in channels)
 
     def _channels(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
         if size == (source.height, source.width):

@@ -1,5 +1,6 @@
 """Crop, scale and convert a frame in one pass, through the compiled kernel."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import av
@@ -39,6 +40,7 @@ _MATRICES = {
     9: (0.2627, 0.0593),
 }
 _FULL_RANGE = 2
+_ORIGIN = [(0, 0)]
 
 
 def scaler_name() -> str:
@@ -60,23 +62,33 @@ class Scaler:
         self._stored = (width, height) if orientation & 1 else (height, width)
         self._plans: dict[tuple[Any, ...], object] = {}
 
-    def paint(self, frame: av.VideoFrame, view: View, out: Any) -> bool:
-        """Write `view` of `frame` to `out`, which is (3, H, W). False if the kernel cannot take the frame."""
+    def paint(self, frame: av.VideoFrame, places: list[tuple[View, Any]]) -> bool:
+        """Write each view of `frame` to its (3, H, W) array. False if the kernel cannot take the frame.
+
+        The views differ only in their crops, so one pass serves them all.
+        """
+        view, corners = places[0][0], _ORIGIN
+        if len(places) > 1:
+            view, corners = _covering(tuple([own for own, _ in places]))
         key = (view, frame.format.name, frame.colorspace, frame.color_range, frame.height, frame.width)
-        if key not in self._plans:
-            self._plans[key] = self._plan(*key)
-        if (plan := self._plans[key]) is None:
+        if (plan := self._plans.get(key)) is None:
+            plan = self._plans[key] = self._plan(*key)
+            if plan is None:
+                return False
+        planes = frame.planes
+        y, u, v = planes[0], planes[1], planes[-1]
+        if y.line_size < 0 or u.line_size < 0:  # It is stored bottom up.
             return False
-        y, u, *rest = frame.planes
-        v = rest[0] if rest else u
-        if min(y.line_size, u.line_size) < 0:  # It is stored bottom up.
-            return False
-        is_direct = not self._orientation & 1 and out.strides[2] == 1
-        rows = out.swapaxes(1, 2) if self._orientation & 1 else out
-        target = rows if is_direct else np.empty(rows.shape, np.uint8)
-        _kernel.paint(plan, y, y.line_size, u, u.line_size, v, v.line_size, target)
-        if not is_direct:
-            rows[...] = target
+        targets, copies = [], []
+        for (top, left), (_, out) in zip(corners, places, strict=True):
+            if self._orientation & 1:
+                top, left, out = left, top, out.swapaxes(1, 2)
+            if out.strides[2] != 1:
+                copies.append((out, out := np.empty(out.shape, np.uint8)))
+            targets.append((top, left, out))
+        _kernel.paint(plan, y, y.line_size, u, u.line_size, v, v.line_size, targets)
+        for out, painted in copies:
+            out[...] = painted
         return True
 
     def _plan(self, view: View, name: str, matrix: int, color_range: int, height: int, width: int) -> object:
@@ -98,3 +110,16 @@ class Scaler:
             (*_MATRICES[matrix], color_range == _FULL_RANGE or name.startswith("yuvj")),
             False,
         )
+
+
+@lru_cache(64)
+def _covering(views: tuple[View, ...]) -> tuple[View, list[tuple[int, int]]]:
+    """The least view that holds them all, and the top and left of each in it."""
+    crops = [view.crop for view in views]
+    top, bottom = min(crop.top for crop in crops), max(crop.top + crop.height for crop in crops)
+    left, right = min(crop.left for crop in crops), max(crop.left + crop.width for crop in crops)
+    corners = [
+        (crop.top - top, right - crop.left - crop.width if views[0].flip else crop.left - left)
+        for crop in crops
+    ]
+    return views[0]._replace(crop=Box(top, left, bottom - top, right - left)), corners

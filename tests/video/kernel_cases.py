@@ -26,7 +26,11 @@ for _ in range(400):
         stride = columns * layout[0] * (1 + (is_chroma and layout[2]))
         planes += [np.frombuffer(draw.randbytes(rows * stride), np.uint8).copy(), stride]
     outs, colours = [], (0.2126, 0.0722, draw.random() < 0.5)
+    top, left = draw.randrange(down[5]), draw.randrange(across[5])
     for portable in (False, True):
         outs.append(np.full((3, down[5], across[5]), portable, np.uint8))
-        kernel.paint(kernel.plan(down, across, layout, colours, portable), *planes, outs[-1])
+        part = np.empty((3, down[5] - top, across[5] - left), np.uint8)
+        targets = [(0, 0, outs[-1]), (top, left, part)]
+        kernel.paint(kernel.plan(down, across, layout, colours, portable), *planes, targets)
+        assert np.array_equal(part, outs[-1][:, top:, left:]), (down, across, top, left)
     assert np.array_equal(*outs), (down, across, layout)

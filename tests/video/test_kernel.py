@@ -17,7 +17,7 @@ import clippipes as cp
 from clippipes.media import scaler
 from clippipes.media.pixels import Painter
 from clippipes.sampling.spatial import Box, View
-from tests.video.zoo import h264
+from tests.video.zoo import h264, pictures
 
 ROOT = Path(__file__).parents[2]
 FORMATS = ["yuv420p", "yuvj420p", "yuv422p", "yuv444p", "yuv420p10le", "nv12", "p010le"]
@@ -52,7 +52,7 @@ def test_any_size_crop_turn_and_matrix(format):
         size = draw.randint(1, 150), draw.randint(1, 150)
         view = View(part_of(draw, height, width), size, part_of(draw, *size), draw.random() < 0.5)
         ours, truth = np.zeros((2, 3, *view.crop[2:]), np.uint8)
-        assert scaler.Scaler(height, width, turn).paint(frame, view, ours)
+        assert scaler.Scaler(height, width, turn).paint(frame, [(view, ours)])
         table = SimpleNamespace(height=height, width=width, orientation=turn)
         Painter(table, "bilinear").paint(frame, view, truth)
         assert np.square(ours - truth.astype(float)).mean() < 255**2 / 1e4, (stored, turn, view)  # 40 dB.
@@ -97,3 +97,18 @@ def test_without_it_ffmpegs_scaler_serves(tmp_path, monkeypatch):
     monkeypatch.setattr(scaler, "_kernel", None)
     assert (first_clip(tmp_path) - expected).abs().mean() < 8
     assert scaler.scaler_name() == "FFmpeg's"
+
+
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize("turn", range(8))
+def test_crops_that_share_a_pass_equal_those_painted_alone(turn, flip):
+    frame = av.VideoFrame.from_ndarray(next(iter(pictures(1, (90, 120))))).reformat(format="yuv420p")
+    height, width = (120, 90) if turn & 1 else (90, 120)
+    table = SimpleNamespace(height=height, width=width, orientation=turn)
+    crops = [Box(3, 0, 48, 48), Box(20, 17, 48, 48), Box(9, 29, 40, 33)]
+    views = [View(Box(0, 0, height, width), (70, 66), crop, flip) for crop in crops]
+    together = [(view, np.zeros((3, *view.crop[2:]), np.uint8)) for view in views]
+    Painter(table).paint_all(frame, together)
+    for view, shared in together:
+        Painter(table).paint(frame, view, alone := np.ones_like(shared))
+        assert np.array_equal(shared, alone)

@@ -149,8 +149,22 @@ AVX2 static void blend_columns(int8_t *const yuv[3], Filter luma, Filter chroma,
         blend_columns_of(yuv, luma, chroma, width, matrix, rgb);
 }
 
+/* A batch is far larger than the caches. Writing past them saves reading it first, and keeps the decoder's frames. */
+AVX2 static void write_rows(const uint8_t *rows, ptrdiff_t stride, int height, int width, uint8_t *out,
+                            ptrdiff_t out_stride) {
+    if (out_stride != width || ((uintptr_t)out | (uintptr_t)width) & 15) {
+        portable_loops.write_rows(rows, stride, height, width, out, out_stride);
+        return;
+    }
+    for (__m128i *to = (__m128i *)out; height--; rows += stride)
+#pragma GCC unroll 4
+        for (int x = 0; x < width; x += 16) _mm_stream_si128(to++, _mm_loadu_si128((const __m128i *)(rows + x)));
+}
+
+static void written(void) { _mm_sfence(); }
+
 const Loops *avx2_loops(void) {
-    static const Loops loops = {blend_rows, to_columns, blend_columns, to_rows};
+    static const Loops loops = {blend_rows, to_columns, blend_columns, to_rows, write_rows, written};
     return __builtin_cpu_supports("avx2") ? &loops : NULL;
 }
 

@@ -57,29 +57,57 @@ static int holds_plane(const Plan *plan, int plane, Py_ssize_t length, Py_ssize_
     return row_bytes <= stride && stride < INT32_MAX && (rows - 1) * stride + row_bytes <= length;
 }
 
+/* On success `buffer` is to be released. */
+static int parse_target(const Plan *plan, PyObject *tuple, Py_buffer *buffer, Target *target) {
+    PyObject *array;
+    int top, left;
+    if (!PyArg_ParseTuple(tuple, "iiO", &top, &left, &array) || PyObject_GetBuffer(array, buffer, PyBUF_STRIDED))
+        return 0;
+    const Py_ssize_t *shape = buffer->shape, *strides = buffer->strides;
+    if (buffer->ndim == 3 && buffer->itemsize == 1 && shape[0] == 3 && 0 <= top && shape[1] <= plan->down.count - top &&
+        0 <= left && shape[2] <= plan->across.count - left && (strides[2] == 1 || shape[2] == 1)) {
+        *target = (Target){top, left, (int)shape[1], (int)shape[2], buffer->buf, strides[0], strides[1]};
+        return 1;
+    }
+    PyBuffer_Release(buffer);
+    PyErr_SetString(PyExc_ValueError, "the output does not fit");
+    return 0;
+}
+
+static PyObject *run(const Plan *plan, const Plane planes[3], PyObject *list) {
+    Py_ssize_t count = PyList_Size(list), held = 0;
+    Py_buffer *buffers = PyMem_Calloc(count, sizeof *buffers);
+    Target *targets = PyMem_Calloc(count, sizeof *targets);
+    if (!buffers || !targets) PyErr_NoMemory();
+    else
+        for (PyObject *item; held < count && (item = PyList_GetItem(list, held)); held++)
+            if (!parse_target(plan, item, buffers + held, targets + held)) break;
+    if (!PyErr_Occurred()) {
+        Py_BEGIN_ALLOW_THREADS
+        scaler_run(plan->scaler, planes, targets, (int)count);
+        Py_END_ALLOW_THREADS
+    }
+    while (held) PyBuffer_Release(buffers + --held);
+    PyMem_Free(buffers), PyMem_Free(targets);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *paint(PyObject *self, PyObject *args) {
-    PyObject *capsule, *array, *result = NULL;
-    Py_buffer yuv[3], out = {0};
+    PyObject *capsule, *targets, *result = NULL;
+    Py_buffer yuv[3];
     Py_ssize_t strides[3];
-    if (!PyArg_ParseTuple(args, "Oy*ny*ny*nO", &capsule, yuv, strides, yuv + 1, strides + 1, yuv + 2, strides + 2,
-                          &array))
+    if (!PyArg_ParseTuple(args, "Oy*ny*ny*nO!", &capsule, yuv, strides, yuv + 1, strides + 1, yuv + 2, strides + 2,
+                          &PyList_Type, &targets))
         return NULL;
     const Plan *plan = PyCapsule_GetPointer(capsule, "plan");
-    if (plan && PyObject_GetBuffer(array, &out, PyBUF_STRIDED) == 0) {
-        int fits = out.ndim == 3 && out.itemsize == 1 && out.shape[0] == 3 && out.shape[1] == plan->down.count &&
-                   out.shape[2] == plan->across.count && (out.strides[2] == 1 || out.shape[2] == 1);
+    if (plan) {
         Plane planes[3];
+        int fits = 1;
         for (int n = 0; n < 3; n++) {
             fits = fits && holds_plane(plan, n, yuv[n].len, strides[n]);
             planes[n] = (Plane){yuv[n].buf, strides[n]};
         }
-        if (fits) {
-            Py_BEGIN_ALLOW_THREADS
-            scaler_run(plan->scaler, planes, out.buf, out.strides[0], out.strides[1]);
-            Py_END_ALLOW_THREADS
-        }
-        result = fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the planes or the output do not fit");
-        PyBuffer_Release(&out);
+        result = fits ? run(plan, planes, targets) : PyErr_Format(PyExc_ValueError, "the planes do not fit");
     }
     for (int n = 0; n < 3; n++) PyBuffer_Release(yuv + n);
     return result;

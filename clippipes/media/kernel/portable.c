@@ -73,4 +73,10 @@ static void blend_columns(int8_t *const yuv[3], Filter luma, Filter chroma, int 
     }
 }
 
-const Loops portable_loops = {blend_rows, to_columns, blend_columns, to_rows};
+static void write_rows(const uint8_t *rows, ptrdiff_t stride, int height, int width, uint8_t *out, ptrdiff_t out_stride) {
+    for (int y = 0; y < height; y++) memcpy(out + y * out_stride, rows + y * stride, width);
+}
+
+static void written(void) {}
+
+const Loops portable_loops = {blend_rows, to_columns, blend_columns, to_rows, write_rows, written};

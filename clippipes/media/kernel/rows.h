@@ -1,4 +1,4 @@
-/* The four loops of the scaler. The portable and the AVX2 ones give the same bytes.
+/* The loops of the scaler. The portable and the AVX2 ones give the same bytes.
  *
  * A frame is scaled in strips of STRIP output rows. Each strip is blended vertically, transposed, blended
  * again, which now scales horizontally, converted to RGB, and transposed back. So both blends run along
@@ -36,6 +36,9 @@ typedef struct {
                           uint8_t *const rgb[3]);
     /* 16 columns of STRIP samples to rows. */
     void (*to_rows)(const uint8_t *columns, uint8_t *rows, ptrdiff_t stride);
+    /* Finished rows to their place. `written` ends a frame's. */
+    void (*write_rows)(const uint8_t *rows, ptrdiff_t stride, int height, int width, uint8_t *out, ptrdiff_t out_stride);
+    void (*written)(void);
 } Loops;
 
 extern const Loops portable_loops;

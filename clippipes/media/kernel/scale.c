@@ -19,7 +19,7 @@ struct Scaler {
     Matrix matrix;
     const Loops *loops;
     int8_t *rows, *columns[3];
-    uint8_t *rgb[3], *narrowed[3];
+    uint8_t *rgb[3], *narrowed[3], *finished;
 };
 
 static int padded(int width) { return (width + 15) & ~15; }
@@ -64,10 +64,12 @@ static int plan_taps(Taps *taps, Axis axis, int shift) {
         if (samples[0] < taps->first) taps->first = samples[0];
         if (samples[found - 1] > last) last = samples[found - 1];
     }
-    for (size_t at = 0; at < (size_t)axis.count * count; at++) {
-        pairs[at] = pairs[at / count * (most / 2) + at % count];
-        pairs[at].first -= taps->first, pairs[at].second -= taps->first;
-    }
+    Pair *packed = pairs;
+    for (size_t n = 0; n < (size_t)axis.count; n++)
+        for (int tap = 0; tap < count; tap++, packed++) {
+            *packed = pairs[n * (most / 2) + tap];
+            packed->first -= taps->first, packed->second -= taps->first;
+        }
     taps->filter.count = count, taps->span = last + 1 - taps->first;
     return 1;
 }
@@ -99,7 +101,8 @@ Scaler *scaler_new(Axis down, Axis across, Layout layout, double red, double blu
     int ready = plan_taps(s->down, down, 0) && plan_taps(s->down + 1, down, down.chroma_shift) &&
                 plan_taps(s->across, across, 0) && plan_taps(s->across + 1, across, across.chroma_shift);
     /* Chroma reaches no more samples than luma does. */
-    ready = ready && (s->rows = vectors((size_t)STRIP * padded(s->across[0].span)));
+    ready = ready && (s->rows = vectors((size_t)STRIP * padded(s->across[0].span))) &&
+            (s->finished = vectors((size_t)STRIP * padded(s->width)));
     for (int plane = 0; ready && plane < 3; plane++) {
         size_t rows = s->down[plane > 0].span, columns = s->across[plane > 0].span;
         ready = (s->columns[plane] = vectors((size_t)STRIP * padded(columns))) &&
@@ -115,7 +118,7 @@ Scaler *scaler_new(Axis down, Axis across, Layout layout, double red, double blu
 void scaler_free(Scaler *s) {
     for (int n = 0; n < 2; n++) free(s->down[n].filter.pairs), free(s->across[n].filter.pairs);
     for (int n = 0; n < 3; n++) free(s->columns[n]), free(s->rgb[n]), free(s->narrowed[n]);
-    free(s->rows), free(s);
+    free(s->rows), free(s->finished), free(s);
 }
 
 static inline void narrow_row(const uint8_t *restrict in, int bytes, int step, int shift, int width,
@@ -144,19 +147,15 @@ static Plane window_of(Scaler *s, const Plane yuv[3], int plane) {
     return (Plane){s->narrowed[plane], across->span};
 }
 
-static void store_strip(const Scaler *s, const uint8_t *columns, int height, uint8_t *out, ptrdiff_t stride) {
-    for (int x = 0; x < s->width; x += 16) {
-        int width = s->width - x < 16 ? s->width - x : 16;
-        uint8_t block[STRIP * 16];
-        if (width == 16 && height == STRIP) {
-            s->loops->to_rows(columns + x * STRIP, out + x, stride);
-            continue;
-        }
-        s->loops->to_rows(columns + x * STRIP, block, 16);
-        for (int y = 0; y < height; y++) {
-            if (width == 16) memcpy(out + y * stride + x, block + 16 * y, 16); /* One move, and no call. */
-            else memcpy(out + y * stride + x, block + 16 * y, width);
-        }
+/* One channel of the strip that holds rows [top, bottom). */
+static void store_strip(const Scaler *s, int channel, int top, int bottom, const Target *targets, int count) {
+    ptrdiff_t stride = padded(s->width);
+    for (int x = 0; x < s->width; x += 16) s->loops->to_rows(s->rgb[channel] + x * STRIP, s->finished + x, stride);
+    for (const Target *t = targets; t < targets + count; t++) {
+        int from = top > t->top ? top : t->top, to = bottom < t->top + t->height ? bottom : t->top + t->height;
+        if (from < to)
+            s->loops->write_rows(s->finished + (from - top) * stride + t->left, stride, to - from, t->width,
+                                 t->data + channel * t->channel_stride + (from - t->top) * t->row_stride, t->row_stride);
     }
 }
 
@@ -164,7 +163,7 @@ static inline void prefetch(const uint8_t *row, int width) {
     for (int x = 0; x < width + 63; x += 64) __builtin_prefetch(row + (x < width ? x : width - 1));
 }
 
-void scaler_run(Scaler *s, const Plane yuv[3], uint8_t *out, ptrdiff_t channel_stride, ptrdiff_t row_stride) {
+void scaler_run(Scaler *s, const Plane yuv[3], const Target *targets, int count) {
     Plane windows[3] = {window_of(s, yuv, 0), window_of(s, yuv, 1), window_of(s, yuv, 2)};
     int fetched[3] = {0};
     for (int top = 0; top < s->height; top += STRIP) {
@@ -174,18 +173,17 @@ void scaler_run(Scaler *s, const Plane yuv[3], uint8_t *out, ptrdiff_t channel_s
             int span = s->across[plane > 0].span;
             Plane in = windows[plane];
             for (int y = top; y < top + height; y++) {
-                /* Processors foresee neither rows that are read side by side nor those written by column. */
+                /* Processors do not foresee rows that are read side by side. */
                 int ahead = y + ROWS_AHEAD < s->height ? y + ROWS_AHEAD : s->height - 1;
                 int needed = filter.pairs[(size_t)(ahead + 1) * filter.count - 1].second;
                 while (fetched[plane] <= needed) prefetch(in.data + fetched[plane]++ * in.stride, span);
-                prefetch(out + plane * channel_stride + y * row_stride, s->width);
                 s->loops->blend_rows(in.data, in.stride, filter.pairs + (size_t)y * filter.count, filter.count,
                                      span, s->rows + (y - top) * padded(span));
             }
             s->loops->to_columns(s->rows, padded(span), padded(span), s->columns[plane]);
         }
         s->loops->blend_columns(s->columns, s->across[0].filter, s->across[1].filter, s->width, &s->matrix, s->rgb);
-        for (int channel = 0; channel < 3; channel++)
-            store_strip(s, s->rgb[channel], height, out + channel * channel_stride + top * row_stride, row_stride);
+        for (int channel = 0; channel < 3; channel++) store_strip(s, channel, top, top + height, targets, count);
     }
+    s->loops->written();
 }

@@ -18,9 +18,16 @@ typedef struct {
     ptrdiff_t stride;
 } Plane;
 
+/* A part of the scaled picture, and where its three planes go. */
+typedef struct {
+    int top, left, height, width;
+    uint8_t *data;
+    ptrdiff_t channel_stride, row_stride;
+} Target;
+
 typedef struct Scaler Scaler;
 
 /* NULL if there is no memory. `red` and `blue` are their shares of luma. One thread may use it at a time. */
 Scaler *scaler_new(Axis down, Axis across, Layout layout, double red, double blue, int full_range, const Loops *);
 void scaler_free(Scaler *);
-void scaler_run(Scaler *, const Plane yuv[3], uint8_t *out, ptrdiff_t channel_stride, ptrdiff_t row_stride);
+void scaler_run(Scaler *, const Plane yuv[3], const Target *targets, int count);
