@@ -20,7 +20,7 @@ def training(root, num_frames, stride, size=224, batch_size=8):
 
 
 def evaluation():
-    case = training(footage.dataset("256p", 16), 16, 4, batch_size=1)
+    case = training(footage.dataset("256p", 32), 16, 4, batch_size=1)
     return case | {"resize": (224, 297), "lefts": [0, 36, 73]}
 
 

@@ -9,6 +9,8 @@ from benchmarks.peers import LEAST_PSNR, psnr
 from benchmarks.race import race, remote
 
 ROUNDS = 5
+MORE_ROUNDS = 15
+"""Where an epoch takes under a second, and so is at the mercy of the machine's drift."""
 
 
 def work(root, sampler, **more):
@@ -20,7 +22,7 @@ def strided(stride):
 
 
 ROWS = {
-    "Kinetics": lambda: work(footage.dataset("256p", 16), strided(4), spatial=cp.RandomResizedCrop(224)),
+    "Kinetics": lambda: work(footage.dataset("256p", 48), strided(4), spatial=cp.RandomResizedCrop(224)),
     "UCF101": lambda: work(footage.dataset("ucf101", 48), strided(4)),
     "HMDB51": lambda: work(footage.dataset("hmdb51", 48), strided(2)),
     "VP9": lambda: work(footage.dataset("vp9", 16), cp.SegmentFrames(16)),
@@ -64,6 +66,7 @@ def compare(case, ours, processes):
     for name, options in setups.items():
         ours.call("use_clippipes", name, case, {"threads": 1, **options}, {})
         ours.call("epoch", name)
+    is_brief = ours.timed("epoch", "clippipes")[0] < 1
     ours.call("use_floor", "floor", case, videos, 1)
     entries = dict.fromkeys([*setups, "floor"], (ours, count_clips(videos)))
     for peer, process in processes.items():
@@ -71,7 +74,7 @@ def compare(case, ours, processes):
         entries |= dict.fromkeys(
             names[: 2 if peer == "TorchCodec" else 1], (process, count_clips(their_videos))
         )
-    times, result = race(entries, case, ROUNDS), {}
+    times, result = race(entries, case, MORE_ROUNDS if is_brief else ROUNDS), {}
     for name, own in times.items():
         peer = name.partition(":")[0]
         result[peer] = min(own["cpu_ratio"], result.get(peer, own["cpu_ratio"]))

@@ -92,6 +92,29 @@ def planning(source):
     return {name: seconds(lambda p=pipe: sum(1 for _ in p)) for name, pipe in shares.items()}
 
 
+def segments():
+    """Seconds to find the frames and bytes of a clip in each of 3,240 segments of a 3-hour video."""
+    from clippipes.clips.clip import open_video
+
+    def make(root):
+        root.mkdir()
+        footage.ffmpeg("-i", footage.kinetics()[0], "-vf", "scale=32:32", "-an", root / "short.mp4")
+        footage.ffmpeg(
+            "-stream_loop", -1, "-i", root / "short.mp4", "-t", 10_801, "-c", "copy", root / "long.mp4"
+        )
+        rows = (f"long.mp4,a,{n * 10 / 3:.2f},{n * 10 / 3 + 3:.2f}\n" for n in range(3240))
+        (root / "segments.csv").write_text("path,label,start,end\n" + "".join(rows))
+
+    def plan(**options):
+        for clip in cp.list_videos(source, **options).sample_clips(cp.RandomClips(16, stride=4)):
+            video = open_video(clip)
+            video.ranges(clip.frames(video.table)[""][0])
+
+    source = footage.made("3-hours", make) / "segments.csv"
+    index = footage.index(source)
+    return {"no index": seconds(plan), "index": seconds(lambda: plan(index=index))}
+
+
 def balancing(source):
     from clippipes.sampling.balance import Rings, balanced
 
@@ -194,6 +217,7 @@ def run():
         "planning 1,000,000": fresh("planning", manifest(1_000_000)),
         "balancing 1,000,000 in 100,000 classes": fresh("balancing", manifest(1_000_000, 100_000)),
         **{f"200 epochs, {n} workers": fresh("many_epochs", manifest(32, 4), n) for n in (0, 2)},
+        "3,240 segments of a 3-hour video, s": fresh("segments"),
         "digits a second": fresh("digits"),
         "statistics": fresh("counting"),
     }
