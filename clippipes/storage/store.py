@@ -192,10 +192,15 @@ class Storage:
 
 
 def _read_local(path: str, start: int, end: int | None) -> Answer:
-    with open(path, "rb") as file:
-        length = min(1 << 62 if end is None else end, os.fstat(file.fileno()).st_size) - start
-        data = file.read(length) if length > 0 and file.seek(start) == start else b""
-        return Answer(data, local_info(os.fstat(file.fileno())))  # Afterwards, to see a write meanwhile.
+    file, pieces = os.open(path, os.O_RDONLY), []
+    try:
+        end = min(1 << 62 if end is None else end, os.fstat(file).st_size)
+        while start < end and (piece := os.pread(file, min(end - start, 1 << 30), start)):
+            pieces.append(piece)
+            start += len(piece)
+        return Answer(b"".join(pieces), local_info(os.fstat(file)))  # Afterwards, to see a write meanwhile.
+    finally:
+        os.close(file)
 
 
 def _seconds(name: str, value: Any) -> float | None:

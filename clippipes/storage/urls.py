@@ -22,7 +22,7 @@ def scheme(url: str) -> str:
 
 
 def is_local(url: str) -> bool:
-    return scheme(url) == "file"
+    return url.startswith("/") or scheme(url) == "file"
 
 
 def is_http(url: str) -> bool:

@@ -2,12 +2,13 @@
 
 import os
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 
 import clippipes as cp
-from clippipes.media.video import avi, kept_tables, layout
+from clippipes.media.video import avi, kept_tables, layout, scan
 from clippipes.media.video.frame_size import keyframe_size
 from clippipes.media.video.read import open_source
 from clippipes.media.video.scan import decoded_table, quick_table
@@ -104,6 +105,33 @@ def test_a_keyframes_header_gives_its_size(format, codec):
     table = quick_table(Reader.of(data))
     packet = data[table.packet_offset[0] :][: table.packet_size[0]]
     assert keyframe_size(table.format.codec, packet) == (82, 66) == (table.width, table.height)
+
+
+def av1(**options):
+    return encode("mp4", "libsvtav1", frames=pictures(12, (66, 82)), **options)
+
+
+AV1_FILES = {
+    "plain": (av1, True),
+    "no edit list": (partial(av1, mux={"use_editlist": "0"}), True),
+    "variable rate": (partial(av1, pts=variable_rate), True),
+    "tagged": (partial(av1, colorspace=1, color_range=2, mux={"movflags": "write_colr"}), True),
+    "late start": (partial(av1, pts=lambda number: number + 5), False),
+    "start cut off": (lambda: changed(av1(), b"elst", 16, (1024).to_bytes(4)), False),
+    "end cut off": (lambda: changed(av1(), b"elst", 12, (440).to_bytes(4)), False),
+    "turned": (lambda: changed(av1(), b"tkhd", 44, (-1 << 16).to_bytes(4, signed=True)), False),
+}
+
+
+@pytest.mark.parametrize("name", AV1_FILES)
+def test_a_plain_av1_file_gives_ffmpegs_table_without_it(name, monkeypatch):
+    make, is_plain = AV1_FILES[name]
+    data = make()
+    assert (scan.plain_av1(layout.inspect_layout(Reader.of(data))) is not None) == is_plain
+    ours = quick_table(Reader.of(data))
+    monkeypatch.setattr(scan, "plain_av1", lambda _: None)
+    for field, truth in vars(quick_table(Reader.of(data))).items():
+        assert np.array_equal(getattr(ours, field), truth), field
 
 
 def scans_to_open(path):

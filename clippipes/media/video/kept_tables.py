@@ -27,8 +27,9 @@ def in_memory(reader: Reader, kind: str) -> FrameTable | None:
 def kept_table(reader: Reader, kind: str, make: Callable[[Reader], FrameTable]) -> FrameTable:
     if reader.identity is None:
         return make(reader)
-    reader.stats["header_hits"] += in_memory(reader, kind) is not None
-    return tables.get().get((kind, reader.identity()), lambda: _through_disk(reader, kind, make))
+    known = in_memory(reader, kind)
+    reader.stats["header_hits"] += known is not None
+    return known or tables.get().get((kind, reader.identity()), lambda: _through_disk(reader, kind, make))
 
 
 def _through_disk(reader: Reader, kind: str, make: Callable[[Reader], FrameTable]) -> FrameTable:

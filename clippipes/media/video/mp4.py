@@ -28,11 +28,11 @@ def listed_packets(stream: av.VideoStream, moov: memoryview) -> Ints | None:
     Returns None unless the packets are one run of the track's samples, all in one format.
     """
     track, entries = _track(moov, stream.id), stream.index_entries
-    boxes, edits = _within(track, b"mdia", b"minf", b"stbl"), _within(track, b"edts").get(b"elst", _EMPTY)
+    boxes, edits = within(track, b"mdia", b"minf", b"stbl"), within(track, b"edts").get(b"elst", _EMPTY)
     try:
         if not len(entries) or int.from_bytes(boxes[b"stsd"][4:8]) != 1 or _count_edits(edits) > 1:
             return None
-        samples = _samples(boxes)
+        samples = sample_table(boxes)
         [start] = np.flatnonzero(samples[0] == entries[0].pos)
         kept = slice(start, start + len(entries))
         delays = _spread(boxes[b"ctts"], samples.shape[1])[kept] if b"ctts" in boxes else 0
@@ -52,7 +52,7 @@ def listed_packets(stream: av.VideoStream, moov: memoryview) -> Ints | None:
 
 def is_upright(moov: memoryview, track_id: int) -> bool:
     """Whether neither the movie nor the track has a matrix that turns it."""
-    movie, track = dict(_children(moov)).get(b"mvhd", _EMPTY), _track(moov, track_id).get(b"tkhd", _EMPTY)
+    movie, track = dict(children(moov)).get(b"mvhd", _EMPTY), _track(moov, track_id).get(b"tkhd", _EMPTY)
     return movie[-64:-28] == _UPRIGHT == track[-44:-8]
 
 
@@ -70,7 +70,7 @@ def _agrees(listed: Ints, entries: Any, places: range) -> bool:
     return True
 
 
-def _samples(boxes: Boxes) -> Ints:
+def sample_table(boxes: Boxes) -> Ints:
     """Rows of offset, size, decode time, key flag and zeros, for every sample of the track."""
     common, count = _numbers(boxes[b"stsz"][4:12])
     if not 0 < count <= MAX_VIDEO_PACKETS:
@@ -79,13 +79,13 @@ def _samples(boxes: Boxes) -> Ints:
     rows[1] = common or _numbers(boxes[b"stsz"][12:])[:count]
     chunks = _numbers(boxes[b"co64"][8:], ">i8") if b"co64" in boxes else _numbers(boxes[b"stco"][8:], ">u4")
     runs = _numbers(boxes[b"stsc"][8:]).reshape(-1, 3)
-    members = _repeat(runs[:, 1], np.diff(runs[:, 0], append=len(chunks) + 1), len(chunks))
-    before = np.cumsum(rows[1]) - rows[1]
-    rows[0] = before + _repeat(chunks - before[np.cumsum(members) - members], members, count)
+    members = _repeat(runs[:, 1], np.concatenate((runs[1:, 0], [len(chunks) + 1])) - runs[:, 0], len(chunks))
+    before = rows[1].cumsum() - rows[1]
+    rows[0] = before + _repeat(chunks - before[members.cumsum() - members], members, count)
     durations = _spread(boxes[b"stts"], count)[:-1]
     if (durations < 0).any():
         raise ValueError
-    rows[2, 1:] = np.cumsum(durations)
+    rows[2, 1:] = durations.cumsum()
     rows[3, _numbers(boxes[b"stss"][8:]) - 1 if b"stss" in boxes else slice(None)] = 1
     return rows
 
@@ -99,7 +99,7 @@ def _spread(box: memoryview, count: int) -> Ints:
 def _repeat(values: Ints, counts: Ints, total: int) -> Ints:
     if counts.sum() != total or counts.min() < 0:
         raise ValueError
-    return np.repeat(values, counts)
+    return values.repeat(counts)
 
 
 def _count_edits(box: memoryview) -> int:
@@ -109,8 +109,8 @@ def _count_edits(box: memoryview) -> int:
 
 
 def _track(moov: memoryview, track_id: int) -> Boxes:
-    for kind, track in _children(moov):
-        boxes = dict(_children(track)) if kind == b"trak" else {}
+    for kind, track in children(moov):
+        boxes = dict(children(track)) if kind == b"trak" else {}
         header = boxes.get(b"tkhd", b"\0")
         at = 20 if header[:1] == b"\1" else 12
         if boxes and int.from_bytes(header[at : at + 4]) == track_id:
@@ -118,13 +118,13 @@ def _track(moov: memoryview, track_id: int) -> Boxes:
     return {}
 
 
-def _within(boxes: Boxes, *path: bytes) -> Boxes:
+def within(boxes: Boxes, *path: bytes) -> Boxes:
     for name in path:
-        boxes = dict(_children(boxes.get(name, _EMPTY)))
+        boxes = dict(children(boxes.get(name, _EMPTY)))
     return boxes
 
 
-def _children(box: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+def children(box: memoryview) -> Iterator[tuple[bytes, memoryview]]:
     at = 0
     while (length := int.from_bytes(box[at : at + 4])) >= 8:
         yield bytes(box[at + 4 : at + 8]), box[at + 8 : at + length]

@@ -29,6 +29,7 @@ from clippipes.media.video.layout import inspect_layout, truncated, webm_tracks
 from clippipes.media.video.mp4 import is_upright, listed_packets
 from clippipes.media.video.mpeg4 import read_pictures
 from clippipes.media.video.packet_log import NO_PTS, PacketList, PacketLog, PacketTimes, changes_format
+from clippipes.media.video.plain_av1 import plain_av1
 from clippipes.media.video.table import FrameTable, Route, StreamFormat
 from clippipes.media.video.track import Shape, Track
 from clippipes.sampling.hashing import Ints
@@ -42,7 +43,7 @@ _PROJECTION = b"\x76\x70"  # The Matroska element that can turn a picture.
 def quick_table(reader: Reader) -> FrameTable:
     """The table for training, which reads as little as it can."""
     moov = inspect_layout(reader)
-    table = None if moov is None else _from_header(reader, moov)
+    table = None if moov is None else _from_plain_av1(reader, moov) or _from_header(reader, moov)
     return table or _scanned(reader)
 
 
@@ -100,6 +101,18 @@ def decoded_table(reader: Reader, *, strict: bool = False) -> FrameTable:
         return replace(table, route=Route.DECODE, frame_checksum=np.array(checksums))
 
 
+def _from_plain_av1(reader: Reader, moov: memoryview) -> FrameTable | None:
+    if (found := plain_av1(moov)) is None:
+        return None
+    track, (offset, size, pts, key, discard) = found
+    if offset.item(0) < 0 or size.min() <= 0 or (offset + size).max() > reader.size:
+        return None
+    first = _stated_shape("av1", reader.read(offset.item(0), offset.item(0) + size.item(0)))
+    return _by_timestamp(
+        track, first, PacketList(offset.copy(), size.copy()), PacketTimes(pts, key > 0, discard > 0), None
+    )
+
+
 def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
     with open_container(reader, "mov", trial_decoding=False, parsing=False) as container:
         best = None
@@ -125,7 +138,7 @@ def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
         )
         data = without_pixels(format, memoryview(packet))
         first = _first_shape(stream, data, is_upright(moov, stream.id)) if key[0] else None
-        return _by_timestamp(stream, format, first, packets, times, None)
+        return _by_timestamp(_probed(stream, format), first, packets, times, None)
 
 
 def _from_packets(reader: Reader) -> FrameTable | None:
@@ -150,8 +163,7 @@ def _from_packets(reader: Reader) -> FrameTable | None:
                 packet.is_keyframe = is_clean_start(format, data)
             log.add(packet)
         return _by_timestamp(
-            stream,
-            format,
+            _probed(stream, format),
             first,
             log.packets(),
             log.times(),
@@ -178,27 +190,31 @@ def _from_avi(reader: Reader) -> FrameTable | None:
     )
 
 
+def _probed(stream: av.VideoStream, format: StreamFormat) -> Track:
+    """With the depth of reordering that `_first_shape` found."""
+    return Track.of(stream, replace(format, reorder_depth=stream.codec_context.reorder_depth))
+
+
 def _by_timestamp(
-    stream: av.VideoStream,
-    format: StreamFormat,
+    track: Track,
     first: Shape | None,
     packets: PacketList,
     times: PacketTimes,
     counts: Ints | None,
 ) -> FrameTable | None:
     """The table that the packets' timestamps imply, or None at any sign that a decode would differ."""
-    if first is None or stream.time_base is None:
+    format = track.format
+    if first is None or track.time_base is None:
         return None
     if packets.size.min() <= (8 if format.codec in ("h264", "hevc", "mpeg4") else 0):  # It holds no picture.
         return None
-    format = replace(format, reorder_depth=stream.codec_context.reorder_depth)
     pts, shown = times.pts, ~times.discard
-    order = np.argsort(pts, kind="stable")
+    order = pts.argsort(kind="stable")
     if not _timestamps_are_sound(pts, order, shown, counts, format.reorder_depth):
         return None
-    frames, keys = order[shown[order]], np.flatnonzero(times.key)
-    key_frames = np.searchsorted(pts[frames], pts[keys])
-    return Track.of(stream, format).table(first, packets, frames, pts[frames], keys, key_frames)
+    frames, keys = order[shown[order]], times.key.nonzero()[0]
+    key_frames = pts[frames].searchsorted(pts[keys])
+    return track.table(first, packets, frames, pts[frames], keys, key_frames)
 
 
 def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat) -> bool:
@@ -208,14 +224,19 @@ def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat
     return known and container.split(",")[0] in _TIMED_CONTAINERS
 
 
+def _stated_shape(codec: str, keyframe: Data) -> Shape | None:
+    size = keyframe_size(codec, keyframe)
+    return Shape(*size, 0) if size and size[0] * size[1] <= MAX_FRAME_PIXELS else None
+
+
 def _first_shape(stream: av.VideoStream, packet: Data, upright: bool = False) -> Shape | None:
     """That of the first packet's frame, unless it shows a stream that is coded as fields, or 4:4:4 H.264.
 
     The decoder reads old 4:4:4 files rightly only if it has seen the encoder's name in the first packet.
     """
     context = stream.codec_context
-    if upright and (size := keyframe_size(context.codec.canonical_name, packet)):
-        return Shape(*size, 0) if size[0] * size[1] <= MAX_FRAME_PIXELS else None
+    if upright and (stated := _stated_shape(context.codec.canonical_name, packet)):
+        return stated
     context.thread_count = 1
     context.reorder_depth = 0  # Learn the bitstream's own depth, not the container's guess.
     context.options = {"max_pixels": str(MAX_FRAME_PIXELS), "ec": "0"}  # The pixels need no concealing.
@@ -235,8 +256,8 @@ def _timestamps_are_sound(
 
     `counts`, where every packet was read, is that order in the stream's own words.
     """
-    visible = np.flatnonzero(shown[order])
-    if pts.min() == NO_PTS or (np.diff(pts[order]) == 0).any() or not len(visible):
+    [visible], rising = shown[order].nonzero(), pts[order]
+    if rising[0] == NO_PTS or (rising[1:] == rising[:-1]).any() or not len(visible):
         return False
     if visible[-1] - visible[0] + 1 != len(visible):  # An edit list that cuts out the middle.
         return False
