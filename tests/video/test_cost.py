@@ -13,6 +13,7 @@ import pytest
 import clippipes as cp
 from clippipes.clips import fetch
 from clippipes.media.video.engine import VideoFile
+from clippipes.media.video.read import open_source
 from clippipes.media.video.scan import full_table
 from clippipes.storage import store
 from clippipes.storage.reader import Location, Reader
@@ -168,3 +169,13 @@ def test_local_files_are_fetched_ahead_once_they_prove_slow(tmp_path, monkeypatc
     monkeypatch.setattr(fetch, "_PROMPT_SECONDS", 0.01 if delay else 60)
     assert len(list(clips.read_ranges(concurrency=2).decode_clips(threads=1))) == 24
     assert seen == readers
+
+
+def test_two_far_frames_of_a_local_file_leave_the_rest_unread(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (60, 128, 128, 3), np.uint8)
+    (path := tmp_path / "a.mp4").write_bytes(encode("mp4", frames=noise, params="keyint=2:qp=10"))
+    video = open_source(path, None)
+    assert 1 << 19 < path.stat().st_size < 2 << 20 and video.table.num_frames == 60
+    video.reader.stats.clear()
+    assert video.read(lambda _: [number for number, _ in video.decode([20, 50])]) == [20, 50]
+    assert 0 < video.reader.stats["bytes_read"] < path.stat().st_size // 10

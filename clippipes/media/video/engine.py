@@ -14,19 +14,15 @@ from clippipes.errors import DatasetError, FileChangedError, UsageError, VideoEr
 from clippipes.media.pixels import pixel_checksum
 from clippipes.media.video.bitstream import (
     can_skip_frames,
-    changes_parameters,
-    is_clean_start,
     may_be_lossless,
-    nal_units,
     needs_first_packet,
-    picture_order,
 )
 from clippipes.media.video.decoder import new_decoder
+from clippipes.media.video.header_check import verify_against_header
 from clippipes.media.video.kept_tables import in_memory, kept_table
 from clippipes.media.video.layout import WHOLE_FILE_BYTES, first_read
 from clippipes.media.video.nvdec import gpu_decoder
 from clippipes.media.video.packets import (
-    Contents,
     PacketMismatch,
     after_header,
     byte_ranges,
@@ -35,13 +31,14 @@ from clippipes.media.video.packets import (
 )
 from clippipes.media.video.scan import decoded_table, full_table, quick_table
 from clippipes.media.video.table import FrameTable, PacketRun, Route, TableMismatch
-from clippipes.storage.reader import Range, Reader
+from clippipes.storage.reader import MERGE_GAP_BYTES, Range, Reader
 
 T = TypeVar("T")
 Frames = Iterator[tuple[int, av.VideoFrame]]
 
 _HELD_BYTES = 32 << 20
 _SHORT_BYTES = 2 << 20
+_LOCAL_GAP_BYTES = 64 << 10
 _BUNCH = 32
 _MOST_DELAY = 1024
 _MOST_CHANGES = 5
@@ -145,7 +142,7 @@ class VideoFile:
         """
         table = self.table
         runs = table.runs(sorted(set(frames)))
-        ranges = byte_ranges(table, runs)
+        ranges = byte_ranges(table, runs, MERGE_GAP_BYTES if self.reader.remote else _LOCAL_GAP_BYTES)
         size = sum(end - start for start, end in ranges)
         # Left to themselves, neighbouring runs would cost a request each.
         for start, end in ranges if size <= (_HELD_BYTES if self.reader.remote else _SHORT_BYTES) else ():
@@ -195,7 +192,7 @@ class VideoFile:
         keep = wanted if table.format.reorder_depth > 0 and can_skip_frames(table.format) else None
         contents = read_packets(self.reader, table, run)
         if table.route is Route.HEADER:
-            contents = _verify_against_header(contents, table, run, numbers)
+            contents = verify_against_header(contents, table, run, numbers)
         if header:
             contents = after_header(header, contents)
         return _Pass(run.first_frame, numbers, wanted, keep, numbered(contents, table, run, keep))
@@ -339,35 +336,3 @@ class VideoFile:
         return VideoError(
             f"{self.reader.name}: damaged between frames {run.first_frame} and {max(run.frames)}"
         )
-
-
-def _verify_against_header(
-    packets: Contents, table: FrameTable, run: PacketRun, numbers: dict[Any, int]
-) -> Contents:
-    """Pass on packets that no scan has seen, while their own bytes agree with what the header said of them.
-
-    Only part of the stream is in view, so being in order is not enough: each picture's count must put it
-    as far from its keyframe as the header does, in frames or, where a cut left a gap, in time.
-    """
-    order, period = picture_order(table.format), table.end_pts - int(table.frame_pts[-1])
-    origin: tuple[int, int] | None = None
-    steps = {1, 2}  # Encoders count either frames or fields.
-    for at, packet in enumerate(packets, run.first):
-        data = memoryview(packet)
-        if at == run.first > 0 and not is_clean_start(table.format, data):
-            raise TableMismatch
-        if order is not None:
-            units = nal_units(table.format, data)
-            count, number = order.count(units), numbers.get(at)
-            if count is None or (len(units) > 1 and changes_parameters(table.format, units)):
-                raise TableMismatch
-            origin = None if order.is_idr else origin
-            if number is not None:
-                origin = origin or (count, number)
-                if steps != {2} or count - origin[0] != 2 * (number - origin[1]):  # Else, the usual case.
-                    ticks = table.frame_pts.item(number) - table.frame_pts.item(origin[1])
-                    distances = (number - origin[1], round(ticks / period))
-                    steps = {step for step in steps if (count - origin[0]) / step in distances}
-                if not steps:
-                    raise TableMismatch
-        yield packet

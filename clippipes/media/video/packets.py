@@ -27,8 +27,8 @@ class PacketMismatch(TableMismatch):
     """The file's bytes are not those that its table was made from."""
 
 
-def byte_ranges(table: FrameTable, runs: list[PacketRun]) -> list[Range]:
-    """The ranges that hold the packets of `runs`, with near ones merged."""
+def byte_ranges(table: FrameTable, runs: list[PacketRun], gap: int = MERGE_GAP_BYTES) -> list[Range]:
+    """The ranges that hold the packets of `runs`, joined where they are at most `gap` apart."""
     ranges: list[Range] = []
     for run in runs:
         margin = 0 if table.direct else 3
@@ -39,7 +39,7 @@ def byte_ranges(table: FrameTable, runs: list[PacketRun]) -> list[Range]:
             ranges.append((start, end))
         else:
             ranges += ((at, at + size) for at, size in zip(starts, sizes, strict=True) if at >= 0)
-    return merge_ranges(ranges)
+    return merge_ranges(ranges, gap)
 
 
 def read_packets(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:

@@ -132,10 +132,8 @@ def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
             return None
         if not check.passes(memoryview(packet), packet.is_keyframe) or not check.begins_plainly:
             return None
-        packets, times = (
-            PacketList(offset.copy(), size.copy()),
-            PacketTimes(pts + (packet.pts - pts[0]), key > 0, discard > 0),
-        )
+        packets = PacketList(offset.copy(), size.copy())
+        times = PacketTimes(pts + (packet.pts - pts[0]), key > 0, discard > 0)
         data = without_pixels(format, memoryview(packet))
         first = _first_shape(stream, data, is_upright(moov, stream.id)) if key[0] else None
         return _by_timestamp(_probed(stream, format), first, packets, times, None)
