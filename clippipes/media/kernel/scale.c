@@ -177,8 +177,10 @@ void scaler_run(Scaler *s, const Plane yuv[3], const Target *targets, int count)
                 int ahead = y + ROWS_AHEAD < s->height ? y + ROWS_AHEAD : s->height - 1;
                 int needed = filter.pairs[(size_t)(ahead + 1) * filter.count - 1].second;
                 while (fetched[plane] <= needed) prefetch(in.data + fetched[plane]++ * in.stride, span);
-                s->loops->blend_rows(in.data, in.stride, filter.pairs + (size_t)y * filter.count, filter.count,
-                                     span, s->rows + (y - top) * padded(span));
+                const Pair *pairs = filter.pairs + (size_t)y * filter.count;
+                int used = filter.count;
+                while (!pairs[used - 1].weights[0]) used--;
+                s->loops->blend_rows(in.data, in.stride, pairs, used, span, s->rows + (y - top) * padded(span));
             }
             s->loops->to_columns(s->rows, padded(span), padded(span), s->columns[plane]);
         }
