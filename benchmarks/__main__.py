@@ -22,7 +22,7 @@ SUITES = (
     "scale",
     "soak",
 )
-QUICK = ("kernel", "datasets")
+QUICK, QUICK_ROUNDS = ("kernel", "datasets"), 3
 
 
 def main():
@@ -36,7 +36,9 @@ def main():
         help="only this row of datasets or peers",
     )
     parser.add_argument(
-        "--quick", action="store_true", help="the kernel, and every dataset against TorchCodec alone"
+        "--quick",
+        action="store_true",
+        help="the kernel, and every dataset against TorchCodec, in fewer rounds",
     )
     parser.add_argument(
         "--chart", action="store_true", help="redraw docs/images/speed.png from the saved results"
@@ -50,12 +52,13 @@ def main():
     for suite in arguments.suites or (QUICK if arguments.quick else [] if arguments.chart else SUITES):
         run = importlib.import_module(f"benchmarks.{suite}").run
         options = {"peers": arguments.peer or ["TorchCodec"] * arguments.quick or list(PEERS)}
+        options |= {"rounds": QUICK_ROUNDS} if arguments.quick else {}
         for found in run(*arguments.case, **options) if suite in ("datasets", "peers") else [run()]:
             results[suite] = results.get(suite, {}) | found
             saved.write_text(json.dumps(results, indent=1))
             show({suite: found})
     if arguments.chart:
-        chart.draw(results["peers"])
+        chart.draw({row: results["datasets"][row] for row in ROWS})
 
 
 def show(results, indent=""):

@@ -2,23 +2,23 @@
 
 from pathlib import Path
 
-
-def speed(library, race):
-    """Its best set-up's, as a share of clippipes'."""
-    return 1 / min(times["wall_ratio"] for name, times in race.items() if name.partition(":")[0] == library)
+from benchmarks.cases import PEERS
 
 
-def draw(results):
+def draw(datasets):
+    """A panel for each row, with each library's speed as a share of clippipes'."""
     from matplotlib.figure import Figure
 
-    names = ["clippipes", "SPDL", "TorchCodec", "decord", "pytorchvideo"]
-    cases = [case for case in ("16x4 256p", "16x4 720p", "evaluation", "prepared") if case in results]
-    figure = Figure(figsize=(2.6 * len(cases) + 1.4, 2.6), layout="constrained")
-    for axes, case in zip(figure.subplots(1, len(cases), sharey=True, squeeze=False)[0], cases, strict=True):
-        speeds = [speed(name, results[case]) for name in names]
-        bars = axes.barh(names, speeds, color=["#1f6feb"] + ["#9aa4af"] * (len(names) - 1))
-        axes.bar_label(bars, fmt="%.2f", padding=3)
-        axes.set(title=case.replace("x", "×"), xlabel="relative speed", xlim=(0, 1.25 * max(speeds)))
+    names = ["clippipes", *PEERS]
+    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    panels = figure.subplots(2, -(-len(datasets) // 2), sharex=True, sharey=True)
+    for axes, (title, ratios) in zip(panels.flat, datasets.items(), strict=False):
+        speeds = [1, *(1 / ratios[peer] if peer in ratios else 0 for peer in PEERS)]
+        bars = axes.barh(names, speeds, color=["#1f6feb"] + ["#9aa4af"] * len(PEERS))
+        axes.bar_label(bars, [f"{speed:.2f}" if speed else "none" for speed in speeds], padding=3)
+        axes.set_title(title)
         axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlim(0, 1.4)
     axes.invert_yaxis()
-    figure.savefig(Path(__file__).parents[1] / "docs/images/speed.png", dpi=110)
+    figure.supxlabel("clips per CPU-second, as a share of clippipes'")
+    figure.savefig(Path(__file__).parents[1] / "docs/images/speed.png", dpi=100)

@@ -6,11 +6,10 @@ import clippipes as cp
 from benchmarks import footage
 from benchmarks.cases import PEERS, count_clips, plan, training
 from benchmarks.peers import LEAST_PSNR, psnr
-from benchmarks.race import race, remote
+from benchmarks.race import ROUNDS, race, remote
 
-ROUNDS = 5
-MORE_ROUNDS = 15
-"""Where an epoch takes under a second, and so is at the mercy of the machine's drift."""
+BRIEF_FACTOR = 3
+"""More rounds for an epoch that takes under a second, and so is at the mercy of the machine's drift."""
 
 
 def work(root, sampler, **more):
@@ -53,7 +52,7 @@ def agreeing(process, peer, case, videos, expected):
             yield seconds, name
 
 
-def compare(case, ours, processes):
+def compare(case, ours, processes, rounds):
     """Our speed as a multiple of each other's. Of a peer's set-ups, the two fastest in one pass are timed."""
     plain = case | {"spatial": cp.Resize(case["resize"])}
     theirs = plain | {"root": str(case.get("theirs", case["root"]))}
@@ -74,15 +73,15 @@ def compare(case, ours, processes):
         entries |= dict.fromkeys(
             names[: 2 if peer == "TorchCodec" else 1], (process, count_clips(their_videos))
         )
-    times, result = race(entries, case, MORE_ROUNDS if is_brief else ROUNDS), {}
+    times, result = race(entries, case, rounds * (BRIEF_FACTOR if is_brief else 1)), {}
     for name, own in times.items():
         peer = name.partition(":")[0]
         result[peer] = min(own["cpu_ratio"], result.get(peer, own["cpu_ratio"]))
     return result | {"clippipes": f"{times['clippipes']['cpu_ms']:.1f} ms"}
 
 
-def run(*titles, peers=PEERS):
+def run(*titles, peers=PEERS, rounds=ROUNDS):
     for title in titles or ROWS:
         with ExitStack() as stack:
             ours, *others = (stack.enter_context(remote(name)) for name in ("clippipes", *peers))
-            yield {title: compare(ROWS[title](), ours, dict(zip(peers, others, strict=True)))}
+            yield {title: compare(ROWS[title](), ours, dict(zip(peers, others, strict=True)), rounds)}

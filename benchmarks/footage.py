@@ -28,7 +28,11 @@ def made(name, make):
 
 
 def ffmpeg(*arguments):
-    subprocess.run([TOOLS / "bin/ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)
+    subprocess.run(
+        [TOOLS / "bin/ffmpeg", "-v", "error", "-y", *map(str, arguments)],
+        env=os.environ | {"SVT_LOG": "1"},
+        check=True,
+    )
 
 
 def kinetics(kind="256p"):

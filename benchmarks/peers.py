@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks import footage
 from benchmarks.cases import CASES, PEERS, VIDEOS, count_clips, plan, training
-from benchmarks.race import race, remote
+from benchmarks.race import ROUNDS, race, remote
 
 HEAT_ROUNDS = 3
 LEAST_PSNR = 30
@@ -75,7 +75,7 @@ def other_ways(title, case, videos):
         yield ", on the originals", originals, plan(originals)
 
 
-def compare(title, peers):
+def compare(title, peers, rounds):
     case = CASES[title]()
     videos = plan(case)
     entries = {}
@@ -91,9 +91,9 @@ def compare(title, peers):
             expected = ours.call("first_batch", "expected")
             for peer in [peer for peer in peers if not way or peer in ("TorchCodec", "SPDL")]:
                 entries |= enter(peer + way, peer, processes[peer], work, files, expected)
-        return race(entries, case)
+        return race(entries, case, rounds)
 
 
-def run(*titles, peers=PEERS):
+def run(*titles, peers=PEERS, rounds=ROUNDS):
     """A case at a time, since each takes minutes."""
-    return ({title: compare(title, peers)} for title in titles or CASES)
+    return ({title: compare(title, peers, rounds)} for title in titles or CASES)
