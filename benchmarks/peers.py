@@ -14,7 +14,9 @@ LEAST_PSNR = 30
 
 
 def psnr(first, second):
-    """Of the worst frame."""
+    """Of the worst frame, or 0 if any is missing."""
+    if first.shape != second.shape:
+        return 0.0
     error = np.square(first.astype(np.float32) - second).mean(axis=(1, 3, 4)).max()
     return float(10 * np.log10(255**2 / max(error, 1e-9)))
 
