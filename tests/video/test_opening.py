@@ -62,6 +62,10 @@ ODD_AVIS = {
     "no index": (lambda data: changed(data, b"idx1", 0, b"JUNK"), Route.PACKETS),
     "padded": (lambda data: data + bytes(500), Route.PACKETS),
     "late start": (lambda data: changed(data, b"vids", 28, b"\5"), Route.DECODE),
+    "millisecond ticks": (
+        lambda data: changed(data, b"vids", 24, (1000).to_bytes(2, "little")),
+        Route.DECODE,
+    ),
     "wrong length": (lambda data: changed(data, b"vids", 32, b"\7"), Route.DECODE),
     "wrong width": (lambda data: changed(data, b"strf", 12, b"\x20"), Route.DECODE),
     "wrong index": (lambda data: changed(data, b"idx1", 8 + 16 * 3 + 12, b"\1\0"), Route.DECODE),

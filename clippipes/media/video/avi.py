@@ -48,6 +48,8 @@ class Avi:
             raise ValueError
         if min(scale, rate, width, height) <= 0 or max(scale, rate) >> 31 or self._length > MAX_VIDEO_PACKETS:
             raise ValueError
+        if rate >= 1000 * scale:  # FFmpeg takes so fine a tick for a clock, and times the frames otherwise.
+            raise ValueError
         self._names = b"%02ddc" % index, b"%02ddb" % index
         self._others = {b"JUNK", b"ix%02d" % index, b"%02dix" % index}.union(
             name % number
