@@ -22,7 +22,7 @@ SUITES = (
     "scale",
     "soak",
 )
-QUICK, QUICK_ROUNDS = ("kernel", "datasets"), 3
+QUICK, QUICK_ROUNDS = ("kernel", "datasets"), 2
 
 
 def main():
