@@ -101,7 +101,7 @@ class VideoFile:
         return self.read(lambda _: decoded_table(self.reader, strict=True)).num_frames
 
     def ranges(self, frames: Iterable[int]) -> list[Range]:
-        """The bytes that `decode` will read for `frames`."""
+        """The bytes to fetch ahead for `frames`. That is for slow reads, so even a wide gap is bridged."""
         return byte_ranges(self.table, self.table.runs(sorted(set(frames))))
 
     def read(self, work: Callable[[FrameTable], T], *, mend: bool = True) -> T:
