@@ -141,13 +141,16 @@ def record(items):
             return {"index": item.index, "label": item.label}
         if isinstance(item, dict):
             if "video" in item:
-                pixels.extend(where_from(item["video"]))
+                views = item["video"].values() if isinstance(item["video"], dict) else [item["video"]]
+                pixels.extend(level for view in views for level in where_from(view))
             return {key: shown(key, value) for key, value in item.items()}
         if isinstance(item, list):
             return [plain(part) for part in item]
         return item.hex() if isinstance(item, bytes) else item
 
     def shown(key, value):
+        if isinstance(value, dict):
+            return {name: shown(key, view) for name, view in value.items()}
         if key in ("video", "image"):
             return [*value.shape, str(value.dtype)]
         if key == "path":

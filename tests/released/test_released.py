@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored still opens, and its programs still run and give the same samples."""
+"""What the releases stored still opens, and their programs still run and give the same samples."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ import pytest
 
 from clippipes import recipes
 from clippipes.media.video.stored_table import pack_table, unpack_table
-from tests.released import cases
+from tests.released import cases, composed
 from tests.released.cases import STORED
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(cannot read|replays|left over|throw away)")
@@ -17,6 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(cannot read|replays|left over
 RUNS, DATASETS, PUBLIC = (
     json.loads((STORED / f"{n}.json").read_text()) for n in ("runs", "stored", "public")
 )
+RUNS |= json.loads((composed.STORED / "runs.json").read_text())
+LATER_DATASETS = json.loads((composed.STORED / "stored.json").read_text())
+CASES = cases.CASES | composed.CASES
 FLAGS, RECIPE_OPTIONS = PUBLIC.pop("flags"), PUBLIC.pop("recipe options")
 ROUNDING = 2
 """In levels of 255. A crop that moved by a pixel would change red by 5, or green by 7."""
@@ -30,8 +33,8 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_checkpoint_is_followed_by_the_same_samples_frames_and_crops(name):
     state = RUNS[name]["state"]
-    assert_same(cases.after(cases.CASES[name](STORED), state), RUNS[name])
-    today = cases.checkpoint(cases.CASES[name](STORED))
+    assert_same(cases.after(CASES[name](STORED), state), RUNS[name])
+    today = cases.checkpoint(CASES[name](STORED))
     assert (today["epoch"], today["position"]) == (state["epoch"], state["position"])
 
 
@@ -43,6 +46,17 @@ def test_an_index_or_a_prepared_dataset_opens_whole(name, tmp_path):
     found = cases.read_whole(root / source, index=root / "index.parquet" if name == "index" else None)
     assert_same(found, DATASETS[name])
     assert (found["classes"], found["scans"]) == (DATASETS[name]["classes"], 0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", LATER_DATASETS)
+def test_indexed_and_prepared_frame_folders_and_parquet_shards_open_whole(name, tmp_path):
+    root, options = shutil.copytree(composed.STORED, tmp_path / "copy"), {}
+    if name in composed.SOURCES:
+        options = composed.SOURCES[name] | {"index": root / f"{name}-index.parquet"}
+    found = cases.read_whole(root / name, **options)
+    assert_same(found, LATER_DATASETS[name])
+    assert (found["classes"], found["scans"]) == (LATER_DATASETS[name]["classes"], 0)
 
 
 def test_every_public_name_keeps_its_arguments_and_their_defaults():

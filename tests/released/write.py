@@ -1,19 +1,23 @@
 """Write a release's fixtures. Run it once, with that release's clippipes first on the path:
 
-    PYTHONPATH=RELEASE:. python tests/released/write.py
+    PYTHONPATH=RELEASE:. python tests/released/write.py NAME
 
 The files that a release wrote are never written again.
 """
 
 import json
+import sys
 import warnings
+from pathlib import Path
 
 import av
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from tfrecord.writer import TFRecordWriter
 
 import clippipes as cp
-from tests.released import cases
+from tests.released import cases, composed
 from tests.released.cases import STORED
 
 # MP4 is read by its header, Matroska by its packets, and AVI by a whole decode.
@@ -71,11 +75,11 @@ def write_inputs():
                 file.write(length + checksum(length) + data + checksum(data))
 
 
-def save(name, entries):
+def save(name, entries, folder=STORED):
     lines = (
         f"{json.dumps(key)}:{json.dumps(value, separators=(',', ':'))}" for key, value in entries.items()
     )
-    (STORED / name).write_text("{\n" + ",\n".join(lines).replace(".0,", ",").replace(".0]", "]") + "\n}\n")
+    (folder / name).write_text("{\n" + ",\n".join(lines).replace(".0,", ",").replace(".0]", "]") + "\n}\n")
 
 
 def write_demuxed():
@@ -86,9 +90,13 @@ def write_demuxed():
     save("demuxed.json", cases.read_whole(STORED / "demuxed", index=STORED / "demuxed.parquet"))
 
 
-def main():
-    assert cp.__version__ == STORED.name
-    warnings.simplefilter("ignore", cp.ClipPipesWarning)
+def write_runs(builders, folder):
+    states = {name: cases.checkpoint(build(STORED)) for name, build in builders.items()}
+    runs = {name: {"state": s, **cases.after(builders[name](STORED), s)} for name, s in states.items()}
+    save("runs.json", runs, folder)
+
+
+def write_first_release():
     STORED.mkdir()
     write_inputs()
     cp.build_index(STORED / "videos", STORED / "index.parquet")
@@ -99,8 +107,7 @@ def main():
     save("stored.json", stored)
     write_demuxed()
 
-    states = {name: cases.checkpoint(build(STORED)) for name, build in cases.CASES.items()}
-    save("runs.json", {n: {"state": s, **cases.after(cases.CASES[n](STORED), s)} for n, s in states.items()})
+    write_runs(cases.CASES, STORED)
 
     names = {name: listed for name, listed in cases.public_names().items() if not name.endswith(PRIVATE)}
     for record in ("Video", "Clip", "Digit", "Record"):  # Users get them from a listing, and never make one.
@@ -108,5 +115,37 @@ def main():
     save("public.json", names | {"flags": cases.flags(), "recipe options": SHARED_OPTIONS.split()})
 
 
+def write_frames_and_shards(folder):
+    rows = []
+    for number, name in enumerate(VIDEOS[:4]):
+        place = folder / "frames" / ("cow" if number % 2 else "dog") / f"v{number}"
+        place.mkdir(parents=True)
+        with av.open(str(STORED / "videos" / name)) as container:
+            for at, frame in zip(range(1, 6), container.decode(video=0), strict=False):
+                frame.to_image().save(place / f"img_{at:05}.{'png' if number else 'jpg'}")
+        video = {"bytes": (STORED / "videos" / name).read_bytes(), "path": Path(name).name}
+        rows.append({"video": video, "label": ["dog", "ant"][number % 2], "caption": [name, "other"]})
+    (folder / "shards").mkdir()
+    for number in range(2):
+        table = pa.Table.from_pylist(rows[2 * number : 2 * number + 2])
+        pq.write_table(table, folder / f"shards/train-{number:05}-of-00002.parquet")
+
+
+def write_second_release():
+    folder = composed.STORED
+    folder.mkdir()
+    write_frames_and_shards(folder)
+    write_runs(composed.CASES, folder)
+    stored = {}
+    for name, options in composed.SOURCES.items():
+        index = folder / f"{name}-index.parquet"
+        cp.build_index(folder / name, index, **options)
+        cp.prepare(folder / name, folder / f"prepared-{name}", **options)
+        stored[name] = cases.read_whole(folder / name, index=index, **options)
+        stored[f"prepared-{name}"] = cases.read_whole(folder / f"prepared-{name}")
+    save("stored.json", stored, folder)
+
+
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", cp.ClipPipesWarning)
+    {STORED.name: write_first_release, composed.STORED.name: write_second_release}[sys.argv[1]]()
