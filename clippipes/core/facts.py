@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from clippipes.core.failures import FailureLog
+from clippipes.core.items import Key
 from clippipes.core.ranks import Ranks
 from clippipes.errors import UsageError
 from clippipes.storage.store import Storage
@@ -38,12 +39,12 @@ class Facts:
     batch_size: int = 1
     batched: bool = False
     balanced: bool = False
+    class_keys: tuple[Key, ...] = ()
+    """The keys that the items were balanced or weighted by. A stand-in must have the same values."""
+    user_code: str | None = None
+    """The latest stage that ran the user's own code on the items, which may be random or reshape them."""
     clips: Any = None
     """The stage that planned the clips."""
-    view_names: tuple[str, ...] = ()
-    """Those of its samplers."""
-    shaped: bool = False
-    """Whether each clip brings its own crop."""
     layout: str | None = None
     read_ahead: ReadAhead | None = None
     decoded: bool = False
@@ -88,7 +89,9 @@ def merged(parts: list[Facts]) -> Facts:
         name: next((value for part in parts if (value := getattr(part, name))), default)
         for name, default in vars(Facts()).items()
     }
-    classes = list(dict.fromkeys(name for part in parts for name in part.classes or ()))
+    classes = first_set["classes"]
+    if any(part.classes not in (None, classes) for part in parts):
+        classes = list(dict.fromkeys(name for part in parts for name in part.classes or ()))
     return replace(
         Facts(**first_set),
         classes=classes or None,

@@ -11,12 +11,11 @@ from torch.utils.data._utils import worker as torch_worker
 from clippipes.core import torch_pipes
 from clippipes.core.facts import Facts, merged
 from clippipes.core.failures import FailureLog
-from clippipes.core.plan import search_for_stand_ins
-from clippipes.core.relabel import Relabel
+from clippipes.core.relabel import Relabel, check_mergeable
 from clippipes.core.run import Run, Start
 from clippipes.core.runner import replay, warn_of_waste
 from clippipes.core.stage import Stage, sequence_of, upstream
-from clippipes.errors import UsageError, warn
+from clippipes.errors import UsageError
 
 
 class Outer(NamedTuple):
@@ -58,6 +57,16 @@ def facts_through(wrapper: Any, inner: list[Stage]) -> Facts:
     )
 
 
+def check_one_numbering(stage: Stage, wrapper: Any, inner: list[Stage]) -> None:
+    """Refuse a wrapper that may deliver one label for two classes."""
+    numberings = {tuple(own.facts.classes) for own in inner if own.facts.classes}
+    if len(numberings) > 1 and not getattr(wrapper, "classes", None):
+        raise UsageError(
+            f"{stage!r} wraps pipes with different classes, so their labels clash: use cp.concat or cp.mix, "
+            "or list them with the same classes=, or give the wrapper a `classes` attribute of its own"
+        )
+
+
 @dataclass(eq=False, repr=False)
 class Foreign(Stage):
     """Any other iterable. Every worker runs all of it and keeps its own turns, and a resume replays it."""
@@ -78,22 +87,14 @@ class Foreign(Stage):
         self.facts = replace(facts_through(self.iterable, self.inner), stream=f"{self!r} is a stream: {fix}")
         self._shufflers = torch_pipes.Shufflers(self.wrappers)
         self._used, self._merges = False, False
-        if len({tuple(stage.facts.classes) for stage in self.inner if stage.facts.classes}) > 1:
-            self._merge_classes()
+        if not getattr(self.iterable, "classes", None) and torch_pipes.joins_items(self.wrappers):
+            named = [stage.facts for stage in self.inner if stage.facts.classes]
+            check_mergeable(repr(self), [[facts.classes or []] for facts in named])
+            self._merges = any(facts.classes != named[0].classes for facts in named)
+            self.declare(classes=merged(named).classes)
+        elif not torch_pipes.pairs_items(self.wrappers):
+            check_one_numbering(self, self.iterable, self.inner)
         self._check_level()
-
-    def _merge_classes(self) -> None:
-        if getattr(self.iterable, "classes", None) or torch_pipes.pairs_items(self.wrappers):
-            return
-        if torch_pipes.joins_items(self.wrappers):
-            self._merges = True
-            self.declare(classes=merged([stage.facts for stage in self.inner]).classes)
-            return
-        message = (
-            f"{self!r} wraps pipes with different classes, and leaves each one's labels as they are: "
-            "cp.concat and cp.mix merge classes by name"
-        )
-        warn(message)
 
     def _check_level(self) -> None:
         if torch_pipes.filters_items(self.wrappers):
@@ -116,12 +117,12 @@ class Foreign(Stage):
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
         if not torch_pipes.keeps_items(self.wrappers):  # It may have left out or changed what is inside.
             return
-        if len(self.inner) == 1:
-            yield from self.inner[0].stand_ins(item, run, any_class)
-            return
-        for stage in (stage for stage in self.inner if not stage.facts.stream and not stage.facts.ranks):
-            others = search_for_stand_ins(stage, item, run, any_class)
-            yield from map(Relabel(stage.facts, self.facts), others) if self._merges else others
+        for stage in self.inner:
+            if len(self.inner) == 1:
+                yield from stage.stand_ins(item, run, any_class)
+            else:
+                others = Stage.stand_ins(stage, item, run, any_class)
+                yield from map(Relabel(stage.facts, self.facts), others) if self._merges else others
 
     def stream_length(self, start: Start) -> int | None:
         try:

@@ -1,23 +1,27 @@
 """A list, an array or a map-style dataset as the start of a pipe."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import torch
+
+from clippipes.core.content import example_of, stable_hash
 from clippipes.core.facts import Facts, merged
-from clippipes.core.foreign import Outer, facts_through, inside
+from clippipes.core.foreign import Outer, check_one_numbering, facts_through, inside
+from clippipes.core.items import FILE, Key, file_number
 from clippipes.core.plan import Plan
-from clippipes.core.relabel import Relabel
+from clippipes.core.relabel import Relabel, check_mergeable, traced_label
 from clippipes.core.run import Run
-from clippipes.core.stage import Stage
+from clippipes.core.stage import Stage, sequence_of
+from clippipes.formats.checkpoint import CONTENT
 from clippipes.sampling.hashing import Ints
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.catalog import Video
-from clippipes.storage import urls
 from clippipes.storage.local import digest
 
 
@@ -31,6 +35,9 @@ class Indexable(Plan):
     def setup(self) -> None:
         self.facts = replace(facts_through(self.values, self.inner), rows=len(self))
         is_list = isinstance(self.values, list | tuple)
+        if not is_list and not isinstance(self.values, range | np.ndarray | torch.Tensor):
+            self.declare(user_code=repr(self))
+        check_one_numbering(self, self.values, self.inner)
         if is_list and self.values and all(isinstance(value, Video | Record) for value in self.values):
             self._adopt_records()
 
@@ -41,6 +48,9 @@ class Indexable(Plan):
             key: Facts(classes=item.origin.classes, multi_label=getattr(item, "labels", None) is not None)
             for key, item in kinds.items()
         }
+        # A pickled video has a class list of its own, and no catalog.
+        listings = [item.origin for item in kinds.values() if isinstance(item, Record) or item.origin.catalog]
+        check_mergeable(repr(self), [[origin.classes] for origin in listings if origin.classes])
         whole = merged(list(facts.values()))
         self.declare(
             classes=whole.classes,
@@ -58,42 +68,53 @@ class Indexable(Plan):
         return len(self.values)
 
     def by_id(self, ids: Ints, run: Run) -> Iterator[Any]:
-        if not self.inner:
-            return map(self.values.__getitem__, ids.tolist())
-        return (self._wrapped_item(number, run) for number in ids.tolist())
+        if self.inner:
+            return (self._wrapped_item(number, run) for number in ids.tolist())
+        items = map(self.values.__getitem__, ids.tolist())
+        return map(_traced_pair, items) if run.traces_labels and self.facts.classes else items
 
     def _wrapped_item(self, number: int, run: Run) -> Any:
         with inside(Outer(run)):
             return self.values[number]
 
+    def column_of(self, key: Key, epoch: int) -> Any:
+        if key == FILE and isinstance(self.values, list | tuple):
+            return np.array(
+                [file_number(v.location) if isinstance(v, Video) else 0 for v in self.values], np.int64
+            )
+        return super().column_of(key, epoch)
+
     def identity(self) -> dict[str, Any]:
         return {"examples": len(self), **self._fingerprints}
 
     @cached_property
-    def _fingerprints(self) -> dict[str, str]:
-        """`dataset` covers the plain values in a list's first items, and `details` all that is stable."""
+    def _fingerprints(self) -> dict[str, Any]:
+        """`dataset` covers the plain values in a list's first items, `details` all its plain values and
+        listed examples, and `CONTENT` what those miss.
+        """
+        found: dict[str, Any] = {"dataset": type(self.values).__name__}
+        misses = set()
+
+        def example(value: Any) -> Any:
+            misses.add(not isinstance(value, Video | Record))
+            return example_of(value)
+
         with suppress(TypeError, ValueError):
             if isinstance(self.values, list | tuple | range):
-                first = digest(json.dumps(list(self.values[:4096]), default=lambda _: None))[:16]
-                with suppress(TypeError, ValueError):
-                    whole = list(self.values[:4096]) if isinstance(self.values, range) else self.values
-                    if (details := digest(json.dumps(whole, default=_stable))[:16]) != first:
-                        return {"dataset": first, "details": details}
-                return {"dataset": first}
-        return {"dataset": type(self.values).__name__}
+                found["dataset"] = digest(json.dumps(list(self.values[:4096]), default=lambda _: None))[:16]
+                whole = list(self.values[:4096]) if isinstance(self.values, range) else self.values
+                if (details := digest(json.dumps(whole, default=example))[:16]) != found["dataset"]:
+                    found["details"] = details
+                if True not in misses:
+                    return found
+        wrapped = [sequence_of(stage) for stage in self.inner]
+        return found | {CONTENT: stable_hash([self.values, wrapped])}
 
     def __repr__(self) -> str:
         return f"Pipe({type(self.values).__name__} of {len(self)})"
 
 
-def _stable(value: Any) -> Any:
-    """What tells a value from others, and is the same in every process and wherever the files lie."""
-    if isinstance(value, os.PathLike):
-        return os.path.basename(value)
-    path = urls.without_query(value.path) if isinstance(value, Video | Record) else ""
-    parts = (
-        getattr(value, name, None)
-        for name in ("index", "label", "start_seconds", "end_seconds", "clip_index")
-    )
-    known = [part for part in parts if isinstance(part, int | float | str)]
-    return [os.path.basename(path), *known] if known else None
+def _traced_pair(item: Any) -> Any:
+    """A dataset that names its classes gives (input, label) pairs, by torch's convention."""
+    is_pair = type(item) is tuple and len(item) == 2
+    return (item[0], traced_label(item[1])) if is_pair and np.ndim(item[1]) == 0 else item

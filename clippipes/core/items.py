@@ -4,7 +4,7 @@ import dataclasses
 import math
 import reprlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,21 @@ import torch
 
 from clippipes.errors import UsageError
 from clippipes.sampling.hashing import Ints
+from clippipes.storage.reader import Location
 
 Key = str | int | Callable[[Any], Any]
 
 EXTENT = "_extent"
 """The key of a video's length and size, as a row of integers that ends with its index."""
+FILE = "_file"
+"""The key, for `column_of` alone, of a number that is equal for examples of one video, and 0 for others."""
 
 
 def field_of(item: Any, key: Key) -> Any:
-    """`key(item)`, or the item's entry, attribute or extra column of that name or position."""
+    """`key(item)`, or else the item's extra column, attribute or entry of that name or position."""
     if callable(key):
         value = key(item)
-    elif key == "info" and key in getattr(item, "extras", ()):
+    elif key != "label" and key in getattr(item, "extras", ()):
         value = item.extras[key]
     elif isinstance(key, str) and not isinstance(item, Mapping) and hasattr(item, key):
         value = getattr(item, key)
@@ -38,6 +41,11 @@ def field_of(item: Any, key: Key) -> Any:
                 "pass one that is, or a function"
             ) from None
     return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def file_number(place: Location) -> int:
+    """A video's value under `FILE`. It differs between processes."""
+    return hash((place.url, place.offset, place.entry))
 
 
 def as_class(value: Any, key: Any) -> Hashable:
@@ -64,31 +72,32 @@ def numbered_classes(column: Any, key: Any) -> tuple[Ints, list[Hashable]]:
     return np.fromiter(found, np.int64), list(numbers)
 
 
-def same_class(others: Iterable[Any], item: Any, key: Key) -> Iterator[Any]:
-    """Those of `others` that have the class of `item` under `key`."""
-    wanted = as_class(field_of(item, key), key)
-    return (other for other in others if as_class(field_of(other, key), key) == wanted)
+def samples_in(item: Any) -> Iterator[Any]:
+    """The samples of a batch, or of a batch of batches, or else the item itself."""
+    return chain.from_iterable(map(samples_in, item)) if isinstance(item, list) else iter([item])
 
 
 def rows_of_column(column: Any, rows: Ints) -> Any:
     return column[rows] if isinstance(column, np.ndarray) else [column[row] for row in rows.tolist()]
 
 
-def with_fields(item: Any, **values: Any) -> Any:
-    """A copy of a dataclass with `values`, if it has such fields. Anything else is returned as it is."""
-    known = getattr(item, "__dataclass_fields__", ())
-    return dataclasses.replace(item, **values) if all(name in known for name in values) else item
+def has_valid_flag(item: Any) -> bool:
+    if isinstance(item, list) or type(item) is tuple:
+        return any(map(has_valid_flag, item))
+    return "valid" in (item if isinstance(item, dict) else getattr(item, "__dataclass_fields__", ()))
 
 
 def as_padding(item: Any) -> Any:
     """A sample or batch with `valid` False."""
     if isinstance(item, list):
         return [as_padding(sample) for sample in item]
+    if type(item) is tuple:
+        return tuple(as_padding(part) if has_valid_flag(part) else part for part in item)
     if isinstance(item, dict):
         valid = item.get("valid")
         false = torch.zeros_like(valid) if isinstance(valid, torch.Tensor) else False
         return {**item, "valid": false} | ({"failed": false} if "failed" in item else {})
-    return with_fields(item, valid=False)
+    return dataclasses.replace(item, valid=False) if has_valid_flag(item) else item
 
 
 def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
+from clippipes.core.relabel import traced
 from clippipes.core.run import GAP, Run, Start
 from clippipes.core.runner import steps, steps_left
 from clippipes.core.seeding import seeded
@@ -34,6 +35,7 @@ class Map(Stage):
         raise UsageError(f"{self.stage_name} is a cp.Map with no apply(self, item): define it")
 
     def process(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
+        items = map(traced, items) if run.traces_labels else items
         return (item if item is GAP else self.apply(item) for item in items)
 
     @property
@@ -50,11 +52,10 @@ class Map(Stage):
         return self.with_parents(self.parent.resumed(start))
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        others = self.parent.stand_ins(item, run, any_class)
+        if self.facts.batched:  # It expects whole batches, and may drop some of their samples.
+            return super().stand_ins(item, run, any_class)
         keys = (key_of("stand-in", item.index, number) for number in count())
-        if not self.facts.batched:
-            return self._mapped(others, keys, run)
-        return (other for batch in self._mapped(([other] for other in others), keys, run) for other in batch)
+        return self._mapped(self.parent.stand_ins(item, run, any_class), keys, run)
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
         rank, world_size = self.facts.ranks.resolve() if self.facts.ranks else (0, 1)
@@ -81,6 +82,9 @@ class BatchMap(Map):
 
     def process_batches(self, batches: Iterator[list[Any]], run: Run) -> Iterator[list[Any]]:
         raise NotImplementedError
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        return self.process(self.parent.stand_ins(item, run, any_class), run)
 
     def process(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
         were_lists: deque[bool] = deque()

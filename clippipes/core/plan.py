@@ -1,13 +1,10 @@
 """`Plan`: a stage that chooses which of its parent's items come, and in what order."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-
-from clippipes.core.run import Run
+from clippipes.core.content import stable_hash
 from clippipes.core.stage import Stage, settings_of
-from clippipes.sampling.hashing import key_of, permute
+from clippipes.formats.checkpoint import CONTENT
 
 
 class Plan(Stage):
@@ -27,24 +24,18 @@ class Plan(Stage):
         [0, 2, 4]
     """
 
+    def after(self, *parents: Stage) -> Self:
+        stage = super().after(*parents)
+        if type(stage).identity is Plan.identity:  # Now, before iterating fills any cache of the stage's.
+            attributes = {k: v for k, v in vars(stage).items() if k not in ("parents", "facts", "_content")}
+            vars(stage)["_content"] = stable_hash(attributes)
+        return stage
+
     def identity(self) -> dict[str, Any]:
-        """By default, the length and those of its attributes that are numbers or text."""
+        """By default the length, and the data in its attributes: numbers, text, arrays and containers."""
         plain = {k: v for k, v in settings_of(self).items() if type(v) in (bool, int, float, str) and v == v}
-        return {"settings": plain, "length": len(self), "batch_size": self.facts.batch_size}
+        known = {"settings": plain, "length": len(self), "batch_size": self.facts.batch_size}
+        return known | {CONTENT: vars(self).get("_content")}
 
     def epoch_samples(self) -> int | None:
         return len(self) * self.facts.batch_size
-
-    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        return search_for_stand_ins(self, item, run, any_class)
-
-
-def search_for_stand_ins(stage: Stage, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-    """Other videos among the stage's own items, so that none comes from what the stage left out."""
-    key = key_of(run.epoch, "stand-in", item.index, item.repeat)
-    for first in range(0, len(stage), 256):
-        places = permute(np.arange(first, min(first + 256, len(stage))), len(stage), key)
-        for found in stage.by_id(places, run):
-            for other in found if isinstance(found, list) else [found]:
-                if other.file_key != item.file_key and (any_class or other.listed_class == item.listed_class):
-                    yield other

@@ -1,6 +1,8 @@
 """Renumber the items of one dataset, so that they can stand beside those of others."""
 
-from dataclasses import is_dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import fields, is_dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -8,10 +10,51 @@ import numpy as np
 import torch
 
 from clippipes.core.facts import Facts
-from clippipes.errors import DatasetError
+from clippipes.core.run import Run
+from clippipes.errors import DatasetError, UsageError
+from clippipes.labels.classes import ClassFinder
+from clippipes.labels.rows import examples
 from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.catalog import Video
+
+
+class _Label(int):
+    """A label on its way through the user's code, which can be found wherever that puts it."""
+
+
+def traced_label(label: Any) -> Any:
+    if isinstance(label, torch.Tensor):
+        label = label.view_as(label)
+        label.is_label = True
+    return _Label(label) if isinstance(label, Integral) else label
+
+
+def traced(item: Any) -> Any:
+    """A sample or batch whose labels can be told from any other numbers."""
+    if isinstance(item, list):
+        return [traced(sample) for sample in item]
+    if isinstance(item, Video | Record | Digit):
+        return replace(item, label=traced_label(item.label))
+    return item | {"label": traced_label(item["label"])} if type(item) is dict and "label" in item else item
+
+
+def check_mergeable(what: str, datasets: Sequence[Sequence[list[str]]]) -> None:
+    """Refuse classes that names cannot merge. Each dataset gives its class list, after any within it."""
+    numbered = {frozenset(id(own) for own in lists if all(map(str.isdecimal, own))) for lists in datasets}
+    if len(numbered - {frozenset()}) > 1:  # Parts of one listing have the very same list.
+        raise UsageError(
+            f"{what} joins datasets whose classes are only numbers: name them with classes=, or give "
+            "cp.concat or cp.mix labels='shared' if a number means the same in each, else labels='separate'"
+        )
+    names = [lists[-1] for lists in datasets if lists]
+    for alike in ClassFinder(list({name: None for own in names for name in own})).lookalikes():
+        if not any(set(alike) <= set(own) for own in names):
+            raise UsageError(
+                f"{what} joins the classes {examples(alike)}, which differ only in spelling: list the "
+                "datasets with the same classes=, or give cp.concat or cp.mix labels='shared' to merge "
+                "only exact names"
+            )
 
 
 class Relabel:
@@ -27,30 +70,77 @@ class Relabel:
         self._whole, self._first_row, self._dataset_index = whole, first_row, dataset_index
         places = {name: label for label, name in enumerate(whole.classes or ())}
         self._labels = np.array([*(places[name] for name in own.classes or ()), -1])  # -1 stays -1.
-        self._same_labels = own.classes == whole.classes
+        self._same_labels, self._user_code = own.classes == whole.classes, own.user_code
+        if self._same_labels:  # A name may stand twice.
+            self._labels[:-1] = np.arange(len(self._labels) - 1)
+        self._renumbers = (self._labels[:-1] != np.arange(len(self._labels) - 1)).any()
         self._widens = whole.multi_label and not own.multi_label
         self._lacks = (
             {} if dataset_index is None else {c: None for c in whole.columns if c not in own.columns}
         )
 
-    def __call__(self, item: Any) -> Any:
+    def of(self, items: Callable[[Run], Iterable[Any]], run: Run) -> Iterator[Any]:
+        """The items of a run, in which labels are traced if the user's code could hide them."""
+        traces = bool(self._user_code) and not self._same_labels
+        found = items(replace(run, traces_labels=True) if traces else run)
+        return (self(item, run.traces_labels) for item in found)
+
+    def __call__(self, item: Any, keeps_tracing: bool = False) -> Any:
         if isinstance(item, Video | Record | Digit):
             return self._record(item)
-        if isinstance(item, list):
-            return [self(part) for part in item]
-        if isinstance(item, dict):
-            return self._sample(item)
-        if type(item) is tuple and len(item) == 2:
-            return item[0], self.label(item[1])
-        if is_dataclass(item) and hasattr(item, "label"):
-            return replace(item, label=self.label(item.label))  # type: ignore[type-var]
-        return item
+        seen: set[str] = set()
+        result = self._part(item, seen, keeps_tracing)
+        if seen == {"other"} and self._renumbers:
+            raise UsageError(
+                "combining these datasets renumbers their labels, which cannot be found in the "
+                f"{type(item).__name__} that {self._user_code} gives: keep the label under the key 'label', "
+                "or combine the pipes first, or list the datasets with the same classes="
+            )
+        return result
+
+    def _part(self, value: Any, seen: set[str], keeps_tracing: bool) -> Any:
+        """`value` renumbered. `seen` gains "label" for a label, and "other" for what could hide one."""
+
+        def part(inner: Any, name: Any = None) -> Any:
+            return label(inner) if name == "label" else self._part(inner, seen, keeps_tracing)
+
+        def label(old: Any) -> Any:
+            seen.add("label")
+            return traced_label(self.label(old)) if keeps_tracing else self.label(old)
+
+        if isinstance(value, Video | Record | Digit):
+            seen.add("label")
+            return self._record(value)
+        if isinstance(value, _Label) or getattr(value, "is_label", None) is True:
+            return label(value)
+        if isinstance(value, Mapping):
+            changed = {name: part(inner, name) for name, inner in value.items()}
+            is_same = all(new is old for new, old in zip(changed.values(), value.values(), strict=True))
+            return self._sample(value if is_same else _updated(value, changed))
+        if isinstance(value, list | tuple):
+            if hasattr(value, "_fields"):
+                return type(value)(*map(part, value, value._fields))
+            parts = list(map(part, value))
+            return parts if isinstance(value, list) else tuple(parts)
+        if is_dataclass(value) and not isinstance(value, type):
+            return replace(
+                value, **{f.name: part(getattr(value, f.name), f.name) for f in fields(value) if f.init}
+            )
+        if not isinstance(value, str | bytes | None) and getattr(value, "ndim", 0) < 3:
+            seen.add("other")
+        return value
 
     def label(self, label: Any) -> Any:
-        """A label, or an array or tensor of them, or a multi-hot tensor, in the merged classes."""
+        """A label, or a list, array or tensor of them, or a multi-hot tensor, in the merged classes."""
+        if isinstance(label, list | tuple):
+            return type(label)(map(self.label, label))
         if self._same_labels or not isinstance(label, Integral | np.ndarray | torch.Tensor):
             return label
+        if isinstance(label, np.ndarray) and label.dtype.kind == "f":
+            return self.label(torch.tensor(label)).numpy()
         if isinstance(label, torch.Tensor) and label.is_floating_point():
+            if label.shape[-1:] != (len(self._labels) - 1,):  # A score, and no class.
+                return label
             wider = label.new_zeros(*label.shape[:-1], len(self._whole.classes or ()))
             return wider.index_add_(-1, torch.from_numpy(self._labels[:-1]), label)
         labels = np.asarray(label)
@@ -80,18 +170,23 @@ class Relabel:
                 changes |= {"labels": (changes["label"],) if item.label >= 0 else (), "label": -1}
         return replace(item, **changes)
 
-    def _sample(self, item: dict[str, Any]) -> dict[str, Any]:
-        """A decoded sample or a collated batch. Of a user's own dict, only the label changes."""
-        if "label" in item:
-            item = {**item, "label": self.label(item["label"])}
+    def _sample(self, item: Any) -> Any:
+        """The other keys of a decoded sample or a collated batch. A user's own dict has none."""
         index = "video_index" if "video_index" in item else "index"
         if index not in item or "valid" not in item or "label" not in item:
             return item
         if self._widens:
             classes = torch.arange(len(self._whole.classes or ()))
-            item["label"] = (torch.as_tensor(item["label"])[..., None] == classes).float()
+            item = {**item, "label": (torch.as_tensor(item["label"])[..., None] == classes).float()}
         if self._dataset_index is None:
             return item
         rows = item[index] + self._first_row
         lacks = {name: [None] * len(rows) if torch.is_tensor(rows) else None for name in self._lacks}
         return {**item, **lacks, **item, index: rows, "dataset_index": 0 * rows + self._dataset_index}
+
+
+def _updated(mapping: Any, changes: dict[Any, Any]) -> Any:
+    """A copy of the same type, such as a tokenizer's `BatchEncoding`."""
+    mapping = copy(mapping) if hasattr(mapping, "update") else dict(mapping)
+    mapping.update(changes)
+    return mapping

@@ -48,6 +48,10 @@ class Run:
     worker: int = 0
     workers: int = 1
     turn: int = 1
+    padding: bool = False
+    """Whether the items asked for only pad the last step."""
+    traces_labels: bool = False
+    """Whether labels must be found again after the user's code, since `concat` will renumber them."""
     stats: Stats = field(default_factory=Stats)
     report: Callable[[FailureReport], None] = lambda _: None
     _pools: dict[tuple[str, int], ThreadPoolExecutor] = field(default_factory=dict)

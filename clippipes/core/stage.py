@@ -14,17 +14,19 @@ from typing import Any, Self
 import numpy as np
 
 from clippipes.core.facts import Facts, merged
-from clippipes.core.items import Key, field_of
-from clippipes.core.run import Run, Start
+from clippipes.core.items import FILE, Key, field_of, samples_in
+from clippipes.core.run import GAP, Run, Start
 from clippipes.errors import UsageError
-from clippipes.sampling.hashing import Ints
+from clippipes.sampling.hashing import Ints, key_of, permute
+from clippipes.sources.videos.catalog import Video
+from clippipes.stats import Stats
 
 
 class Stage:
     parents: tuple["Stage", ...] = ()
     facts = Facts()
     keeps_examples = False
-    """Whether an id is the same example in every epoch, given that it is in the parents."""
+    """Whether ids are stable across epochs, if the parents' are."""
 
     def setup(self) -> None:
         """Called once `parents` are set, to check them and to `declare` what this stage changes."""
@@ -57,6 +59,8 @@ class Stage:
 
     def column_of(self, key: Key, epoch: int) -> Any:
         """`key` of every item, by id, as an array or a list."""
+        if key == FILE:
+            return self.parent.column_of(key, epoch) if self.parents else np.zeros(len(self), np.int64)
         return [field_of(item, key) for item in every_item(self, epoch)]
 
     # The rest has defaults that suit most stages.
@@ -71,8 +75,15 @@ class Stage:
         return ()
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        """Samples that may replace an unreadable `item`, in an order that depends on it and the epoch."""
-        return self.parent.stand_ins(item, run, any_class)
+        """Candidates to replace the unreadable `item`, in an order that depends on it and the epoch.
+
+        They are this stage's own items, so nothing that it leaves out can come back. A stage may ask its
+        parent instead only if it passes on everything, or removes from the answer what it leaves out.
+        `any_class` asks for videos of other listed classes too.
+        """
+
+        found = _in_any_order(self, key_of(run.epoch, "stand-in", item.index, item.repeat), run)
+        return (other for other in found if any(may_replace(v, item, any_class) for v in samples_in(other)))
 
     def epoch_samples(self) -> int | None:
         """The samples in an epoch, over all ranks and before any are dropped or padded, if known."""
@@ -108,6 +119,8 @@ class Stage:
         vars(stage)["facts"] = facts = merged([parent.facts for parent in parents])
         if parents and not stage.keeps_examples:
             stage.declare(variable=facts.variable or stage.stage_name)
+        if not type(stage).__module__.startswith("clippipes."):
+            stage.declare(user_code=stage.stage_name)
         stage.setup()
         return stage
 
@@ -123,6 +136,13 @@ class Stage:
     def __repr__(self) -> str:
         shown = (f"{k}={getattr(v, '__qualname__', None) or repr(v)}" for k, v in settings_of(self).items())
         return f"{self.stage_name}({', '.join(shown)})"
+
+
+class PassThrough(Stage):
+    """A stage that only reorders or groups its parent's items, so any of those may stand in."""
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        return self.parent.stand_ins(item, run, any_class)
 
 
 class _Rest(Stage):
@@ -152,6 +172,25 @@ def every_item(stage: Stage, epoch: int = 0) -> Iterator[Any]:
     with Run(epoch=epoch) as run:
         for ids in run.own_steps(len(stage), stage.facts.batch_size):
             yield from exactly(stage.by_id(ids, run), len(ids), stage)
+
+
+def may_replace(other: Any, item: Video, any_class: bool) -> bool:
+    """Whether `other` is another video of the same listed class, or is no video yet."""
+    if not isinstance(other, Video):
+        return True
+    return other.file_key != item.file_key and (any_class or other.listed_class == item.listed_class)
+
+
+def _in_any_order(stage: Stage, key: int, run: Run) -> Iterator[Any]:
+    """The epoch's items, shuffled by `key` where there is random access."""
+    if not stage.facts.stream:
+        for first in range(0, len(stage), 256):
+            yield from stage.by_id(
+                permute(np.arange(first, min(first + 256, len(stage))), len(stage), key), run
+            )
+    elif not next(upstream(stage)).facts.stream:  # A foreign iterable cannot be run twice at once.
+        again = replace(run.whole(), start=Start(), stats=Stats())
+        yield from (item for item in stage.stream_steps(again) if item is not GAP)
 
 
 def exactly(items: Iterable[Any], count: int, stage: Stage) -> Iterator[Any]:

@@ -7,8 +7,11 @@ from reprlib import repr as brief
 from typing import Any
 
 from clippipes.errors import CheckpointError
+from clippipes.storage.local import digest
 
-VERSION = 1
+VERSION = 2
+CONTENT = "_content"
+"""The key of what a stage's identity adds in version 2. It is stored only as part of the summary's hash."""
 
 _LARGEST = 1 << 48
 _NO_STAGE: dict[str, Any] = {"stage": None}
@@ -17,8 +20,29 @@ _NO_STAGE: dict[str, Any] = {"stage": None}
 def write_state(
     epoch: int, position: int, pending: tuple[int, ...], sequence: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    state = {"version": VERSION, "epoch": epoch, "position": position, "sequence": sequence}
-    return state | ({"pending": list(pending)} if pending else {})
+    """`torch.distributed.checkpoint` loads only the keys of a new loader's state, and needs all of them.
+
+    So the keys are those of version 1, they do not depend on the position, and the first stage's name, which
+    every state has, carries a summary of the whole pipeline.
+    """
+    stored, summary = _stored(sequence), _summary(sequence)
+    stored[:1] = [stored[0] | {"stage": stored[0]["stage"] + summary} if stored else summary]
+    state = {"version": VERSION, "epoch": epoch, "position": position, "sequence": stored}
+    has_pending = any(stage.get("group") or stage.get("together") for stage in sequence)
+    return state | ({"pending": list(pending)} if has_pending else {})
+
+
+def _summary(sequence: list[dict[str, Any]]) -> str:
+    return f" ({', '.join(stage['stage'] for stage in sequence)}; {digest(json.dumps(sequence))[:16]})"
+
+
+def _stored(value: Any) -> Any:
+    """`value` without `CONTENT`, and without the stages that have nothing else."""
+    if isinstance(value, dict):
+        return {key: _stored(part) for key, part in value.items() if key != CONTENT}
+    if isinstance(value, list):
+        return [_stored(v) for v in value if not (isinstance(v, dict) and v.keys() == {"stage", CONTENT})]
+    return value
 
 
 def read_state(state: Any, sequence: list[dict[str, Any]]) -> tuple[int, int, tuple[int, ...]]:
@@ -37,21 +61,44 @@ def read_state(state: Any, sequence: list[dict[str, Any]]) -> tuple[int, int, tu
         saved = json.loads(json.dumps(state.get("sequence")))
     except (TypeError, ValueError, RecursionError):
         saved = None
+    summary = _take_summary(saved) if state["version"] > 1 and isinstance(saved, list) else None
     if not isinstance(saved, list) or not all(isinstance(stage, dict) and stage for stage in saved):
         raise CheckpointError("the state is damaged: it does not say which pipeline it is from")
-    if sequence and "wrapped" in sequence[0] and not (saved and "wrapped" in saved[0]):
-        sequence = sequence[1:]  # Release 0.1.0 did not see the pipes inside every kind of wrapper.
-    for then, now in zip_longest(saved, sequence, fillvalue=_NO_STAGE):
-        if then != (now := _as_far_as_saved(now, then)):
-            raise CheckpointError(
-                f"the state is from another run: {_difference(then, now)}. "
-                "Build the pipeline as it was, or leave the state out and choose the epoch with set_epoch"
-            )
+    difference = _first_difference(saved, _stored(sequence))
+    if difference is None and summary not in (None, _summary(sequence)):
+        then, now = (text[2:].rpartition(";")[0] for text in (summary or "", _summary(sequence)))
+        difference = (
+            f"it was saved with the stages {then[:60]!r}, and this pipeline has {now!r}"
+            if then != now
+            else "its items, a Plan's attributes, or the seeds or batch size before a filter were others"
+        )
+    if difference is not None:
+        raise CheckpointError(
+            f"the state is from another run: {difference}. "
+            "Build the pipeline as it was, or leave the state out and choose the epoch with set_epoch"
+        )
     return state["epoch"], state["position"], tuple(pending)
 
 
+def _take_summary(saved: list[Any]) -> str:
+    """The summary, which is removed from the first stage's name, or from the list if it has no stage."""
+    if not saved or not isinstance(saved[0], dict):
+        return str(saved.pop(0)) if saved else ""
+    saved[0]["stage"], start, rest = str(saved[0].get("stage")).partition(" (")
+    return start + rest
+
+
+def _first_difference(saved: list[dict[str, Any]], sequence: list[dict[str, Any]]) -> str | None:
+    if sequence and "wrapped" in sequence[0] and not (saved and "wrapped" in saved[0]):
+        sequence = sequence[1:]  # Early states lack the pipes inside some kinds of wrapper.
+    for then, now in zip_longest(saved, sequence, fillvalue=_NO_STAGE):
+        if then != (now := _as_far_as_saved(now, then)):
+            return _difference(then, now)
+    return None
+
+
 def _as_far_as_saved(now: Any, then: Any) -> Any:
-    """`now` without its `details`, where the state is from release 0.1.0, which wrote none."""
+    """`now` without its `details`, where the state is an early one that lacks them."""
     if isinstance(now, dict) and isinstance(then, dict):
         return {k: _as_far_as_saved(v, then.get(k)) for k, v in now.items() if k != "details" or k in then}
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 from clippipes.core.stage import Stage
 from clippipes.errors import UsageError
 from clippipes.pipes.pipe import Pipe
-from clippipes.stages.concat import Concat
+from clippipes.stages.concat import Concat, Labels
 from clippipes.stages.mix import Mix
 
 T = TypeVar("T")
 
 
-def concat(pipes: Iterable[Pipe[T]]) -> Pipe[T]:
+def concat(pipes: Iterable[Pipe[T]], *, labels: Labels | None = None) -> Pipe[T]:
     """All the items of several pipes, one pipe after another.
 
     Classes merge by name, in the order in which they first come. Items keep their own storage and index.
@@ -20,12 +20,14 @@ def concat(pipes: Iterable[Pipe[T]]) -> Pipe[T]:
 
     Args:
         pipes: Pipes with random access that are not sharded yet.
+        labels: "shared" makes one class of equal names or numbers. "separate" keeps each pipe's classes
+            apart, as "0/cat" and "1/cat". One of them is needed where classes are only numbers.
 
     Example:
         >>> list(cp.concat([cp.Pipe([1, 2]), cp.Pipe([3])]))
         [1, 2, 3]
     """
-    return _combined(Concat(), pipes)
+    return _combined(Concat(labels), pipes)
 
 
 def mix(
@@ -34,6 +36,7 @@ def mix(
     *,
     num_samples: int | None = None,
     seed: int = 0,
+    labels: Labels | None = None,
 ) -> Pipe[T]:
     """A shuffled epoch in which each pipe has exactly its share. Items are renumbered as in `concat`.
 
@@ -44,12 +47,13 @@ def mix(
         weights: Their shares of an epoch, in any unit. By default, their lengths.
         num_samples: The items in an epoch. By default, the sum of their lengths.
         seed: Decides the order.
+        labels: As in `concat`.
 
     Example:
         >>> sorted(cp.mix([cp.Pipe([0]), cp.Pipe([1])], weights=[3, 1], num_samples=4))
         [0, 0, 0, 1]
     """
-    return _combined(Mix(weights, num_samples, seed), pipes)
+    return _combined(Mix(labels, weights, num_samples, seed), pipes)
 
 
 def _combined(stage: Stage, pipes: Any) -> Pipe[Any]:

@@ -132,9 +132,17 @@ class Pipe(StagePipe[T]):
         )
 
     def split(
-        self, sizes: Sequence[float], *, seed: int = 0, by: Key | None = None, stratify: Key | None = None
+        self,
+        sizes: Sequence[float],
+        *,
+        seed: int = 0,
+        by: Key | None = None,
+        stratify: Key | None = None,
+        by_row: bool = False,
     ) -> "list[Pipe[T]]":
         """Disjoint random parts, the same in every epoch and on every rank. Each keeps all the class names.
+
+        A video's clips and segments stay in one part, so sizes are exact only where each video comes once.
 
         Args:
             sizes: Fractions that add up to 1, or whole numbers that add up to the length.
@@ -142,6 +150,7 @@ class Pipe(StagePipe[T]):
             by: A field, column or function. Examples with one value stay in one part, so sizes are near
                 rather than exact.
             stratify: The same, such as "label". Each part takes its share of every value.
+            by_row: Place each example by itself, so that one video can be in several parts.
 
         Example:
             >>> [len(part) for part in cp.Pipe(range(10)).split([0.8, 0.2])]
@@ -151,7 +160,7 @@ class Pipe(StagePipe[T]):
         if variable := self._stage.facts.variable:
             raise UsageError(f"split needs the same examples in every epoch: call it before {variable}()")
         sizes = list(sizes) if isinstance(sizes, Iterable) else sizes
-        parts = parts_of(self._stage, sizes, seed, by, stratify)
+        parts = parts_of(self._stage, sizes, seed, by, stratify, by_row)
         return [self._add(Part(part, parts)) for part in range(len(sizes))]
 
     def batch(self, batch_size: int, drop_last: bool = False) -> "Pipe[list[T]]":  # type: ignore[override]

@@ -22,12 +22,14 @@ class Deal:
     pending: tuple[int, ...]
 
     def steps(self, *, pad: bool) -> int:
-        left, each_round = (
-            max(0, self.items - self.position - len(self.pending)),
-            self.group * self.world_size,
-        )
-        places = len(self.pending) + each_round * (-(-left // each_round) if pad else left // each_round)
-        return -(-places // self.world_size) if pad else places // self.world_size
+        """With `pad`, up to the last real item. Otherwise, the steps that have no padding."""
+        groups = max(0, self.items - self.position - len(self.pending)) // self.group
+        rounds, spare = divmod(groups, self.world_size)
+        places = len(self.pending) + rounds * self.group * self.world_size
+        if not pad:
+            return places // self.world_size
+        places += spare and (self.group - 1) * self.world_size + spare
+        return -(-places // self.world_size)
 
     def at(self, places: Ints) -> Ints:
         rounds, within = np.divmod(places - len(self.pending), self.group * self.world_size)

@@ -39,6 +39,21 @@ def split_groups(codes: Ints, sizes: Ints, seed: int) -> Ints:
     return parts[codes]
 
 
+def split_groups_evenly(codes: Ints, classes: Ints, sizes: Ints, seed: int) -> Ints:
+    """Like `split_groups`, and each part takes its share of every class. `classes` has each group's."""
+    members = np.bincount(codes).tolist()
+    shuffled = np.argsort(mix(key_of(seed, "split"), np.arange(len(members))))
+    shares = {part: size / len(codes) for part, size in enumerate(sizes.tolist()) if size}
+    parts, held, dealt = np.zeros_like(shuffled), dict.fromkeys(shares, 0), 0
+    for done, group in enumerate(shuffled[np.argsort(classes[shuffled], kind="stable")].tolist()):
+        dealt += members[group]
+        empty = [part for part in held if not held[part]]
+        choice = empty if len(empty) == len(members) - done else held
+        parts[group] = part = max(choice, key=lambda part: shares[part] * dealt - held[part])
+        held[part] += members[group]
+    return parts[codes]
+
+
 def interleave(counts: Ints, key: int) -> tuple[Ints, Ints]:
     """For each place, a source and how often it has come before. Each is spread evenly, with some jitter."""
     sources = np.repeat(np.arange(len(counts)), counts)

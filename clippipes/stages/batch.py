@@ -10,7 +10,7 @@ import numpy as np
 from clippipes.core.items import chunks
 from clippipes.core.run import Run, Start
 from clippipes.core.runner import all_items, items_left, steps, warn_of_waste
-from clippipes.core.stage import Stage, exactly
+from clippipes.core.stage import PassThrough, Stage, exactly
 from clippipes.errors import (
     check_int,
 )
@@ -18,7 +18,7 @@ from clippipes.sampling.hashing import Ints
 
 
 @dataclass(eq=False, repr=False)
-class Batch(Stage):
+class Batch(PassThrough):
     NAME = "batch"
     batch_size: int
     drop_last: bool

@@ -68,7 +68,6 @@ class BatchByShape(Plan):
         self._drawn: tuple[int, list[Ints]] | None = None
         self.declare(
             clips=self,
-            shaped=True,
             batched=True,
             shuffled=True,
             same_shape_across_ranks=len(self.shapes) if self.same_shape_across_ranks else 0,
@@ -117,7 +116,9 @@ class BatchByShape(Plan):
             others = [
                 c for c in self._clips(ids[first : first + 1024], bucket, run) if c.file_key != item.file_key
             ]
-            yield from sorted(others, key=lambda other: other.listed_class != item.listed_class)
+            yield from sorted(
+                others, key=lambda c: (c.label != item.label, c.listed_class != item.listed_class)
+            )
 
     def identity(self) -> dict[str, Any]:
         plan = {"shapes": [list(shape) for shape in self.shapes], "batch_sizes": self._sizes.tolist()}

@@ -5,15 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-from clippipes.core.items import (
-    Key,
-    as_class,
-    field_of,
-    same_class,
-)
+from clippipes.core.items import Key, as_class, field_of
 from clippipes.core.run import Run, Start
 from clippipes.core.runner import all_items, replay, warn_of_waste
-from clippipes.core.stage import Stage
+from clippipes.core.stage import PassThrough
 from clippipes.errors import (
     DatasetError,
     check_choice,
@@ -25,7 +20,7 @@ WhenFull = Literal["raise", "drop"]
 
 
 @dataclass(eq=False, repr=False)
-class BucketByClass(Stage):
+class BucketByClass(PassThrough):
     NAME = "bucket_by_class"
     classes_per_batch: int
     examples_per_class: int
@@ -41,6 +36,7 @@ class BucketByClass(Stage):
         check_choice("when_full", self.when_full, get_args(WhenFull))
         stream = self.facts.stream or "bucket_by_class is a stream: call it before bucket_by_class()"
         self.declare(stream=stream, gaps=False, batch_size=size, batched=True, balanced=True)
+        self.declare(class_keys=(*self.facts.class_keys, self.key))
         self.before_pass(0)
 
     def before_pass(self, workers: int) -> None:
@@ -51,9 +47,6 @@ class BucketByClass(Stage):
         sizes = ("classes_per_batch", "examples_per_class", "buffer_size")
         key = None if callable(self.key) else str(self.key)
         return {**{name: int(getattr(self, name)) for name in sizes}, "key": key}
-
-    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        return same_class(self.parent.stand_ins(item, run, any_class or self.key != "label"), item, self.key)
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
         items = all_items(self.parent, replace(run, start=Start()))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from clippipes.core.items import Key, numbered_classes, same_class
+from clippipes.core.items import Key, as_class, field_of, numbered_classes
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run
 from clippipes.errors import (
@@ -31,6 +31,8 @@ class Groups:
     rings: Rings
     values: list[Hashable]
     """The class that each of the rings' codes stands for."""
+    codes: Ints
+    """Each example's."""
     fingerprint: str
 
 
@@ -38,6 +40,7 @@ class Groups:
 class ByClass(Plan):
     key: Any
     seed: int
+    _key_is_column = False
 
     def group(self, smallest: int = 1) -> Groups:
         """Call it in `setup`. Classes with fewer than `smallest` examples are left out."""
@@ -45,7 +48,7 @@ class ByClass(Plan):
         self._smallest = smallest
         self._first = self._grouped(0)
         self._latest = 0, self._first
-        self.declare(shuffled=True)
+        self.declare(shuffled=True, class_keys=(*self.facts.class_keys, self.key))
         return self._first
 
     def groups(self, epoch: int) -> Groups:
@@ -63,11 +66,29 @@ class ByClass(Plan):
         )
 
     def examples(self, ids: Ints, repeats: Ints, run: Run) -> Iterator[Any]:
-        for item, repeat in zip(self.parent.by_id(ids, run), repeats.tolist(), strict=True):
+        groups, checks = self.groups(run.epoch), self.parent.facts.user_code and not self._key_is_column
+        for at, item, repeat in zip(ids.tolist(), self.parent.by_id(ids, run), repeats.tolist(), strict=True):
+            if checks and self._class_of(item) != groups.values[groups.codes[at]]:
+                raise UsageError(
+                    f"an example's class has changed since {self.stage_name} planned with it, so "
+                    f"{self.facts.user_code} is random: pass seed= to it, or put it after {self.stage_name}"
+                )
             yield item.repeated(repeat) if isinstance(item, Video) else item
 
+    def classes_in_use(self, groups: Groups) -> Ints:
+        return groups.rings.codes
+
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        return same_class(self.parent.stand_ins(item, run, any_class or self.key != "label"), item, self.key)
+        if self._key_is_column:
+            return super().stand_ins(item, run, any_class)
+        groups = self.groups(run.epoch)
+        in_use = {groups.values[code] for code in self.classes_in_use(groups)}
+        return (
+            other for other in self.parent.stand_ins(item, run, any_class) if self._class_of(other) in in_use
+        )
+
+    def _class_of(self, item: Any) -> Hashable:
+        return as_class(field_of(item, self.key), self.key)
 
     def _grouped(self, epoch: int) -> Groups:
         codes, values = numbered_classes(self._column(epoch), self.key)
@@ -80,13 +101,17 @@ class ByClass(Plan):
                 "annotations=, filter them out, or pass another key"
             )
         return Groups(
-            Rings.of(codes, self.seed, self._smallest), values, digest(codes.astype("<i8").tobytes())[:16]
+            Rings.of(codes, self.seed, self._smallest),
+            values,
+            codes,
+            digest(codes.astype("<i8").tobytes())[:16],
         )
 
     def _column(self, epoch: int) -> Any:
         if isinstance(self.key, str | int) or callable(self.key):
             return self.parent.column_of(self.key, epoch)
-        column, self.key, facts = self.key, "label", self.parent.facts
+        column, facts = self.key, self.parent.facts
+        self.key, self._key_is_column = "label", True
         fits = hasattr(column, "__len__") and len(column) == len(self.parent)
         if not fits or facts.listing == "list_videos" or facts.variable:
             raise UsageError(

@@ -1,46 +1,45 @@
 """Several datasets, one after another."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from clippipes.core.items import EXTENT, Key
-from clippipes.core.plan import Plan, search_for_stand_ins
-from clippipes.core.relabel import Relabel
+from clippipes.core.facts import Facts, merged
+from clippipes.core.items import EXTENT, FILE, Key
+from clippipes.core.plan import Plan
+from clippipes.core.relabel import Relabel, check_mergeable
 from clippipes.core.run import Run
-from clippipes.core.stage import Stage, exactly
-from clippipes.errors import (
-    UsageError,
-    warn,
-)
-from clippipes.labels.classes import ClassFinder
-from clippipes.labels.rows import examples
+from clippipes.core.stage import Stage, exactly, upstream
+from clippipes.errors import UsageError, check_choice
 from clippipes.sampling.hashing import Ints
 from clippipes.storage.local import digest
 
+Labels = Literal["shared", "separate"]
 
+
+@dataclass(eq=False, repr=False)
 class Concat(Plan):
     NAME = "concat"
     keeps_examples = True
+    labels: Labels | None
 
     def setup(self) -> None:
+        check_choice("labels", self.labels, (None, *get_args(Labels)))
         for number, parent in enumerate(self.parents):
             self._check(f"{self.stage_name}'s pipe {number}", parent)
-        for alike in ClassFinder(self.facts.classes or []).lookalikes()[:1]:
-            if not any(set(alike) <= set(parent.facts.classes or ()) for parent in self.parents):
-                message = (
-                    f"{self.stage_name}: the classes {examples(alike)} differ only in spelling, and stay "
-                    "apart; to merge them, list both datasets with the same classes="
-                )
-                warn(message)
+        facts = [parent.facts for parent in self.parents]
+        if self.labels is None:
+            check_mergeable(self.stage_name, [_class_lists(parent) for parent in self.parents])
+        elif self.labels == "separate":
+            facts = [replace(own, classes=_apart(number, own)) for number, own in enumerate(facts)]
+            self.declare(classes=merged(facts).classes)
         self._starts = np.cumsum([0, *map(len, self.parents)])
-        first_rows = np.cumsum([0, *(parent.facts.rows or 0 for parent in self.parents)]).tolist()
-        self._relabels = [
-            Relabel(parent.facts, self.facts, first_rows[number], number)
-            for number, parent in enumerate(self.parents)
-        ]
+        first_rows = np.cumsum([0, *(own.rows or 0 for own in facts)]).tolist()
+        self._relabels = [Relabel(own, self.facts, first_rows[n], n) for n, own in enumerate(facts)]
 
     def _check(self, name: str, parent: Stage) -> None:
         if parent.facts.stream:
@@ -73,9 +72,11 @@ class Concat(Plan):
 
     def of_source(self, source: int, ids: Ints, run: Run) -> Iterator[Any]:
         parent = self.parents[source]
-        return map(self._relabels[source], exactly(parent.by_id(ids, run), len(ids), parent))
+        return self._relabels[source].of(lambda run: exactly(parent.by_id(ids, run), len(ids), parent), run)
 
     def column_of(self, key: Key, epoch: int) -> Any:
+        if key == FILE:
+            return np.concatenate([parent.column_of(key, epoch) for parent in self.parents])
         if key not in ("label", "dataset_index", EXTENT, *self.facts.columns) or self.facts.multi_label:
             return Stage.column_of(self, key, epoch)
         parts = [self._column(source, key, epoch) for source in range(len(self.parents))]
@@ -85,7 +86,7 @@ class Concat(Plan):
 
     def _column(self, source: int, key: Key, epoch: int) -> Any:
         parent = self.parents[source]
-        if key == "dataset_index":
+        if key == "dataset_index" and key not in self.facts.columns:
             return np.full(len(parent), source)
         if key == EXTENT:
             first_row = sum(before.facts.rows or 0 for before in self.parents[:source])
@@ -113,11 +114,21 @@ class Concat(Plan):
         last_rows = np.cumsum([parent.facts.rows or 0 for parent in self.parents])
         own = int(np.searchsorted(last_rows, item.index, "right"))
         for source in sorted(self.sources_in_use(), key=lambda source: source != own):
-            parent = self.parents[source]
-            yield from map(self._relabels[source], search_for_stand_ins(parent, item, run, any_class))
+            search = partial(Stage.stand_ins, self.parents[source], item, any_class=any_class)
+            yield from self._relabels[source].of(search, run)
 
     def sources_in_use(self) -> Iterable[int]:
         return range(len(self.parents))
 
     def _sources(self, ids: Ints) -> Ints:
         return np.searchsorted(self._starts, ids, "right") - 1
+
+
+def _apart(number: int, facts: Facts) -> list[str] | None:
+    return facts.classes and [f"{number}/{name}" for name in facts.classes]
+
+
+def _class_lists(stage: Stage) -> list[list[str]]:
+    """The stage's classes, and those of each dataset that was merged into them."""
+    names = set(stage.facts.classes or ())
+    return [own for before in upstream(stage) if (own := before.facts.classes) and names.issuperset(own)]

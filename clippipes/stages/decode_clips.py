@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any, Literal, get_args
 
 from clippipes.clips.clip import Clip, open_video
@@ -14,7 +13,7 @@ from clippipes.clips.views import by_name, spatial_options, view_names
 from clippipes.core.failures import Failure, FailureLog, FailureReport
 from clippipes.core.map import BatchMap
 from clippipes.core.run import Run
-from clippipes.core.stage import every_item
+from clippipes.core.stage import every_item, upstream
 from clippipes.errors import (
     BAD_FILE,
     DatasetError,
@@ -27,6 +26,8 @@ from clippipes.errors import (
 from clippipes.media.audio import Audio
 from clippipes.media.video.nvdec import check_hwaccel
 from clippipes.process import usable_cores
+from clippipes.stages.batch_by_shape import BatchByShape
+from clippipes.stages.stand_ins import StandIns
 from clippipes.storage.local import digest
 
 OnError = Literal["raise", "skip", "replace", "mark"]
@@ -51,11 +52,12 @@ class DecodeClips(BatchMap):
         check_choice("on_error", self.on_error, get_args(OnError))
         if not isinstance(self.audio, Audio | None):
             raise UsageError(f"audio={self.audio!r} is not valid: pass, say, Audio()")
-        if self.facts.shaped and self.spatial is not None:
+        if isinstance(self.facts.clips, BatchByShape) and self.spatial is not None:
             raise UsageError("batch_by_shape sets each clip's size: call decode_clips with no spatial option")
         spatial = {name: spatial_options(value) for name, value in by_name("spatial", self.spatial).items()}
         transforms = by_name("transform", self.transform)
-        names = view_names(sampler=self.facts.view_names, spatial=spatial, transform=transforms)
+        samplers = getattr(self.facts.clips, "view_names", ())
+        names = view_names(sampler=samplers, spatial=spatial, transform=transforms)
         self._transforms = {n: fn for n in names if (fn := transforms.get(n, transforms.get(""))) is not None}
         for transform in self._transforms.values():
             check_callable("transform", transform)
@@ -69,6 +71,7 @@ class DecodeClips(BatchMap):
         if self.audio is not None and self.audio.duration is None:
             self.audio = replace(self.audio, duration=self._clip_seconds())
         self._renderer = Renderer(names, spatial, self.audio, self.hwaccel, bool(self.return_crops))
+        self._planned = self.parent  # A pass replaces `parent` by what is left of this rank's share.
         self.declare(decoded=True, logs=(*self.facts.logs, self.log))
         if self.on_error == "skip":
             ends = (
@@ -117,28 +120,24 @@ class DecodeClips(BatchMap):
         return sample_of(clip, arrays, self.facts.classes, valid=valid, failed=failed)
 
     def _stand_in(self, clip: Clip, out: Outs, taken: set[Any], run: Run) -> tuple[Clip, Rendered]:
-        """The first readable stand-in, preferring videos that the batch does not have yet."""
-        in_batch = set(taken)
-        fresh = (other for other in self.parent.stand_ins(clip, run, False) if other.file_key not in taken)
-        repeated = (other for other in self.parent.stand_ins(clip, run, False) if other.file_key in in_batch)
-        for other in chain(fresh, repeated):
-            if other.lengths != clip.lengths:
+        """The first readable stand-in."""
+        tried = set()
+        for other in StandIns(self._planned).of(clip, taken, run):
+            if (attempt := (other.file_key, other.index, other.clip_index)) in tried:
                 continue
+            tried.add(attempt)
             [result], stats = decode(self._renderer, [other], [out])
             run.stats.add(stats)
             if not isinstance(result, Exception):
                 taken.add(other.file_key)
                 return other, result
             self._report(other, result, run)
+        is_wrapped = next(upstream(self)).facts.stream
+        name = clip.label if self.facts.user_code else clip.listed_class or clip.label
         raise DatasetError(
-            f"{clip.path} cannot be read, and class {clip.listed_class or clip.label!r} has no readable "
-            "video "
-            "left to stand in for it. Run `clippipes check` on the dataset, and mend or remove the class"
-            + (
-                ". Stand-ins do not pass through a wrapper: use map, flat_map or then"
-                if self.facts.stream
-                else ""
-            )
+            f"{clip.path} cannot be read, and class {name!r} has no readable video left to stand in for it. "
+            "Run `clippipes check` on the dataset, and fix or remove the class, or pass on_error='mark'"
+            + (". Stand-ins do not pass through a wrapper: use map, flat_map or then" if is_wrapped else "")
         )
 
     def _report(self, clip: Clip, error: Exception, run: Run) -> None:

@@ -1,18 +1,24 @@
 """Keep the items that pass a test."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, is_dataclass
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
+from clippipes.core.content import content_hash, shown_fields
 from clippipes.core.run import GAP, Run
 from clippipes.core.runner import steps
-from clippipes.core.stage import Stage, every_item
+from clippipes.core.stage import Stage, every_item, upstream
 from clippipes.core.subset import Subset
-from clippipes.errors import (
-    check_callable,
-)
+from clippipes.errors import UsageError, check_callable
+from clippipes.formats.checkpoint import CONTENT
+from clippipes.sampling.hashing import Ints
+from clippipes.sources.videos.catalog import Video
+
+_NO_VIDEO = -1
 
 
 @dataclass(eq=False, repr=False)
@@ -24,10 +30,38 @@ class FilterOnce(Subset):
 
     def setup(self) -> None:
         check_callable("fn", self.fn)
-        self.keep(np.fromiter((bool(self.fn(item)) for item in every_item(self.parent)), bool))
+        passed, dropped, hashes = array("b"), array("q"), array("Q")
+        for item in every_item(self.parent):
+            passed.append(bool(self.fn(item)))
+            if not passed[-1]:
+                dropped.append(_clip_number(item))
+            elif self.facts.user_code:
+                hashes.append(_hash(item))
+        self.keep(np.array(passed, bool))
+        self._dropped, self._hashes = np.unique(dropped), hashes
+
+    def by_id(self, ids: Ints, run: Run) -> Iterable[Any]:
+        items = super().by_id(ids, run)
+        return map(self._checked, items, ids.tolist()) if self.facts.user_code else items
+
+    def _checked(self, item: Any, number: int) -> Any:
+        """The user's code makes each item anew. One that is not what was tested is tested again."""
+        if _hash(item) != self._hashes[number] and not self.fn(item):
+            raise UsageError(
+                f"an item that passed filter() now fails it, so {self.facts.user_code} before it is random: "
+                "pass seed= to that, and the filter runs in every epoch, or else filter first"
+            )
+        return item
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        return filter(self.fn, self.parent.stand_ins(item, run, any_class))
+        """The test is not asked again: by now it may answer otherwise."""
+        if _NO_VIDEO not in self._dropped[:1]:
+            for other in self.parent.stand_ins(item, run, any_class):
+                at = np.searchsorted(self._dropped, number := _clip_number(other))
+                if number not in self._dropped[at : at + 1]:
+                    yield other
+        if self.facts.user_code:  # Its items may be no videos, or several may be of one row.
+            yield from super().stand_ins(item, run, any_class)
 
 
 @dataclass(eq=False, repr=False)
@@ -41,8 +75,27 @@ class FilterStream(Stage):
         ends = f"a filter after {self.facts.variable}() is a stream: filter before that"
         self.declare(stream=self.facts.stream or ends, gaps=True)
 
+    def identity(self) -> dict[str, Any]:
+        seeds = [str(stage.seed) for stage in upstream(self) if hasattr(stage, "seed")]
+        return {CONTENT: [self.facts.batch_size, seeds]}
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        if self.facts.batched:
+            return super().stand_ins(item, run, any_class)
+        return filter(self.fn, self.parent.stand_ins(item, run, any_class))
+
     def before_pass(self, workers: int) -> None:
         self.facts.require_one_rank("a filter after shard()", "filter before shard()")
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
         return (item if item is not GAP and self.fn(item) else GAP for item in steps(self.parent, run))
+
+
+def _clip_number(item: Any) -> int:
+    """A number for the listing's row and, in a clip, for its place in the video."""
+    return item.index << 24 | getattr(item, "clip_index", 0) if isinstance(item, Video) else _NO_VIDEO
+
+
+def _hash(item: Any) -> int:
+    """An object whose content is unknown never has the same hash twice."""
+    return int(content_hash(item, lambda part: shown_fields(part) if is_dataclass(part) else uuid4().hex), 16)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from clippipes.core.items import FILE, Key
 from clippipes.core.plan import Plan
+from clippipes.core.relabel import traced
 from clippipes.core.run import Run, Start
 from clippipes.core.runner import all_items, items_left, warn_of_waste
 from clippipes.core.seeding import seeded
@@ -36,7 +38,7 @@ class FlatMap(Plan):
         check_int("count", self.count)
         if self.seed is not None:
             check_int("seed", self.seed, minimum=0)
-        self.declare(batch_size=1, batched=False, gaps=False)
+        self.declare(batch_size=1, batched=False, gaps=False, user_code=self.NAME)
 
     def __len__(self) -> int:
         return len(self.parent) * self.count
@@ -51,15 +53,16 @@ class FlatMap(Plan):
             results = self._results(item, owner, run)
             yield from (results[number % self.count] for number in own)
 
+    def column_of(self, key: Key, epoch: int) -> Any:
+        column = super().column_of(key, epoch)
+        return np.repeat(column, self.count) if key == FILE else column
+
     def identity(self) -> dict[str, Any]:
         # What follows the shard of a stream is counted for each rank apart.
         return {"count": int(self.count), "step_samples": self.parent.facts.step_samples}
 
     def epoch_samples(self) -> int | None:
         return None if self.facts.stream else len(self)
-
-    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        return iter(()) if self.facts.stream else super().stand_ins(item, run, any_class)
 
     def stream_length(self, start: Start) -> int | None:
         done, before = self._split(start)
@@ -84,7 +87,7 @@ class FlatMap(Plan):
 
     def _results(self, item: Any, key: int, run: Run) -> list[Any]:
         with nullcontext() if self.seed is None else seeded(key_of(self.seed, run.epoch, "flat_map", key)):
-            found = self.fn(item)
+            found = self.fn(traced(item) if run.traces_labels else item)
             several = isinstance(found, Iterable) and not isinstance(found, Mapping | str | bytes)
             results = list(islice(found, self.count + 1)) if several else []
         if len(results) != self.count:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from clippipes.core.items import EXTENT, Key
+from clippipes.core.items import EXTENT, FILE, Key, file_number
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run
 from clippipes.masking import redact
 from clippipes.sampling.hashing import Ints, key_of, permute
-from clippipes.sources.videos.catalog import Catalog, Video
+from clippipes.sources.videos.catalog import Catalog, Video, location_of
 
 
 @dataclass(eq=False, repr=False)
@@ -40,6 +40,11 @@ class Videos(Plan):
     def column_of(self, key: Key, epoch: int) -> Any:
         if key == EXTENT:
             return self.catalog.extents()
+        if key == FILE:
+            columns = [c for c in ("name", "file", "offset", "entry") if c in self.catalog.table.column_names]
+            parts = self.catalog.table.select(columns).to_batches(4096)
+            places = (location_of(self.catalog.root, row) for part in parts for row in part.to_pylist())
+            return np.fromiter(map(file_number, places), np.int64, len(self))
         column = self.catalog.column(key) if isinstance(key, str) else None
         if column is None:
             return super().column_of(key, epoch)

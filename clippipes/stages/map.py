@@ -18,6 +18,7 @@ class MapFunction(Map):
         check_callable("fn", self.fn)
         if self.seed is not None:
             check_int("seed", self.seed, minimum=0)
+        self.declare(user_code=self.NAME)
 
     def apply(self, item: Any) -> Any:
         return self.fn(item)

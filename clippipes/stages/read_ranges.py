@@ -72,9 +72,6 @@ class ReadRanges(BatchMap):
                     done = [self._result(sample, group, run.stats) for sample in batch]
                 yield done
 
-    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        return map(self._with_storage, self.parent.stand_ins(item, run, any_class))
-
     def _with_storage(self, clip: Clip) -> Clip:
         same = (storage := self._storage(clip)) is clip.origin.storage
         return clip if same else replace(clip, origin=replace(clip.origin, storage=storage))

@@ -57,7 +57,8 @@ class SampleClips(Plan):
             counts = counts // self.views
         self._expansion = Expansion(self.parent, counts)
         self._fingerprint = digest(np.asarray(counts, "<i8").tobytes())[:16]
-        self.declare(clips=self, view_names=tuple(filter(None, named)))
+        self.view_names = tuple(filter(None, named))
+        self.declare(clips=self)
 
     def _counts(self) -> Ints:
         if self.facts.variable:
@@ -98,7 +99,7 @@ class SampleClips(Plan):
         return Clip.of(video, sampler=self.sampler, clip_index=number, views=self.views, key=key)
 
     def column_of(self, key: Key, epoch: int) -> Any:
-        if callable(key) or key == "clip_index":
+        if callable(key) or (key == "clip_index" and key not in self.facts.columns):
             return super().column_of(key, epoch)
         values, counts = (
             self.parent.column_of(key, epoch),

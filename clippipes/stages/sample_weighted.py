@@ -50,6 +50,9 @@ class SampleWeighted(ByClass):
         )
         return self.examples(chosen, repeats, run)
 
+    def classes_in_use(self, groups: Groups) -> Ints:
+        return groups.rings.codes[self._shares(groups) > 0]
+
     def identity(self) -> dict[str, Any]:
         shares, key = digest(self._first_shares.astype("<f4").tobytes())[:16], self._first.fingerprint
         return {"seed": int(self.seed), "num_samples": len(self), "key": key, "weights": shares}

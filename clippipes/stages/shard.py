@@ -1,15 +1,15 @@
 """Split the steps among ranks: at step s, rank r of W takes item s * W + r."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice, zip_longest
+from itertools import cycle, groupby, islice, zip_longest
 from typing import Any, Literal, get_args
 
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from clippipes.core.items import as_padding, chunks
+from clippipes.core.items import as_padding, chunks, has_valid_flag
 from clippipes.core.map import Map
 from clippipes.core.ranks import Ranks
 from clippipes.core.run import Run, Start
@@ -39,6 +39,8 @@ class Shard(Stage):
     tail: Tail
     group: int | None = None
     """The neighbours that go to one rank, where they are what `flat_map` made of one item."""
+    moved: bool = field(default=False, repr=False)
+    """Whether it was moved past later stages, and left a `_MarkPadding` in its place."""
 
     def setup(self) -> None:
         check_choice("tail", self.tail, get_args(Tail))
@@ -101,11 +103,24 @@ class Shard(Stage):
         """A short batch with padding, where the tail calls for that."""
         pads = self.tail == "pad" or (self.tail == "keep" and world_size > 1)
         if pads and isinstance(item, list) and 0 < len(item) < self.facts.batch_size:
-            return item + as_padding(list(islice(cycle(item), self.facts.batch_size - len(item))))
+            return item + self.padding(list(islice(cycle(item), self.facts.batch_size - len(item))))
         return item
 
+    def padding(self, item: Any, is_marked: bool = False) -> Any:
+        """A copy of `item` with `valid` False."""
+        copy = as_padding(item)
+        if self.facts.listing and not is_marked and not has_valid_flag(copy):
+            raise UsageError(
+                f"shard(tail={self.tail!r}) cannot mark its padding, since {self.facts.user_code} gives "
+                "items with no `valid`: give dicts, or call shard() before that, or pass tail='drop'"
+            )
+        return copy
+
     def _deal(self, items: int, start: Start) -> Deal:
-        return Deal(items, self.group or 1, self.world_size, start.position, start.pending)
+        # Padding that was due on other ranks may now make up whole steps, which are left out.
+        steps = chunks(start.pending, self.world_size)
+        pending = tuple(number for step in steps if min(step) < items for number in step)
+        return Deal(items, self.group or 1, self.world_size, start.position, pending)
 
     def _from_stream(self, run: Run) -> Iterator[Any]:
         rank, world_size = self.rank.resolve()
@@ -113,7 +128,7 @@ class Shard(Stage):
         for step in chunks(all_items(self.parent, run), world_size):
             if len(step) == world_size or self.tail != "drop":
                 count += 1
-                yield self.filled(step[rank] if rank < len(step) else as_padding(step[0]), world_size)
+                yield self.filled(step[rank] if rank < len(step) else self.padding(step[0]), world_size)
         self._checked(count, run.start)
 
     def _checked(self, steps: int, start: Start) -> int:
@@ -179,12 +194,21 @@ class _Share(Stage):
         return np.where(padding, ~ids, ids)
 
     def by_id(self, ids: Ints, run: Run) -> Iterator[Any]:
-        items = exactly(self.parent.by_id(np.maximum(ids, ~ids), run), len(ids), self.parent)
-        for item, pads in zip(items, (ids < 0).tolist(), strict=True):
-            yield self.shard.filled(as_padding(item) if pads else item, self.deal.world_size)
+        for pads, neighbours in groupby(ids.tolist(), lambda number: number < 0):
+            own = np.array([~number if pads else number for number in neighbours], np.int64)
+            items = self.parent.by_id(own, replace(run, padding=True) if pads else run)
+            for item in exactly(items, len(own), self.parent):
+                item = self.shard.padding(item, self.shard.moved) if pads else item
+                yield self.shard.filled(item, self.deal.world_size)
 
-    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        return self.shard.stand_ins(item, run, any_class)
+
+class _MarkPadding(Map):
+    """Stands where a shard stood before it was moved, so that the stages in between still see `valid`."""
+
+    NAME = "mark_padding"
+
+    def process(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
+        return map(as_padding, items) if run.padding else iter(items)
 
 
 def _sharded_twice() -> UsageError:
@@ -201,9 +225,11 @@ def before_shard(last: Stage, stage: Stage, group: int | None = None) -> Stage:
     shard = next(found for found in upstream(last) if isinstance(found, Shard))
 
     def without_shard(step: Stage) -> Stage:
-        return step.parent if step is shard else step.after(without_shard(step.parent))
+        if step is not shard:
+            return step.after(without_shard(step.parent))
+        return step.parent if shard.tail == "drop" else _MarkPadding().after(step.parent)
 
     whole = stage.after(without_shard(last))
     if group and shard.group and len(whole) % (group * shard.group) == 0:
         group *= shard.group
-    return replace(shard, group=group).after(whole)
+    return replace(shard, group=group, moved=True).after(whole)

@@ -6,13 +6,13 @@ from typing import Any
 
 from clippipes.core.items import Key
 from clippipes.core.run import Run
-from clippipes.core.stage import Stage
+from clippipes.core.stage import PassThrough
 from clippipes.errors import check_int
 from clippipes.sampling.hashing import Ints, key_of, permute
 
 
 @dataclass(eq=False, repr=False)
-class Shuffle(Stage):
+class Shuffle(PassThrough):
     NAME = "shuffle_epochs"
     keeps_examples = True
     seed: int

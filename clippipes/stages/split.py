@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from clippipes.core.items import Key, numbered_classes
+from clippipes.core.items import FILE, Key, numbered_classes
 from clippipes.core.stage import Stage
 from clippipes.core.subset import Subset
 from clippipes.errors import (
     DatasetError,
     UsageError,
     check_int,
+    check_type,
 )
 from clippipes.sampling.hashing import Ints
-from clippipes.sampling.shares import apportion, split_evenly, split_groups
+from clippipes.sampling.shares import apportion, split_evenly, split_groups, split_groups_evenly
 
 
 @dataclass(eq=False, repr=False)
@@ -29,18 +30,21 @@ class Part(Subset):
         self.keep(self.parts == self.part)
 
 
-def parts_of(stage: Stage, sizes: Sequence[float], seed: int, by: Key | None, stratify: Key | None) -> Ints:
+def parts_of(
+    stage: Stage, sizes: Sequence[float], seed: int, by: Key | None, stratify: Key | None, by_row: bool
+) -> Ints:
     """The part that each of the stage's ids goes to."""
     check_int("seed", seed, minimum=0)
+    check_type("by_row", by_row, bool, "True or False")
     counts = _counts(sizes, len(stage))
     if by is None:
         key = "label" if stratify is True else None if stratify is False else stratify
-        codes = (
-            np.zeros(len(stage), np.int64)
-            if key is None
-            else numbered_classes(stage.column_of(key, 0), key)[0]
-        )
-        return split_evenly(codes, counts, seed)
+        classes = np.zeros(len(stage), np.int64)
+        if key is not None:
+            classes = numbered_classes(stage.column_of(key, 0), key)[0]
+        return split_evenly(classes, counts, seed) if by_row else _by_video(stage, classes, counts, seed)
+    if by_row:
+        raise UsageError("split takes by= or by_row=True: pass one")
     if stratify not in (None, False):
         raise UsageError("split takes by= or stratify=, since whole groups fix the classes' shares: pass one")
     codes, groups = numbered_classes(stage.column_of(by, 0), by)
@@ -54,6 +58,23 @@ def parts_of(stage: Stage, sizes: Sequence[float], seed: int, by: Key | None, st
             f"by={by!r} gives {len(groups)} groups, too few for {len(counts)} parts: pass another"
         )
     return split_groups(codes, counts, seed)
+
+
+def _by_video(stage: Stage, classes: Ints, counts: Ints, seed: int) -> Ints:
+    """Parts that keep each video's clips and segments together."""
+    files = stage.column_of(FILE, 0)
+    _, firsts, inverse = np.unique(files, return_index=True, return_inverse=True)
+    rows, videos = np.unique(
+        np.where(files == 0, np.arange(len(files)), firsts[inverse]), return_inverse=True
+    )
+    if len(rows) == len(files):
+        return split_evenly(classes, counts, seed)
+    if len(rows) < np.count_nonzero(counts):
+        raise DatasetError(
+            f"split keeps each video's examples in one part, and {len(rows)} videos are too few for "
+            f"{len(counts)} parts: pass by_row=True to divide a video among them"
+        )
+    return split_groups_evenly(videos, classes[rows], counts, seed)
 
 
 def _counts(sizes: Any, total: int) -> Ints:

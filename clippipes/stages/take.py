@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
+from clippipes.core.items import FILE, Key
 from clippipes.core.map import Map
 from clippipes.core.plan import Plan
 from clippipes.core.ranks import Ranks
@@ -28,6 +31,10 @@ class Take(Plan):
 
     def items(self, positions: Ints, run: Run) -> Iterable[Any]:
         return self.parent.items(positions, run)
+
+    def column_of(self, key: Key, epoch: int) -> Any:
+        column = super().column_of(key, epoch)
+        return column[self.parent.ids_at(np.arange(len(self)), epoch)] if key == FILE else column
 
     def epoch_samples(self) -> int | None:
         return _at_most(self.parent.epoch_samples(), len(self) * self.facts.batch_size)
@@ -54,6 +61,9 @@ class TakeSteps(Map):
 
     def resumed(self, start: Start) -> Stage:
         return replace(self, count=self._left(start)).after(self.parent.resumed(start))
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        return Stage.stand_ins(self, item, run, any_class)  # Unlike other maps, it leaves items out.
 
     def identity(self) -> dict[str, Any]:
         return {"length": len(self)} if self.ranks and not self.facts.ranks else {}

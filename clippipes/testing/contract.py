@@ -1,7 +1,6 @@
 """One check of all that training relies on in a pipe."""
 
 import dataclasses
-import hashlib
 import json
 import pickle
 import re
@@ -12,9 +11,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-import numpy as np
-import torch
-
+from clippipes.core.content import content_hash
 from clippipes.errors import ClipPipesWarning, UsageError
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.loader import Loader
@@ -164,19 +161,10 @@ def _require(holds: bool, promise: str, evidence: str) -> None:
 
 
 def _prints(items: Iterable[Any]) -> list[str]:
-    return [hashlib.sha256(repr(_plain(item)).encode()).hexdigest() for item in items]
+    return [content_hash(item, _parts) for item in items]
 
 
-def _plain(item: Any) -> Any:
-    """`item` as nested tuples that are equal when its content is."""
-    if isinstance(item, torch.Tensor):
-        return str(item.dtype), _plain((item.float() if item.is_floating_point() else item).numpy(force=True))
-    if isinstance(item, np.ndarray):
-        return item.shape, hashlib.sha256(item.tobytes()).digest()
-    if isinstance(item, Mapping):
-        return [(key, _plain(value)) for key, value in item.items()]
-    if isinstance(item, list | tuple):
-        return [_plain(value) for value in item]
+def _parts(item: Any) -> Any:
     if dataclasses.is_dataclass(item):
-        return [_plain(getattr(item, field.name)) for field in dataclasses.fields(item) if field.compare]
-    return _plain(getattr(item, "__dict__", None)) if repr(item) == object.__repr__(item) else item
+        return [getattr(item, field.name) for field in dataclasses.fields(item) if field.compare]
+    return getattr(item, "__dict__", None) if repr(item) == object.__repr__(item) else repr(item)

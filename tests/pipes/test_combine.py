@@ -3,10 +3,12 @@
 import pickle
 import random
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.data import TensorDataset
 
 import clippipes as cp
 from clippipes import recipes
@@ -131,9 +133,82 @@ def test_digits_and_records_combine():
     assert [records.classes[row["label"]] for row in parsed] == [row["data"][:3] for row in parsed]
 
 
-def test_classes_that_differ_only_in_spelling_draw_a_warning(both):
-    with pytest.warns(cp.ClipPipesWarning, match="'cat', 'Cat' differ only in spelling"):
-        cp.concat([both[0], cp.list_videos([("a.mp4", "Cat")])])
+def test_classes_that_differ_only_in_spelling_are_refused(both):
+    pipes = [both[0], cp.list_videos([("a.mp4", "Cat")])]
+    with pytest.raises(cp.UsageError, match="'cat', 'Cat', which differ only in spelling"):
+        cp.concat(pipes)
+    assert cp.concat(pipes, labels="shared").classes == ["cat", "dog", "Cat"]
+
+
+@pytest.mark.parametrize("combine", [cp.concat, cp.mix])
+def test_classes_that_are_only_numbers_need_labels(both, combine):
+    pipes = [cp.list_videos([(f"{name}{n}.mp4", n) for n in range(2)]) for name in "ab"]
+    for joining in (
+        lambda: combine(pipes),
+        lambda: combine([cp.concat([both[0], pipes[0]]), pipes[1].shuffle_epochs()]),
+        lambda: cp.Pipe(pipes[0].concat(pipes[1])),
+        lambda: cp.Pipe([*pipes[0], *pipes[1]]),
+    ):
+        with pytest.raises(cp.UsageError, match=r"only numbers.*labels='shared'"):
+            joining()
+    for labels, names in (("shared", ["0", "1", "0", "1"]), ("separate", ["0/0", "0/1", "1/0", "1/1"])):
+        pipe = combine(pipes, labels=labels)
+        assert [pipe.classes[v.label] for v in sorted(pipe, key=lambda v: v.path)] == names
+    assert combine(pipes[0].split([1, 1])).classes == ["0", "1"]
+
+
+@dataclass
+class Example:
+    y: int
+
+
+class WithItself(cp.Plan):
+    def items(self, positions, run):
+        return ((item, item) for item in self.parent.items(positions, run))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    ("reshape", "label_of"),
+    [
+        (lambda pipe: pipe.map(lambda s: {"x": s["video"], "y": s["label"]}), lambda item: item["y"]),
+        (lambda pipe: pipe.map(lambda s: (s["video"], s["label"])), lambda item: item[1]),
+        (lambda pipe: pipe.map(lambda s: (s["label"], s["clip_index"])).map(list), lambda item: item[0]),
+        (lambda pipe: pipe.map(lambda s: Example(s["label"])), lambda item: item.y),
+        (lambda pipe: pipe.map(lambda s: {"label": s["label"] + 0}), lambda item: item["label"]),
+        (lambda pipe: pipe.flat_map(lambda s: [[s["label"]]], count=1), lambda item: item[0]),
+        (lambda pipe: pipe.then(WithItself()), lambda item: item[1]["label"]),
+    ],
+)
+def test_a_label_is_renumbered_wherever_a_map_puts_it(both, reshape, label_of, batched):
+    pipes = [pipe.sample_clips(cp.RandomClips(2)).decode_clips() for pipe in both]
+    pipes = [reshape(pipe.batch(1).collate_clips() if batched else pipe) for pipe in pipes]
+    for pipe in (cp.concat(pipes), cp.concat([pipes[1].take(0), cp.concat(pipes)])):
+        assert [pipe.classes[label_of(item)] for item in pipe] == CLASS_OF
+        assert {type(label_of(item)) for item in pipe} == {torch.Tensor if batched else int}
+
+
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        lambda s: (s["video"], s["frame_indices"]),
+        lambda s: (s["video"], s["clip_index"]),
+        lambda s: {"y": torch.eye(2)[s["label"]]},
+    ],
+)
+def test_numbers_that_may_hide_a_label_are_refused_unless_no_label_changes(both, roots, reshape):
+    def mapped(pipes):
+        return cp.concat([p.sample_clips(cp.FrameNumbers([1, 0])).decode_clips().map(reshape) for p in pipes])
+
+    with pytest.raises(cp.UsageError, match=r"cannot be found.*same classes="):
+        mapped(both)[6]
+    assert repr(mapped([both[1], both[1]])[5]) == repr(mapped([both[1]])[1])
+
+
+def test_the_pairs_of_a_dataset_with_classes_are_renumbered():
+    datasets = [TensorDataset(torch.arange(2) + first, torch.arange(2)) for first in (0, 2)]
+    datasets[0].classes, datasets[1].classes = ["cat", "dog"], ["run", "cat"]
+    assert [(int(x), int(y)) for x, y in cp.concat(datasets)] == [(0, 0), (1, 1), (2, 2), (3, 0)]
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -206,6 +281,53 @@ def test_a_split_by_group_keeps_groups_whole(seed):
     assert abs(len(parts[1]) - 30) <= max(Counter(row["actor"] for row in rows).values())
 
 
+def segments():
+    rows = [
+        {"path": f"{n}.mp4", "label": "ab"[n % 2], "start": at, "end": at + 1, "location": f"room {n // 4}"}
+        for n in range(20)
+        for at in range(1 + n % 3)
+    ]
+    return cp.list_videos(rows)
+
+
+@pytest.mark.parametrize("stratify", [None, "label"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        segments,
+        lambda: segments().shuffle_epochs().filter(lambda video: video.index != 3).map(asdict_of),
+        lambda: segments().take(30).sample_clips(cp.RandomClips(2, clips_per_video=2)),
+        lambda: cp.Pipe(list(segments())),
+        lambda: cp.concat([segments().filter(lambda video: not video.start_seconds), segments()]),
+        lambda: segments().flat_map(lambda video: [asdict_of(video)] * 2, count=2),
+    ],
+)
+def test_a_split_keeps_a_videos_examples_together(build, stratify):
+    def paths(**options):
+        parts = build().split([0.7, 0.3], stratify=stratify, **options)
+        return [[item["path"] if isinstance(item, dict) else item.path for item in part] for part in parts]
+
+    first, second = paths()
+    assert not set(first) & set(second) and len(first) + len(second) == len(build())
+    assert abs(len(second) - 0.3 * len(build())) <= max(Counter(first + second).values())
+    if stratify:
+        assert {int(Path(path).stem) % 2 for path in second} == {0, 1}
+    first, second = paths(by_row=True)
+    assert set(first) & set(second) and len(second) == round(0.3 * len(build()))
+
+
+def asdict_of(video):
+    return {"path": video.path, "label": video.label}
+
+
+def test_a_column_is_taken_before_an_attribute_of_its_name():
+    for pipe in (segments(), segments().map(lambda video: video), cp.Pipe(list(segments()))):
+        first, second = (
+            {v.extras["location"] for v in part} for part in pipe.split([0.5, 0.5], by="location")
+        )
+        assert not first & second
+
+
 @pytest.mark.filterwarnings("ignore:cannot read")
 def test_a_part_keeps_the_classes_and_takes_no_stand_in_from_another(dataset):
     videos = cp.list_videos([(path, "a") for path in [*dataset.rglob("*.mp4"), *map(str, range(12))]])
@@ -227,6 +349,8 @@ def test_a_part_keeps_the_classes_and_takes_no_stand_in_from_another(dataset):
         (lambda pipe: cp.mix([pipe, pipe.take(0)], weights=[1, 1]), "pipe 1 is empty"),
         (lambda pipe: cp.mix([pipe]).split([1]), "before mix"),
         (lambda pipe: pipe.split([0.5, 0.4]), "add up to 1"),
+        (lambda pipe: cp.concat([pipe], labels="both"), "labels='both'"),
+        (lambda pipe: segments().take(3).filter(lambda v: v.index).split([1, 1]), "by_row=True"),
         (lambda pipe: pipe.split(0.9), "add up to 1"),
         (lambda pipe: pipe.split([0.5, 0.5], by=bool, stratify=bool), "pass one"),
         (lambda pipe: pipe.split([0.5, 0.5], by=type), "1 groups, too few"),

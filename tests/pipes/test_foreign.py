@@ -107,8 +107,9 @@ def test_torchs_joins_merge_classes_by_name(tmp_path, join):
     pipe = getattr(clips(tmp_path / "a"), join)(clips(tmp_path / "b")).decode_clips()
     assert pipe.classes == ["cat", "dog", "run", "swim"]
     assert [pipe.classes[s["label"]] for s in pipe] == [s["path"].split("/")[-2] for s in pipe]
-    with pytest.warns(cp.ClipPipesWarning, match="cp.concat and cp.mix merge classes"):
-        cp.Pipe(InTurn(clips(tmp_path / "a"), clips(tmp_path / "b")))
+    for wrap in (InTurn, lambda *pipes: Subset(pipes, [0])):
+        with pytest.raises(cp.UsageError, match=r"labels clash: use cp\.concat"):
+            cp.Pipe(wrap(clips(tmp_path / "a"), clips(tmp_path / "b")))
     listed = cp.Pipe([*cp.list_videos(tmp_path / "b"), *cp.list_videos(tmp_path / "a")])
     assert [listed.classes[video.label] for video in listed] == ["run", "swim", "cat", "dog"]
 

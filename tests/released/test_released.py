@@ -1,6 +1,7 @@
 """What the releases stored still opens, and their programs still run and give the same samples."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -54,6 +55,9 @@ def test_indexed_and_prepared_frame_folders_and_parquet_shards_open_whole(name, 
     root, options = shutil.copytree(composed.STORED, tmp_path / "copy"), {}
     if name in composed.SOURCES:
         options = composed.SOURCES[name] | {"index": root / f"{name}-index.parquet"}
+    if name == "shards":  # An index vouches for an archive only while it has the same time.
+        for row in pyarrow.parquet.read_table(options["index"]).to_pylist():
+            os.utime(root / name / row["name"].partition("/")[0], ns=(0, int(row["file_version"])))
     found = cases.read_whole(root / name, **options)
     assert_same(found, LATER_DATASETS[name])
     assert (found["classes"], found["scans"]) == (LATER_DATASETS[name]["classes"], 0)

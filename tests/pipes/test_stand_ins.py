@@ -1,0 +1,101 @@
+"""A stand-in is never an item that a stage left out, and it has the label of the slot that it fills."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import clippipes as cp
+from clippipes.testing import read_stamps, simulate
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(cannot read|left over)")
+
+
+@pytest.fixture
+def videos(dataset):
+    """One class, in which row n is the video stamped n, but for row 0, which is missing."""
+    return cp.list_videos([(path, "a") for path in [dataset / "0.mp4", *sorted(dataset.rglob("*.mp4"))[1:]]])
+
+
+def clips(pipe):
+    return pipe.sample_clips(cp.FrameNumbers([0]))
+
+
+def stand_ins(build, world_size=1):
+    found = []
+    for epoch in range(8):
+        for rank in simulate(
+            lambda: build().decode_clips(on_error="replace"), world_size=world_size, epoch=epoch
+        ):
+            found += [s for item in rank for s in (item if isinstance(item, list) else [item]) if s["failed"]]
+    assert found
+    return {(int(read_stamps(sample["video"])[0]), sample["label"]) for sample in found}
+
+
+def is_early(video):
+    return video.index < 4
+
+
+class Backwards(cp.Plan):
+    def items(self, positions, run):
+        return self.parent.items(len(self) - 1 - positions, run)
+
+
+def filtered_by_a_name_that_changes(videos):
+    limit = 4
+    pipe = videos.filter(lambda video: video.index < limit)
+    limit = 99
+    return clips(pipe)
+
+
+HOLDING_OUT = {
+    "filter after mix": lambda v: cp.mix([clips(v)]).filter(is_early),
+    "filter after sample_weighted": lambda v: clips(v).sample_weighted(power=1).filter(is_early),
+    "filter after a Plan": lambda v: clips(v).then(Backwards()).filter(is_early),
+    "filter after a seeded map": lambda v: clips(v).map(replace, seed=0).filter(is_early),
+    "filter of batches": lambda v: clips(v).batch(2).filter(lambda batch: is_early(batch[1])),
+    "filter whose test changes": filtered_by_a_name_that_changes,
+    "filter of other items": lambda v: clips(v.map(lambda x: [x]).filter(lambda x: is_early(*x)).map(max)),
+    "take after shard": lambda v: clips(v).shard().take(4),
+    "take after shard, then flat_map": lambda v: clips(v).shard().take(4).flat_map(lambda c: [c], count=1),
+    "take in a stream": lambda v: clips(v).shard().filter(bool).take(4),
+    "map of batches": lambda v: clips(v).batch(12).shard().map(lambda batch: batch[:4]),
+    "flat_map in a stream": lambda v: clips(v).batch(12).filter(bool).flat_map(lambda b: b[:4], count=4),
+    "a weight of 0": lambda v: clips(v).sample_weighted(key=is_early, weights={True: 1, False: 0}),
+}
+
+
+@pytest.mark.parametrize("name", HOLDING_OUT)
+def test_what_a_stage_leaves_out_never_stands_in(videos, name):
+    assert stand_ins(lambda: HOLDING_OUT[name](videos)) <= {(1, 0), (2, 0), (3, 0)}
+
+
+def test_take_after_shard_allows_the_items_of_every_rank(videos):
+    assert stand_ins(lambda: clips(videos).shard().take(2), world_size=2) == {(1, 0), (2, 0), (3, 0)}
+
+
+def by_thirds(clip):
+    return replace(clip, label=clip.index % 3)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda v: clips(v.map(by_thirds)),
+        lambda v: cp.mix([clips(v)]).map(by_thirds, seed=1),
+        lambda v: clips(v).batch(3).map(lambda batch: [replace(c, label=n) for n, c in enumerate(batch)]),
+        lambda v: clips(v.map(by_thirds)).batch_by_class(3, 1),
+        lambda v: clips(cp.list_videos([(x.path, Path(x.path).stem + "x") for x in v]).map(by_thirds)),
+    ],
+)
+def test_a_stand_in_has_the_label_that_a_map_gave_its_slot(videos, build):
+    assert stand_ins(lambda: build(videos)) <= {(3, 0), (6, 0), (9, 0)}
+
+
+def test_a_map_of_batches_only_ever_gets_its_real_input(videos):
+    def flattened(batches):
+        (a, b), (c, d) = batches
+        assert [clip.index - a.index for clip in (b, c, d)] == [1, 2, 3]
+        return [a, b, c, d]
+
+    assert len(stand_ins(lambda: clips(videos).batch(2).batch(2).shard().map(flattened), world_size=3)) > 1
