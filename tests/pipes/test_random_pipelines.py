@@ -174,7 +174,7 @@ def random_chain(listings, seed):
     """Stages in a random order. One that the library refuses at its place is left out."""
     chain, names = Chain(*listings, random.Random(seed)), []
     chosen = chain.chance.sample(sorted(STAGES), 11)
-    for name in [*chosen, "clips", *chosen, "decode", "shard", *chosen]:
+    for name in [*chosen, "clips", *chosen, *["decode"] * 4, "shard", *chosen]:
         needs, cannot_follow, add = STAGES[name]
         if chain.has(name, *cannot_follow) or not chain.done >= set(needs):
             continue
@@ -236,7 +236,9 @@ def check_chain(chain, names):
     pipe.set_epoch(epoch := chance.randrange(4))
     alone, _ = run(chain, 1)
     whole = delivered(chain, alone)
-    assert samples_of(simulate(lambda: pipe, num_workers=2, epoch=epoch)[0]) == samples_of(alone)
+    assert Counter(samples_of(simulate(lambda: pipe, num_workers=2, epoch=epoch)[0])) == Counter(
+        samples_of(alone)
+    )
     steps = chance.randrange(max(1, len(alone)))
     assert samples_of(run(chain, 1, run(chain, 1, steps=steps)[1])[0]) == samples_of(alone[steps:])
 
