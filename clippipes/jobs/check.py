@@ -16,6 +16,7 @@ from clippipes.jobs.pool import Pool
 from clippipes.masking import redact
 from clippipes.media.pixels import Painter
 from clippipes.media.source import FrameSource
+from clippipes.media.video.engine import miscounted
 from clippipes.media.video.read import VideoInfo, describe
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.clips import Strided
@@ -103,9 +104,7 @@ def _read_whole(file: FrameSource) -> FrameTable:
     keys = [*np.unique(trusted.key_frame).tolist(), trusted.num_frames]
     for first, stop in pairwise(keys):
         if file.read(partial(_paint, file, range(first, stop))) != count:
-            raise VideoError(
-                f"{file.reader.name}: damaged: it lists {trusted.num_frames} frames, and {count} decode"
-            )
+            raise miscounted(file.reader.name, trusted.num_frames, count)
     return trusted
 
 

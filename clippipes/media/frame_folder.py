@@ -56,7 +56,7 @@ class FrameFolder:
                 self._table = self._describe()
         return self._table
 
-    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True) -> T:
+    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True, renumber: bool = False) -> T:
         return work(self.table)
 
     def decode(

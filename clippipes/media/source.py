@@ -25,7 +25,7 @@ class FrameSource(Protocol):
     @property
     def table(self) -> FrameTable: ...
 
-    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True) -> T:
+    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True, renumber: bool = False) -> T:
         """Run `work`, which calls `decode`."""
 
     def decode(

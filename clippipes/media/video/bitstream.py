@@ -3,37 +3,50 @@
 import io
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from clippipes.media.video.bits import Data
 from clippipes.media.video.order import PictureOrder
 from clippipes.media.video.table import StreamFormat
 
-H264_DISPOSABLE = b"\1"
-"""The header of an H.264 slice that no other picture refers to."""
-
 _PARAMETER_SETS = {"h264": (7, 8), "hevc": (33, 34)}
 _SLICE_HEADER_BYTES = 64
+_HEVC_NON_REFERENCE = {0, 2, 4, 6, 8}
+_MPEG4_PICTURE = re.compile(rb"\0\0\x01\xb6(.)", re.DOTALL)
 _X264_BUILD = re.compile(rb"x264 - core (\d{1,9})")
 
 
-def can_skip_frames(format: StreamFormat) -> bool:
-    """Whether skipping unwanted non-reference frames is proven to leave the others as they are.
+def non_reference_test(format: StreamFormat) -> Callable[[Data], bool] | None:
+    """A test for packets that can be left out with no effect on other frames, if the stream has any."""
+    prefix = _length_size(format)
 
-    HEVC's "non-reference" pictures may still be referred to from a higher temporal layer.
-    """
-    if format.codec == "hevc":
-        return _length_size(format) > 0 and format.extradata[21] >> 3 & 7 == 1
-    return format.codec in ("h264", "mpeg4")
+    def h264(packet: Data) -> bool:
+        if prefix and len(packet) > prefix and packet[prefix] & 31 == 1:  # It begins with its slice.
+            return packet[prefix] == 1
+        headers = [unit[0] for unit in nal_units(format, packet)]
+        return 1 in headers and max(headers) < 32
+
+    def hevc(packet: Data) -> bool:
+        kinds = {unit[0] >> 1 for unit in nal_units(format, packet)} - {35, 39, 40}  # Delimiters and SEI.
+        return bool(kinds) and kinds <= _HEVC_NON_REFERENCE
+
+    # HEVC's "non-reference" pictures may still be referred to from a higher temporal layer.
+    if not format.reorder_depth or (
+        format.codec == "hevc" and not (prefix and format.extradata[21] >> 3 & 7 == 1)
+    ):
+        return None
+    return {"h264": h264, "hevc": hevc, "mpeg4": lambda p: _mpeg4_type(p) == "B"}.get(format.codec)
 
 
-def disposable_mark(format: StreamFormat) -> int | None:
-    """Where in a packet to look for `H264_DISPOSABLE`, if there is one place."""
-    return (_length_size(format) or None) if format.codec == "h264" else None
+def _mpeg4_type(packet: Data) -> str | None:
+    found = _MPEG4_PICTURE.search(packet)
+    return "IPBS"[found[1][0] >> 6] if found else None
 
 
 def is_clean_start(format: StreamFormat, packet: Data) -> bool:
-    """Whether decoding from this keyframe is exact at once. Decoders of other codecs refuse a false start."""
+    """Whether decoding from this keyframe is exact at once. Other codecs are checked as they are decoded."""
+    if format.codec == "mpeg4":
+        return _mpeg4_type(packet) == "I"
     if format.codec == "hevc":
         return any(16 <= unit[0] >> 1 <= 21 for unit in nal_units(format, packet))
     if format.codec == "h264":

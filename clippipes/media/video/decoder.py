@@ -10,6 +10,7 @@ import av
 from av.codec.hwaccel import HWAccel
 
 from clippipes.limits import MAX_FRAME_PIXELS
+from clippipes.media.video.mpeg4_bugs import workarounds
 from clippipes.media.video.table import StreamFormat
 
 
@@ -34,12 +35,19 @@ def describe_stream(stream: av.VideoStream) -> StreamFormat:
     )
 
 
-def new_decoder(format: StreamFormat, device: HWAccel | None = None) -> av.VideoCodecContext:
-    """A single-threaded decoder. One that served another file would carry its encoder's workarounds over."""
+def new_decoder(
+    format: StreamFormat, device: HWAccel | None = None, *, strict: bool = False
+) -> av.VideoCodecContext:
+    """A single-threaded decoder. One that served another file would carry its encoder's workarounds over.
+
+    A `strict` one reports, even just after a seek, any damage that a start-to-end decode would report.
+    """
     codec = _software_codec(format.codec) if device is None else av.Codec(format.codec, "r")
     decoder: Any = av.CodecContext.create(codec, "r", device)
     decoder.thread_count = 1
     decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    if strict and format.codec == "mpeg4":
+        decoder.options["bug"] = workarounds(format)
     decoder.extradata = format.extradata or None
     decoder.width, decoder.height = format.coded_width, format.coded_height
     decoder.colorspace, decoder.color_range = format.colorspace, format.color_range

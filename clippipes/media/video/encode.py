@@ -72,7 +72,7 @@ def encode(video: FrameSource, path: Path, encoding: Encoding) -> int:
     Frame i stays frame i, at the same time after the first. With `fps`, the frames are those that a sampler
     with that `fps` picks from the source.
     """
-    return video.read(lambda table: _write(video, table, path, encoding))
+    return video.read(lambda table: _write(video, table, path, encoding), renumber=True)
 
 
 def _write(video: FrameSource, table: FrameTable, path: Path, encoding: Encoding) -> int:

@@ -9,14 +9,11 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 import av
+from av.video.frame import PictureType
 
 from clippipes.errors import DatasetError, FileChangedError, UsageError, VideoError, is_disk_full, warn
 from clippipes.media.pixels import pixel_checksum
-from clippipes.media.video.bitstream import (
-    can_skip_frames,
-    may_be_lossless,
-    needs_first_packet,
-)
+from clippipes.media.video.bitstream import may_be_lossless, needs_first_packet
 from clippipes.media.video.decoder import new_decoder
 from clippipes.media.video.header_check import verify_against_header
 from clippipes.media.video.kept_tables import in_memory, kept_table
@@ -47,12 +44,15 @@ _MOST_CHANGES = 5
 class _Pass(NamedTuple):
     """A run that is ready for the decoder. Packets are known by their numbers, which are their `pts`."""
 
-    first_frame: int
+    run: PacketRun
     numbers: dict[Any, int]
     """The frame that each packet gives."""
     wanted: set[int]
-    keep: set[int] | None
     packets: Iterable[av.Packet[Any]]
+
+
+def miscounted(name: str, listed: int, decoded: int) -> VideoError:
+    return VideoError(f"{name}: damaged: it lists {listed} frames, and {decoded} decode")
 
 
 class VideoFile:
@@ -104,12 +104,13 @@ class VideoFile:
         """The bytes to fetch ahead for `frames`. That is for slow reads, so even a wide gap is bridged."""
         return byte_ranges(self.table, self.table.runs(sorted(set(frames))))
 
-    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True) -> T:
-        """Run `work`, which calls `decode`. Should the table prove wrong, mend it and run `work` again.
+    def read(self, work: Callable[[FrameTable], T], *, mend: bool = True, renumber: bool = False) -> T:
+        """Run `work`, which calls `decode`. If the table proves wrong, rescan the file and run `work` again.
 
-        A mended table may count the frames differently, so `work` picks its frames from the one it is given.
-        It serves this call alone, or a frame would depend on what was read before. Without `mend`, the
-        `TableMismatch` is raised.
+        `work` picks its frames from the table that it is given. A rescanned table serves this call alone, or
+        a frame would depend on what was read before. One with another number of frames is a `VideoError`,
+        since other reads of the file keep the first numbering, unless `renumber` is set. Without `mend`,
+        the `TableMismatch` is raised.
         """
         problem: Exception | None = None
         self._changes = 0
@@ -117,7 +118,7 @@ class VideoFile:
             while True:
                 try:
                     if problem is not None:
-                        self._mend(problem)
+                        self._mend(problem, renumber)
                     return work(self.table)
                 except FileChangedError as change:
                     self._start_afresh(change)
@@ -166,7 +167,7 @@ class VideoFile:
             passes = [own._replace(packets=list(own.packets)) for own in passes]
             if not self.reader.remote:
                 self.release()
-        return self._by_timestamp(passes, new_decoder(table.format))
+        return self._by_timestamp(passes, new_decoder(table.format, strict=True))
 
     def _on_gpu(self, runs: list[PacketRun], hwaccel: str) -> Frames:
         decoder, header = gpu_decoder(self.table.format, hwaccel)
@@ -175,7 +176,8 @@ class VideoFile:
                 yield from self._by_timestamp([self._pass(run, header)], decoder)
             except TableMismatch as failure:
                 # If the table or the file is at fault, the CPU fails too.
-                deque(self._by_timestamp([self._pass(run)], new_decoder(self.table.format)), maxlen=0)
+                cpu = new_decoder(self.table.format, strict=True)
+                deque(self._by_timestamp([self._pass(run)], cpu), maxlen=0)
                 raise UsageError(
                     f"{self.reader.name}: the GPU failed on frames that the CPU decodes "
                     f"({failure.__context__ or 'it gave others'}); leave hwaccel= out"
@@ -189,31 +191,35 @@ class VideoFile:
         [inside] = ((near >= run.first) & (near <= run.last)).nonzero()
         numbers = dict(zip(near[inside].tolist(), (low + inside).tolist(), strict=True))
         wanted = set(map(table.frame_packet.item, run.frames))
-        keep = wanted if table.format.reorder_depth > 0 and can_skip_frames(table.format) else None
         contents = read_packets(self.reader, table, run)
         if table.route is Route.HEADER:
             contents = verify_against_header(contents, table, run, numbers)
         if header:
             contents = after_header(header, contents)
-        return _Pass(run.first_frame, numbers, wanted, keep, numbered(contents, table, run, keep))
+        return _Pass(run, numbers, wanted, numbered(contents, table, run, wanted))
 
     def _by_timestamp(self, passes: Iterable[_Pass], decoder: av.VideoCodecContext) -> Frames:
-        for first_frame, numbers, wanted, keep, packets in passes:
-            previous, missing = -1, len(wanted)
+        """Every packet that is fed must give its frame, wanted or not: a lost reference alters the others."""
+        for run, numbers, wanted, packets in passes:
+            previous, pending = -1, set(wanted)
             try:
-                for frame in self._feed(packets, decoder, keep):
-                    number = numbers.get(packet := frame.pts, -1)
-                    if number < first_frame:
+                for frame in self._feed(packets, decoder, pending):
+                    pending.discard(packet := frame.pts)
+                    if packet == run.first > 0 and not frame.key_frame:  # The container's flag was false.
+                        raise TableMismatch
+                    if (number := numbers.get(packet, -1)) < run.first_frame:
+                        # The B-frames that lead an open GOP lack their references, and are not needed.
+                        if frame.is_corrupt and frame.pict_type != PictureType.B:
+                            raise TableMismatch
                         continue
                     if frame.is_corrupt or number <= previous:
                         raise TableMismatch
                     previous = number
                     if packet in wanted:
-                        missing -= 1
                         yield number, frame
             except av.FFmpegError:
                 raise TableMismatch from None
-            if missing:
+            if any(numbers.get(packet, -1) >= run.first_frame or packet in wanted for packet in pending):
                 raise TableMismatch
 
     def _by_pixels(self, runs: list[PacketRun]) -> Frames:
@@ -274,21 +280,23 @@ class VideoFile:
         self,
         packets: Iterable[av.Packet[Any]],
         decoder: av.VideoCodecContext,
-        keep: set[int] | None = None,
+        fed: set[Any] | None = None,
         *,
         lenient: bool = False,
     ) -> Iterator[av.VideoFrame]:
-        """Decode a run. Given `keep`, the decoder skips other packets that nothing refers to."""
+        """Decode a run. The packets' numbers are added to `fed`."""
         if decoder.is_open:
             decoder.flush_buffers()
-            decoder.skip_frame = "DEFAULT"
         decode, packets, decoded = decoder.decode, iter(packets), 0
         # Made in bunches: between decoder calls, the same Python would run on cold caches.
         bunches = iter(lambda: list(islice(packets, _BUNCH)), [])
         try:
             for packet in chain(chain.from_iterable(bunches), [None]):
-                if keep is not None and packet is not None:
-                    decoder.skip_frame = "DEFAULT" if packet.pts in keep else "NONREF"
+                if fed is not None:
+                    if packet is not None:
+                        fed.add(packet.pts)
+                    elif decoder.name == "mpeg4" and not decoder.reorder_depth:
+                        break  # Flushing would repeat a frame in place of a last picture that is not coded.
                 try:
                     frames = decode(packet)
                 except av.InvalidDataError:
@@ -302,17 +310,20 @@ class VideoFile:
             if isinstance(packets, Generator):
                 packets.close()
 
-    def _mend(self, problem: Exception) -> None:
+    def _mend(self, problem: Exception, renumber: bool) -> None:
         table, is_indexed = self.table, self._is_indexed()
         if isinstance(problem, PacketMismatch) and is_indexed:
             self._drop_index()
-        elif table.route is Route.DECODE and not is_indexed:
+            return
+        if table.route is Route.DECODE and not is_indexed:
             raise VideoError(f"{self.reader.name}: the file changed while it was being read")
         # Either the container misled us or the stream is damaged. Look closer, a step at a time.
-        elif table.route is Route.HEADER:
+        if table.route is Route.HEADER:
             self._mended = kept_table(self.reader, "full", full_table)
         else:
             self._mended = kept_table(self.reader, "decoded", partial(decoded_table, strict=True))
+        if self._mended.num_frames != table.num_frames and not renumber:
+            raise miscounted(self.reader.name, table.num_frames, self._mended.num_frames)
 
     def _is_indexed(self) -> bool:
         return self._indexed and self._mended is None

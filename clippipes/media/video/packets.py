@@ -11,7 +11,7 @@ from typing import Any
 
 import av
 
-from clippipes.media.video.bitstream import H264_DISPOSABLE, disposable_mark
+from clippipes.media.video.bitstream import non_reference_test
 from clippipes.media.video.container import demux, only, open_container
 from clippipes.media.video.decoder import bare_packet
 from clippipes.media.video.table import FrameTable, PacketRun, TableMismatch
@@ -50,16 +50,16 @@ def read_packets(reader: Reader, table: FrameTable, run: PacketRun) -> Contents:
 def numbered(contents: Contents, table: FrameTable, run: PacketRun, keep: set[int] | None = None) -> Packets:
     """Packets for a decoder, with their numbers as `pts`.
 
-    Given `keep`, other packets are left out where their first bytes show that nothing refers to them.
+    Given `keep`, other packets are left out where their headers show that nothing refers to them.
     """
     first, stop = table.key_packet.searchsorted((run.first, run.last + 1)).tolist()
     keys = set(table.key_packet[first:stop].tolist())
-    at = None if keep is None else disposable_mark(table.format)
+    is_non_reference = non_reference_test(table.format)
     with closing(contents):
         for number, content in enumerate(contents, run.first):
+            if keep and is_non_reference and number not in keep and is_non_reference(memoryview(content)):
+                continue
             if isinstance(content, memoryview):
-                if at is not None and content[at : at + 1] == H264_DISPOSABLE and number not in (keep or ()):
-                    continue
                 content = bare_packet(content)
             else:
                 content.dts = None
