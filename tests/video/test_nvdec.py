@@ -28,6 +28,21 @@ def on_gpu(data, frames):
     return np.stack([frame.to_ndarray(format="rgb24") for _, frame in decoded]).transpose(0, 3, 1, 2)
 
 
+def test_a_reused_decoder_gives_each_file_its_own_size(made):
+    narrow, wide = (encode("mp4", frames=pictures(3, size)) for size in [(50, 68), (64, 80)])
+    at = wide.index(b"avc1", wide.index(b"stsd")) + 28
+    cropped_by_container = wide[:at] + (70).to_bytes(2) + wide[at + 2 :]
+    for data, width in [(narrow, 68), (wide, 80), (cropped_by_container, 70), (wide, 80), (narrow, 68)]:
+        assert plain_decode(data).shape[-1] == width
+        assert np.array_equal(on_gpu(data, [0, 1, 2]), plain_decode(data))
+    assert len(made) == 2
+
+
+def test_a_codec_that_the_gpu_lacks_is_refused():
+    with pytest.raises(cp.UsageError, match="hwaccel='cuda' cannot decode prores"):
+        on_gpu(encode("mov", "prores", frames=pictures(2), pix_fmt="yuv422p10le"), [1])
+
+
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_one_decoder_serves_every_run_of_every_file(made, codec):
     for seed, size in enumerate([(64, 80), (96, 64), (64, 80)]):

@@ -195,7 +195,12 @@ def _recovers_at_once(sei: bytes) -> bool:
 
 
 def in_band_header(format: StreamFormat) -> tuple[bytes, bytes] | None:
-    """How a stream's units are framed, and its parameter sets as they would stand in a packet."""
-    if format.codec not in _PARAMETER_SETS or not (prefix := _length_size(format)):
+    """How a stream's units are framed, and its parameter sets as they would stand in a packet.
+
+    None unless those are all that a decoder needs. H.264's also crops to a container's smaller size.
+    """
+    if (order := picture_order(format)) is None or not (prefix := _length_size(format)):
+        return None
+    if format.codec == "h264" and order.size != (format.coded_width, format.coded_height):
         return None
     return bytes([prefix]), b"".join(len(unit).to_bytes(prefix) + unit for unit in _header_units(format))

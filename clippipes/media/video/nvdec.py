@@ -52,10 +52,9 @@ def gpu_decoder(format: StreamFormat, hwaccel: str) -> tuple[av.VideoCodecContex
     Each decoder makes a CUDA context, so one serves all the files whose parameters can travel in the stream.
     """
     header, gpu = in_band_header(format), gpu_number(hwaccel)
-    general = (
-        format if header is None else replace(format, extradata=header[0], coded_width=0, coded_height=0)
-    )
-    key, kept = (gpu, general), _decoders.kept
+    if header is not None:  # An H.264 decoder would crop later files to a size that it was opened with.
+        format = replace(format, coded_width=0, coded_height=0)
+    key, kept = (gpu, format if header is None else replace(format, extradata=header[0])), _decoders.kept
     if (decoder := kept.pop(key, None)) is None:
         try:
             decoder = new_decoder(format, HWAccel("cuda", str(gpu), allow_software_fallback=False))

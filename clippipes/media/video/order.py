@@ -24,6 +24,8 @@ class PictureOrder:
         self._number: int | None = None
         self.is_idr = False
         """Whether the last picture began the count again."""
+        self.size: tuple[int, int] | None = None
+        """The width and height that H.264's last sequence header states."""
         self.count(parameter_sets)
 
     def count(self, units: Iterable[Data]) -> int | None:
@@ -60,10 +62,10 @@ class PictureOrder:
 
     def _read_h264_sequence(self, bits: Bits) -> None:
         self._count_bits, self._plane_bits = None, 0
-        profile = bits.take(24) >> 16
+        profile, chroma = bits.take(24) >> 16, 1
         bits.number()
         if profile in _HIGH_PROFILES:
-            full_chroma = bits.number() == 3
+            full_chroma = (chroma := bits.number()) == 3
             self._plane_bits = 2 * bits.take(full_chroma)
             bits.skip_numbers(2)
             if bits.take(2) & 1:
@@ -74,8 +76,12 @@ class PictureOrder:
         if kind in (0, 2):
             bits.number()
             bits.take(1)
-            bits.skip_numbers(2)
+            columns, rows = bits.number() + 1, bits.number() + 1
             self._field_bits, self._count_bits = 1 - bits.take(1), count_bits
+            is_cropped = bits.take(self._field_bits + 2) & 1
+            across, down = (bits.number() + bits.number() if is_cropped else 0 for _ in range(2))
+            height = 16 * rows - (down << (chroma == 1)) << self._field_bits
+            self.size = 16 * columns - (across << (chroma in (1, 2))), height
 
     def _read_hevc(self, unit: Data) -> int | None:
         kind, layer = unit[0] >> 1, (unit[1] & 7) - 1
