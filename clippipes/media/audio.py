@@ -86,10 +86,15 @@ def _gather(container: Any, stream: Any, start: Fraction, end: Fraction, layout:
     rate = stream.codec_context.sample_rate
     sound = np.zeros((layout.nb_channels, round((end - start) * rate)), np.float32)
     mixer, source, at = None, None, None
-    for packet in demux(container, stream):
+    for number, packet in enumerate(demux(container, stream)):
         try:
             frames = stream.codec_context.decode(packet)
-        except av.InvalidDataError:  # A seek may land inside a packet.
+        except av.InvalidDataError:
+            # A seek may land inside the first packet. Any other that is lost must lie outside the span.
+            if number and packet.pts is not None:
+                begins = packet.pts * stream.time_base
+                if start - (packet.duration or 0) * stream.time_base < begins < end:
+                    raise
             continue
         for frame in frames:
             if frame.pts is not None:
