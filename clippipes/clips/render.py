@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from clippipes.clips.clip import Clip, Name, segment_of
-from clippipes.errors import UsageError, VideoError, warn
+from clippipes.errors import DatasetError, UsageError, VideoError, warn
 from clippipes.media.audio import Audio, read_audio
 from clippipes.media.pixels import Painter, Pixels, check_clip_size
 from clippipes.media.source import FrameSource
@@ -60,6 +60,8 @@ class Renderer:
     def prepare(self, video: FrameSource, clips: list[Clip], outs: list[Outs]) -> Prepared:
         """All that comes before decoding. Pixels will go straight into `outs`, where those are given."""
         table = video.table
+        if video.outdated_table is not None:
+            _check_clip_counts(clips, video.outdated_table, table)
         places: _Places = defaultdict(lambda: defaultdict(list))
         painters: dict[Any, Painter] = {}
 
@@ -80,7 +82,7 @@ class Renderer:
     def render(
         self, video: FrameSource, clips: list[Clip], outs: list[Outs], prepared: Prepared | None = None
     ) -> list[Rendered]:
-        """`prepared` serves the first attempt. Only a lone clip may mend the table."""
+        """`prepared` serves the first attempt. The file is rescanned only for a single clip."""
         unused = [prepared] if prepared else []
 
         def attempt(_: FrameTable) -> list[Rendered]:
@@ -157,7 +159,10 @@ class Renderer:
             random = Random(clip.seed(f"crop{name if name in self.spatial else ''}", number))
             for option in (options := self._options(clip, name)):
                 own = painter(option.interpolation, bool(option.antialias))
-                views += [(frames, view, own) for view in option.views(table.height, table.width, random)]
+                try:
+                    views += [(frames, view, own) for view in option.views(table.height, table.width, random)]
+                except VideoError as error:
+                    raise VideoError(f"{clip.path}: {error}") from None
             if not options:
                 views.append((frames, View.whole(table.height, table.width), painter()))
         if out is None:
@@ -206,3 +211,14 @@ class Renderer:
             sound = sounds[view * len(sounds) // views][:, :length]  # type: ignore[index, arg-type]
             out[view, :, : sound.shape[1]] = sound
         return {"audio": torch.from_numpy(out), "has_audio": sounds is not None}
+
+
+def _check_clip_counts(clips: list[Clip], indexed: FrameTable, table: FrameTable) -> None:
+    """The epoch was planned from the index, so with another count some clips would repeat or be missed."""
+    for clip in (clip for clip in clips if clip.sampler.count(None) is None):
+        planned, found = (clip.sampler.count(segment_of(clip, own)[1]) for own in (indexed, table))
+        if planned != found:
+            raise DatasetError(
+                f"{clip.path} has changed since it was indexed, and has {found} clips where the index gave "
+                f"{planned}; run `clippipes index` again"
+            )

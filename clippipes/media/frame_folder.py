@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,9 +13,9 @@ from PIL import Image
 from clippipes.containers.images import frames_among, is_image, read_images_entry
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS
-from clippipes.media.video.decoder import bare_packet
+from clippipes.media.video.decoder import bare_packet, check_frame_size, ffmpeg_errors_of
 from clippipes.media.video.table import FrameTable, Route, StreamFormat
-from clippipes.process import PerProcess
+from clippipes.process import pause, thread_pool
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.reader import Location, Reader
@@ -23,10 +23,8 @@ from clippipes.storage.store import Storage
 
 T = TypeVar("T")
 
-_AT_ONCE = 32
+_AT_ONCE, _THREADS, _POLL_SECONDS = 32, 16, 0.1
 _ORIENTATION_TAG, _ORIENTATIONS = 274, {2: 4, 3: 6, 4: 2, 5: 1, 6: 5, 7: 7, 8: 3}
-
-_readers = PerProcess(lambda: ThreadPoolExecutor(2 * _AT_ONCE, "clippipes-images"))
 
 
 class FrameFolder:
@@ -39,6 +37,7 @@ class FrameFolder:
         self.reader = Reader.at(storage, Location.pinned(location.url, location.file), name)
         self._listed, self._rate = read_images_entry(location.entry or "")
         self._held: dict[int, bytes] = {}
+        self.outdated_table: FrameTable | None = None
 
     @cached_property
     def _frames(self) -> list[Any]:
@@ -53,11 +52,12 @@ class FrameFolder:
     def table(self) -> FrameTable:
         if self._table is None or self._table.num_frames != len(self._frames):
             with self.reader.stats.timing("open_seconds"):
-                self._table = self._describe()
+                self.outdated_table, self._table = self._table, self._describe()
         return self._table
 
     def read(self, work: Callable[[FrameTable], T], *, mend: bool = True, renumber: bool = False) -> T:
-        return work(self.table)
+        with ffmpeg_errors_of(self.reader.name):
+            return work(self.table)
 
     def decode(
         self, frames: Iterable[int], hwaccel: str | None = None
@@ -96,8 +96,14 @@ class FrameFolder:
 
     def _hold(self, numbers: list[int]) -> None:
         missing = [number for number in numbers if number not in self._held]
-        each = _readers.get().map if self.reader.remote else map
-        self._held.update(zip(missing, each(self._bytes_of, missing), strict=True))
+        if len(missing) < 2 or not self.reader.remote:
+            self._held.update((number, self._bytes_of(number)) for number in missing)
+            return
+        with thread_pool(_THREADS, "images") as pool:
+            for number, request in [(number, pool.submit(self._bytes_of, number)) for number in missing]:
+                while not wait([request], _POLL_SECONDS).done:
+                    pause()  # When the caller's own pool closes, this one closes too.
+                self._held[number] = request.result()
 
     def _bytes_of(self, number: int) -> bytes:
         frame, url = self._frames[number], self._location.url
@@ -117,8 +123,9 @@ class FrameFolder:
                     if "exif" in image.info
                     else 0
                 )
-        except (OSError, ValueError, Image.DecompressionBombError):
+        except Exception:  # Pillow's parsers raise many kinds, and the bytes are already in memory.
             raise self._damaged(0) from None
+        check_frame_size(self.reader.name, width, height)
         numbers = np.arange(len(self._frames))
         return FrameTable(
             route=Route.PACKETS,

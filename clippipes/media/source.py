@@ -21,6 +21,8 @@ class FrameSource(Protocol):
 
     reader: Reader
     """For its name, its statistics and its sound."""
+    outdated_table: FrameTable | None
+    """The index's table, once the video is found to have changed since."""
 
     @property
     def table(self) -> FrameTable: ...

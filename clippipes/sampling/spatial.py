@@ -7,11 +7,14 @@ from dataclasses import KW_ONLY, dataclass, field
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
-from clippipes.errors import UsageError, check_choice, check_int, is_number
+from clippipes.errors import UsageError, VideoError, check_choice, check_int, is_number
 from clippipes.limits import MAX_FRAME_PIXELS
 
 Size = int | tuple[int, int]
 Interpolation = Literal["fast", "bilinear", "bicubic", "nearest"]
+
+MAX_ASPECT_RATIO, MAX_THIN_PIXELS = 64, 2048 * 2048
+"""A frame that is thinner than this ratio is scaled only if that needs no more than these pixels."""
 
 
 class Box(NamedTuple):
@@ -81,7 +84,16 @@ class Spatial(ABC):
         return _pair(self.size)
 
     def views(self, height: int, width: int, random: Random) -> list[View]:
+        """Raises `VideoError`, with no file's name, for a frame that is too thin to scale."""
         views = self._views(height, width, random)
+        if max(height, width) > MAX_ASPECT_RATIO * min(height, width):
+            before, after = views[0].source[2:], views[0].size
+            # One side is scaled at a time, so the picture in between may be larger than both.
+            if before != after and math.prod(map(max, before, after)) > MAX_THIN_PIXELS:
+                raise VideoError(
+                    f"its {width}x{height} frames are too thin to scale to {after[1]}x{after[0]}: past "
+                    f"{MAX_ASPECT_RATIO}:1, the limit is {MAX_THIN_PIXELS:,} pixels"
+                )
         flip = self.flip and random.random() < 0.5
         return [view._replace(flip=flip) for view in views]
 

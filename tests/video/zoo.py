@@ -130,6 +130,11 @@ def all_keyframes(packets):
     return packets
 
 
+def without_keyframe_list(data):
+    """An MP4 with no `stss` box, which makes every packet claim to be a keyframe."""
+    return data.replace(b"stss", b"free")
+
+
 def with_vp8_hidden_frames(packets):
     """Clear the show_frame bit of some packets, as an encoder does for an alt-ref frame."""
     for packet in packets[3::10]:
@@ -228,6 +233,7 @@ ZOO = {
     "false_keyframes.mp4": lambda: remux(h264(), "mp4", all_keyframes),
     "false_keyframes_mpeg4.mp4": lambda: remux(encode("mp4", "mpeg4"), "mp4", all_keyframes),
     "false_keyframes_vp9.mp4": lambda: remux(encode("mp4", "libvpx-vp9"), "mp4", all_keyframes),
+    "no_keyframe_list_mpeg4.mp4": lambda: without_keyframe_list(encode("mp4", "mpeg4", options={"bf": "0"})),
     "intra_refresh.mp4": partial(h264, params="intra-refresh=1:bframes=0:ref=1"),
     "intra_refresh.ts": partial(encode, "mpegts", params="intra-refresh=1:bframes=0:ref=1"),
     "interlaced.mp4": partial(h264, params="interlaced=1"),

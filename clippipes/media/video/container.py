@@ -11,6 +11,8 @@ from av.container import InputContainer
 
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS
+from clippipes.media.video.decoder import check_frame_size
+from clippipes.process import pause
 from clippipes.storage.reader import Reader
 
 # Playlist formats (HLS, DASH, concat) are absent, since they open other files and URLs. Audio formats are
@@ -75,9 +77,7 @@ def video_stream(container: InputContainer, name: str, index: int | None = None)
         raise VideoError(f"{name}: no video stream" + (", only audio" if container.streams.audio else ""))
     if stream.codec_context is None:
         raise VideoError(f"{name}: the video's codec is unknown, or the header is truncated")
-    width, height = stream.codec_context.width, stream.codec_context.height
-    if width * height > MAX_FRAME_PIXELS:
-        raise VideoError(f"{name}: {width}x{height} frames are past the limit of {MAX_FRAME_PIXELS:,} pixels")
+    check_frame_size(name, stream.codec_context.width, stream.codec_context.height)
     only(container, stream)
     return stream  # type: ignore[no-any-return]
 
@@ -91,6 +91,9 @@ def only(container: InputContainer, stream: av.stream.Stream) -> None:
 def demux(container: InputContainer, stream: av.stream.Stream) -> Iterator[av.Packet[Any]]:
     """The stream's packets, without empty ones, which would end a decode."""
     try:
-        yield from (packet for packet in container.demux(stream) if packet.size)
+        for packet in container.demux(stream):
+            pause()  # A scan of a long file stops when its loop is left.
+            if packet.size:
+                yield packet
     except IndexError:  # PyAV trips, after the last packet, over streams that appeared in mid-file.
         return

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import av
 from av.codec.hwaccel import HWAccel
 
+from clippipes.errors import VideoError, is_disk_full
 from clippipes.limits import MAX_FRAME_PIXELS
 from clippipes.media.video.mpeg4_bugs import workarounds
 from clippipes.media.video.table import StreamFormat
@@ -44,6 +46,8 @@ def new_decoder(
     """
     codec = _software_codec(format.codec) if device is None else av.Codec(format.codec, "r")
     decoder: Any = av.CodecContext.create(codec, "r", device)
+    if device is not None and not decoder.is_hwaccel:  # PyAV would decode on the CPU, and say nothing.
+        raise ValueError("the GPU has no decoder for it")
     decoder.thread_count = 1
     decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
     if strict and format.codec == "mpeg4":
@@ -66,6 +70,22 @@ def _software_codec(name: str) -> av.Codec:
         return av.Codec("libdav1d" if name == "av1" else name, "r")
     except ValueError:  # An index may come from a machine with another FFmpeg.
         raise av.error.DecoderNotFoundError(0, f"this FFmpeg has no {name} decoder") from None
+
+
+@contextmanager
+def ffmpeg_errors_of(name: str) -> Iterator[None]:
+    """Raise FFmpeg's errors as the `VideoError` of the file with that name."""
+    try:
+        yield
+    except av.FFmpegError as error:
+        if is_disk_full(error):
+            raise
+        raise VideoError(f"{name}: its frames cannot be decoded or converted ({error.strerror})") from None
+
+
+def check_frame_size(name: str, width: int, height: int) -> None:
+    if width * height > MAX_FRAME_PIXELS:
+        raise VideoError(f"{name}: {width}x{height} frames are past the limit of {MAX_FRAME_PIXELS:,} pixels")
 
 
 def bare_packet(data: bytes | memoryview) -> av.Packet[Any]:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import av
 from av.video.frame import PictureType
 
-from clippipes.errors import DatasetError, FileChangedError, UsageError, VideoError, is_disk_full, warn
+from clippipes.errors import DatasetError, FileChangedError, UsageError, VideoError, warn
 from clippipes.media.pixels import pixel_checksum
 from clippipes.media.video.bitstream import may_be_lossless, needs_first_packet
-from clippipes.media.video.decoder import new_decoder
+from clippipes.media.video.decoder import ffmpeg_errors_of, new_decoder
 from clippipes.media.video.header_check import verify_against_header
 from clippipes.media.video.kept_tables import in_memory, kept_table
 from clippipes.media.video.layout import WHOLE_FILE_BYTES, first_read
@@ -28,6 +28,7 @@ from clippipes.media.video.packets import (
 )
 from clippipes.media.video.scan import decoded_table, full_table, quick_table
 from clippipes.media.video.table import FrameTable, PacketRun, Route, TableMismatch
+from clippipes.process import pause
 from clippipes.storage.reader import MERGE_GAP_BYTES, Range, Reader
 
 T = TypeVar("T")
@@ -67,6 +68,7 @@ class VideoFile:
         self.reader = reader
         self._table, self._indexed, self._in_archive = indexed, indexed is not None, in_archive
         self._mended: FrameTable | None = None
+        self.outdated_table: FrameTable | None = None
         self._changes = 0
 
     @property
@@ -117,9 +119,10 @@ class VideoFile:
         try:
             while True:
                 try:
-                    if problem is not None:
-                        self._mend(problem, renumber)
-                    return work(self.table)
+                    with ffmpeg_errors_of(self.reader.name):
+                        if problem is not None:
+                            self._mend(problem, renumber)
+                        return work(self.table)
                 except FileChangedError as change:
                     self._start_afresh(change)
                     problem = None
@@ -127,12 +130,6 @@ class VideoFile:
                     if not mend:
                         raise TableMismatch from None
                     problem = mismatch
-        except av.FFmpegError as error:
-            if is_disk_full(error):
-                raise
-            raise VideoError(
-                f"{self.reader.name}: its frames cannot be decoded or converted ({error.strerror})"
-            ) from None
         finally:
             self._mended = None
 
@@ -201,7 +198,8 @@ class VideoFile:
     def _by_timestamp(self, passes: Iterable[_Pass], decoder: av.VideoCodecContext) -> Frames:
         """Every packet that is fed must give its frame, wanted or not: a lost reference alters the others."""
         for run, numbers, wanted, packets in passes:
-            previous, pending = -1, set(wanted)
+            required = wanted | {run.first} if run.first else wanted
+            previous, pending = -1, set(required)
             try:
                 for frame in self._feed(packets, decoder, pending):
                     pending.discard(packet := frame.pts)
@@ -219,7 +217,7 @@ class VideoFile:
                         yield number, frame
             except av.FFmpegError:
                 raise TableMismatch from None
-            if any(numbers.get(packet, -1) >= run.first_frame or packet in wanted for packet in pending):
+            if any(packet in required or numbers.get(packet, -1) >= run.first_frame for packet in pending):
                 raise TableMismatch
 
     def _by_pixels(self, runs: list[PacketRun]) -> Frames:
@@ -292,6 +290,7 @@ class VideoFile:
         bunches = iter(lambda: list(islice(packets, _BUNCH)), [])
         try:
             for packet in chain(chain.from_iterable(bunches), [None]):
+                pause()
                 if fed is not None:
                     if packet is not None:
                         fed.add(packet.pts)
@@ -333,7 +332,7 @@ class VideoFile:
         if self._in_archive:
             raise DatasetError(message)
         warn(f"{message}. Reading it without the index")
-        self._table, self._indexed = None, False
+        self.outdated_table, self._table, self._indexed = self._table, None, False
 
     def _start_afresh(self, change: FileChangedError) -> None:
         """An index still serves a file that was only touched. Its checksums show any other change."""

@@ -12,25 +12,26 @@ from clippipes.media.video.table import StreamFormat
 _XVID = re.compile(rb"\0\0\x01\xb2XviD(\d{1,9})")
 _DIVX = re.compile(rb"\0\0\x01\xb2DivX(\d{1,9})(?:b|Build)(\d{1,9})")
 _LAVC = re.compile(rb"\0\0\x01\xb2Lavc(\d{1,3})\.(\d{1,3})\.(\d{1,3})")
-_ENCODER_TAGS = ("XVID", "XVIX", "RMP4", "ZMP4", "SIPP", "DIVX")
+_EARLY_FFMPEG = re.compile(rb"\0\0\x01\xb2(FFmpe|ffmpeg)")
+_XVID_TAGS = ("XVID", "RMP4", "ZMP4", "SIPP")
 
 
 @lru_cache(64)
 def workarounds(format: StreamFormat) -> str:
     """The decoder's `bug` option, as `ff_mpeg4_workaround_bugs` would set it from the encoder's name."""
     xvid, divx, lavc = (
-        tuple(map(int, found.groups())) if (found := name.search(format.extradata)) else ()
+        tuple(map(int, found[-1].groups())) if (found := list(name.finditer(format.extradata))) else ()
         for name in (_XVID, _DIVX, _LAVC)
     )
     tag, is_named = format.codec_tag.upper(), bool(xvid or divx or lavc)
     if (
         tag in ("XVIX", "UMP4")
-        or (tag in _ENCODER_TAGS and not is_named)
-        or re.search(rb"\0\0\x01\xb2(FFmpe|ffmpeg)", format.extradata)
+        or (tag in _XVID_TAGS and not is_named)
+        or _EARLY_FFMPEG.search(format.extradata)
         or (xvid and xvid[0] <= 3)
         or divx == (501, 20020416)
     ):
-        return "autodetect"  # These encoders, of 2004 and before, may not pad at all.
+        return "autodetect"  # The earliest encoders: the decoder expects no padding, or has further rules.
     bugs = {}
     if xvid:
         bugs = {"edge": xvid[0] <= 12, "dc_clip": xvid[0] <= 32}

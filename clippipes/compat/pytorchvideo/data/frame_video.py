@@ -94,4 +94,5 @@ class FrameVideo:
             self._storage, Location(urls.parent(paths[0]), entry=images_entry(paths, self._fps))
         )
         with as_load_error():
-            return whole_frames(video, video.table, range(len(paths))).transpose(0, 1).float()
+            pixels = video.read(lambda table: whole_frames(video, table, range(len(paths))))
+        return pixels.transpose(0, 1).float()
