@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Generic, TypeVar
 
 import torch
+from cachetools import LRUCache, cached
 
 T = TypeVar("T")
 
@@ -89,49 +89,23 @@ class PerProcess(Generic[T]):
 
 
 class Memo(Generic[T]):
-    """A thread-safe least-recently-used cache, bounded by weight, that computes a key once at a time."""
+    """An `LRUCache` that threads share, and that computes a key once at a time. Keep it in a `PerProcess`."""
 
     def __init__(self, capacity: int, weigh: Callable[[T], int] = lambda _: 1) -> None:
-        self._capacity, self._weigh, self._weight = capacity, weigh, 0
-        self._values: OrderedDict[Hashable, T] = OrderedDict()
-        self._computing: dict[Hashable, threading.Lock] = {}
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
-        with self._lock:
-            turn = self._computing.setdefault(key, threading.Lock())
-        try:
-            with turn:
-                value = self.peek(key)
-                if value is None:
-                    value = compute()
-                    self.put(key, value)
-                return value
-        finally:
-            with self._lock:
-                self._computing.pop(key, None)
+        # A value over the capacity is cached too, alone.
+        self._values: LRUCache[Hashable, T] = LRUCache(capacity, lambda value: min(weigh(value), capacity))
+        self._lock = threading.Condition()
+        once = cached(self._values, key=lambda key, _: key, condition=self._lock)
+        self.get: Callable[[Hashable, Callable[[], T]], T] = once(lambda _, compute: compute())
 
     def peek(self, key: Hashable) -> T | None:
         with self._lock:
-            if key in self._values:
-                self._values.move_to_end(key)
             return self._values.get(key)
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
-            if key in self._values:
-                self._weight -= self._weigh(self._values.pop(key))
+            self._values.pop(key, None)
 
     def clear(self) -> None:
         with self._lock:
             self._values.clear()
-            self._weight = 0
-
-    def put(self, key: Hashable, value: T) -> None:
-        with self._lock:
-            if key in self._values:
-                self._weight -= self._weigh(self._values.pop(key))
-            self._values[key] = value
-            self._weight += self._weigh(value)
-            while self._weight > self._capacity and len(self._values) > 1:
-                self._weight -= self._weigh(self._values.popitem(last=False)[1])
