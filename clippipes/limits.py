@@ -6,3 +6,14 @@ MAX_VIDEO_PACKETS = 20_000_000
 MAX_LINE_BYTES = 1 << 20
 MAX_IDX_BYTES = 64 << 30
 MAX_RECORD_BYTES = 2 << 30
+MAX_ARCHIVE_VIDEOS = 20_000_000
+
+
+def max_rows(file_bytes: int, row_bytes: int) -> int:
+    """How many rows a file of this size may claim, where a real one takes at least `row_bytes`."""
+    return max(100_000, file_bytes // row_bytes)
+
+
+def max_unpacked_bytes(file_bytes: int) -> int:
+    """How far the tables in a file of this size may expand. Videos hardly expand at all."""
+    return max(128 << 20, 100 * file_bytes)

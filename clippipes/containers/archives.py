@@ -3,28 +3,28 @@
 import json
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import fields, replace
 from fractions import Fraction
-from pathlib import Path
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from clippipes.containers import parquet
 from clippipes.containers.hdf5 import read_entry
 from clippipes.containers.hdf5_scan import scan_hdf5
+from clippipes.containers.images import is_images
 from clippipes.containers.members import Member, archive_of
 from clippipes.containers.tar_scan import scan_tar
 from clippipes.errors import MissingFileError, warn
-from clippipes.process import thread_pool
+from clippipes.process import Memo, PerProcess, thread_pool
 from clippipes.storage import urls
-from clippipes.storage.derived import derived_file
-from clippipes.storage.reader import Location, Reader
+from clippipes.storage.derived import derived_bytes
+from clippipes.storage.reader import Location, Reader, changed_error
 from clippipes.storage.store import Storage
 from clippipes.storage.versions import FileInfo
 
-SCAN_VERSION = 3
-"""Part of the cache key, so that no release reads another's scans."""
-
 SCAN_THREADS = 8
+
+_checksums: PerProcess[Memo[set[int]]] = PerProcess(lambda: Memo(1 << 20, len))
 
 
 class Wanted(NamedTuple):
@@ -58,20 +58,32 @@ def container_of(head: bytes) -> Container | None:
     return next((kind for kind in CONTAINERS if head.startswith(kind.magic, kind.magic_offset)), None)
 
 
-def list_members(storage: Storage, url: str, info: FileInfo) -> list[Member]:
-    """The archive's videos, sorted by name; the rows of one HDF5 dataset keep their order.
-
-    The scan is remembered under the file's URL, size and version. A remote scan gives a warning.
-    """
-    return list_archives(storage, [(url, info)])[0]
-
-
 def open_member(storage: Storage, location: Location, name: str | None = None) -> Reader:
     """A reader of one video's bytes, whether it is a loose file or an archive's member."""
     is_row = (location.entry or "").startswith(parquet.ENTRY)
-    reader = Reader.at(storage, location, name, parquet.read_entry if is_row else read_entry)
+    read = parquet.read_entry if is_row else read_entry
+    reader = Reader.at(storage, verified(storage, location), name, read, lambda: verified(storage, location))
     reader.remote |= is_row  # It is as costly to reach, so its bytes are fetched once and held.
     return reader
+
+
+def verified(storage: Storage, location: Location) -> Location:
+    """A member's location in its archive as that is now, unless the member is no longer what was listed.
+
+    A new stamp may come from `cp -p` or from a mere `chmod`. Only another scan can tell which.
+    """
+    url, listed, entry = location.url, location.file, location.entry or ""
+    if location.listed_as is None or listed is None or (now := storage.info(url)) == listed:
+        return location
+    column = parquet.leaf_of(entry) if entry.startswith(parquet.ENTRY) else None
+    wanted = Wanted(Fraction(1) if is_images(entry) else None, column)
+
+    def scan() -> set[int]:
+        return {member.checksum() for member in list_archives(storage, [(url, now)], wanted)[0]}
+
+    if now.contradicts(listed) or location.listed_as not in _checksums.get().get((url, now, wanted), scan):
+        raise changed_error(url)
+    return replace(location, file=now)
 
 
 def locate(storage: Storage, url: str) -> Location:
@@ -79,7 +91,7 @@ def locate(storage: Storage, url: str) -> Location:
     archive = archive_of(url)
     if archive is None or (info := storage.info(archive)).is_folder:
         return Location(url)
-    for member in list_members(storage, archive, info):
+    for member in list_archives(storage, [(archive, info)])[0]:
         if f"{archive}/{member.name}" == url:
             return Location(archive, info, member.offset or 0, member.size, member.entry)
     raise MissingFileError(f"{url}: the archive holds no such video; check the name")
@@ -88,7 +100,7 @@ def locate(storage: Storage, url: str) -> Location:
 def list_archives(
     storage: Storage, archives: Sequence[tuple[str, FileInfo]], wanted: Wanted = VIDEO_FILES
 ) -> list[list[Member]]:
-    """`list_members` of each archive, with remote ones scanned side by side under a single warning."""
+    """Each archive's videos, by name or in the order of their rows. Remote scans run side by side."""
     warned = threading.Lock()
     if all(urls.is_local(url) for url, _ in archives):
         return [_members(storage, url, info, wanted, warned) for url, info in archives]
@@ -121,16 +133,8 @@ def scanned_once(
     url: str, info: FileInfo, scan: Callable[[], list[Member]], *options: object
 ) -> list[Member]:
     """What `scan` gives, or gave earlier on this machine for the same file."""
-
-    def build(path: Path) -> None:
-        path.write_text(json.dumps([asdict(member) for member in scan()]))
-
-    if info.version is None:  # Nothing would tell a later file from this one.
-        return scan()
-    key = ("members", SCAN_VERSION, url, info.size, info.version, *options)
-    path = derived_file(key, build)
-    try:
-        return [Member(**fields) for fields in json.loads(path.read_bytes())]
-    except (ValueError, TypeError, FileNotFoundError):  # Cut short by a power failure, or just evicted.
-        path.unlink(missing_ok=True)
-        return scan()
+    cells = attrgetter(*(field.name for field in fields(Member)))
+    stored = derived_bytes(
+        ("members", url, info, *options), lambda: json.dumps([*map(cells, scan())]).encode()
+    )
+    return [Member(*row) for row in json.loads(stored)]

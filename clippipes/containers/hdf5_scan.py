@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from clippipes.containers.hdf5 import entry_name, import_h5py
-from clippipes.containers.members import LABEL_NAMES, Member, warn_of_skipped
+from clippipes.containers.members import (
+    LABEL_NAMES,
+    Member,
+    check_unpacked_size,
+    check_video_count,
+    warn_of_skipped,
+)
 from clippipes.errors import ClipPipesError, DatasetError
 from clippipes.storage.reader import Reader
-
-MAX_ROWS = 20_000_000
 
 _NAME_COLUMNS = ("names", "name", "paths", "path", "filenames", "filename", "ids", "id", "video_ids", "keys")
 
@@ -42,6 +46,7 @@ class _Scan:
         self.h5py, self._reader = h5py, reader
         self.skipped: list[str] = []
         self._seen: set[Any] = set()
+        self._videos = self._unpacked = 0
 
     def group(self, group: Any, prefix: str) -> Iterator[Member]:
         self._seen.add(group.id)
@@ -54,6 +59,13 @@ class _Scan:
         videos = {key: item for key, item in rest.items() if self._holds_bytes(item)}
         ragged = {key: item for key, item in videos.items() if item.dtype.kind == "O"}
         where = f"{self._reader.name}: group /{prefix}"
+        # A dataset that was never written takes no room, whatever its shape.
+        counts = {(len(item),) for item in ragged.values()}
+        read = [item for key, item in datasets.items() if key not in rest or item.shape in counts]
+        self._videos += sum(map(len, ragged.values()))
+        self._unpacked += sum(item.nbytes for item in [*read, *videos.values()] if item.shape)
+        check_video_count(self._reader.name, self._reader.size, self._videos)
+        check_unpacked_size(self._reader.name, self._reader.size, self._unpacked)
 
         members = []
         for key, item in ragged.items():
@@ -93,8 +105,6 @@ class _Scan:
         self, dataset: Any, path: str, stem: str, label: Any, names: Any, columns: dict[str, Any], where: str
     ) -> Iterator[Member]:
         count = len(dataset)
-        if count > MAX_ROWS:
-            raise DatasetError(f"{where}: {path} claims {count} videos; split it into several files")
         extras = {key: _column(item, count, where) for key, item in columns.items() if item.shape == (count,)}
         labels = [None] * count if label is None else _column(label, count, where)
         keys = range(count) if names is None else _column(names, count, where)

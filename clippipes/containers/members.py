@@ -1,9 +1,11 @@
 """What an archive holds, and what counts as a video or an archive by its name."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from clippipes import limits
 from clippipes.errors import DatasetError, warn
 from clippipes.storage import urls
 
@@ -19,6 +21,8 @@ LABEL_NAMES = (
 )
 """What a label's column, key or attribute may be called, the likeliest first."""
 
+PARQUET_ENTRY = "parquet:"
+
 LABEL_KEY = ""
 """Among a member's extras, the key that its label was taken from, so that `columns=` can put it back."""
 
@@ -30,7 +34,7 @@ _COMPRESSED = re.compile(r"\.(?:tar\.(?:gz|bz2|xz|zst)|tgz|tbz2|txz)$", re.I)
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """One video in an archive. `Member(**json.loads(json.dumps(asdict(member))))` equals `member`."""
+    """One video in an archive. Its fields pass through JSON unchanged."""
 
     name: str
     offset: int | None
@@ -40,6 +44,12 @@ class Member:
     label: Any = None
     """A number, a name or a list of them, where the archive gives one."""
     extras: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def checksum(self) -> int:
+        """Its `Location.listed_as`. A Parquet row has a size only in an index, so that is left out."""
+        size = 0 if (self.entry or "").startswith(PARQUET_ENTRY) else self.size
+        described = repr((self.name, self.offset, size, self.entry, self.label, self.extras))
+        return int.from_bytes(hashlib.sha256(described.encode()).digest()[:7])
 
 
 def is_video(name: str) -> bool:
@@ -63,6 +73,22 @@ def warn_of_skipped(archive: str, names: list[str], reason: str) -> None:
     if names:
         message = f"{archive}: {len(names)} member(s), such as {names[0]!a}, are left out: {reason}"
         warn(message)
+
+
+def check_video_count(archive: str, size: int, count: int) -> None:
+    if count > (most := min(limits.max_rows(size, 256), limits.MAX_ARCHIVE_VIDEOS)):
+        raise DatasetError(
+            f"{archive}: it claims {count:,} videos, past the limit of {most:,} for a file of {size:,} "
+            "bytes; write it again, as several files"
+        )
+
+
+def check_unpacked_size(name: str, size: int, unpacked: int) -> None:
+    if unpacked > (most := limits.max_unpacked_bytes(size)):
+        raise DatasetError(
+            f"{name}: its {size:,} bytes expand past the limit of {most:,}; write it again, as several files "
+            "or with less compression"
+        )
 
 
 def compressed_error(url: str) -> DatasetError:

@@ -4,21 +4,29 @@ import json
 import re
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 
-from clippipes.containers.members import Member, is_video
+from clippipes import limits
+from clippipes.containers.members import (
+    PARQUET_ENTRY,
+    Member,
+    check_unpacked_size,
+    check_video_count,
+    is_video,
+)
 from clippipes.errors import ClipPipesError, DatasetError, warn
 from clippipes.process import Memo, PerProcess
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 
-ENTRY = "parquet:"
+ENTRY = PARQUET_ENTRY
 _LARGE_GROUP_BYTES = 32 << 20
+_VALUE_BYTES = 32  # About the least that a value takes in Python.
 
 _footers: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(256))
 _groups: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(128 << 20, lambda group: group.nbytes))
@@ -71,6 +79,36 @@ def opened(reader: Reader, footer: Any = None) -> Iterator[Any]:
         raise DatasetError(f"{reader.name}: not a whole Parquet file ({error}); write it again") from None
 
 
+def read_limited(
+    file: Any, name: str, size: int, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None
+) -> Iterator[pa.RecordBatch]:
+    """The rows of a `ParquetFile` of `size` bytes, unless they expand past the limit for that size.
+
+    The footer tells how far compression expands, but not how often a dictionary's values are repeated. So
+    rows are read in batches that would stay near the limit even if each value were as long as its chunk.
+    """
+    footer, unpacked = file.metadata, 0
+    for group in range(file.num_row_groups) if groups is None else groups:
+        rows = footer.row_group(group).num_rows
+        chunks = [
+            chunk
+            for chunk in map(footer.row_group(group).column, range(footer.num_columns))
+            if columns is None or any(f"{chunk.path_in_schema}.".startswith(f"{c}.") for c in columns)
+        ]
+        stated = sum(max(c.total_uncompressed_size, _VALUE_BYTES * c.num_values) for c in chunks)
+        check_unpacked_size(name, size, unpacked + stated)
+        repeating = [
+            c for c in chunks if "BYTE" in c.physical_type and re.search("DICT|DELTA_BYTE", str(c.encodings))
+        ]
+        longest = sum(c.total_uncompressed_size * -(-c.num_values // max(1, rows)) for c in repeating)
+        step = min(max(1, limits.max_unpacked_bytes(size) // max(1, longest)), 1 << 16)
+        found = 0
+        for batch in file.iter_batches(step, [group], columns, use_threads=False):
+            check_unpacked_size(name, size, unpacked + (found := found + batch.nbytes))
+            yield batch
+        unpacked += max(stated, found)
+
+
 def video_column(file: Any, wanted: Any = None) -> str | None:
     """The column of videos: `wanted`, or else the one with a likely name. None in a table of paths."""
     for name, leaf in likely_videos(file.schema_arrow, wanted).items():
@@ -90,10 +128,10 @@ def scan_parquet(reader: Reader, wanted: Any = None) -> list[Member]:
             )
         schema, heavy = file.schema_arrow, byte_columns(file.schema_arrow)
         has_names = heavy[column] != column and "path" in schema.field(column).type.names
-        rows = file.read(
-            [*(n for n in schema.names if n not in heavy), *[f"{column}.path"] * has_names]
-        ).to_pylist()
-        count = file.metadata.num_rows
+        check_video_count(reader.name, reader.size, count := _starts(file.metadata)[-1])
+        light = [*(n for n in schema.names if n not in heavy), *[f"{column}.path"] * has_names]
+        batches = list(read_limited(file, reader.name, reader.size, light)) if light else []
+        rows = [row for batch in batches for row in batch.to_pylist()] or [{} for _ in range(count)]
         largest = max(
             _chunk(file.metadata, g, heavy[column]).total_compressed_size for g in range(file.num_row_groups)
         )
@@ -103,8 +141,7 @@ def scan_parquet(reader: Reader, wanted: Any = None) -> list[Member]:
             "`clippipes prepare --copy` repacks the videos so that they are read by range"
         )
     members = []
-    for at in range(count):
-        row = rows[at] if rows else {}
+    for at, row in enumerate(rows):
         name = ((row.pop(column, None) or {}).get("path") or "").rpartition("/")[2]
         name = f"{at}-{name}" if is_video(name) else f"{at}.mp4"
         extras = json.loads(json.dumps(row, default=str))
@@ -123,11 +160,12 @@ def read_entry(storage: Storage, file: Location, entry: str, start: int, end: in
 
     def read_group(footer: Any, group: int) -> Any:
         with opened(reader, footer) as shard:
-            return shard.read_row_group(group, [leaf], use_threads=False).flatten().column(0)
+            batches = read_limited(shard, reader.name, reader.size, [leaf], [group])
+            return pa.Table.from_batches(list(batches)).flatten().column(0)
 
     def read_video() -> bytes:
         footer = _footers.get().get(key, read_footer)
-        starts = [0, *accumulate(footer.row_group(group).num_rows for group in range(footer.num_row_groups))]
+        starts = _starts(footer)
         group = bisect_right(starts, int(row)) - 1
         is_large = _chunk(footer, group, leaf).total_uncompressed_size > _LARGE_GROUP_BYTES
         with _one_large_group.get() if is_large else nullcontext():
@@ -135,6 +173,14 @@ def read_entry(storage: Storage, file: Location, entry: str, start: int, end: in
             return videos[int(row) - starts[group]].as_py() or b""
 
     return _videos.get().get((key, entry), read_video)[start:end]
+
+
+def leaf_of(entry: str) -> str:
+    return entry.split(":", 2)[2]
+
+
+def _starts(footer: Any) -> list[int]:
+    return [0, *accumulate(footer.row_group(group).num_rows for group in range(footer.num_row_groups))]
 
 
 def _chunk(footer: Any, group: int, leaf: str) -> Any:

@@ -10,7 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from clippipes.containers.parquet import parquet
+from clippipes import limits
+from clippipes.containers.parquet import parquet, read_limited
 from clippipes.errors import ClipPipesError, DatasetError, VideoError
 from clippipes.formats.index_rows import SCHEMA, Row
 from clippipes.masking import redact
@@ -63,13 +64,18 @@ def read_parquet(storage: Storage, url: str, info: FileInfo) -> Iterator[pa.Reco
                 )
             if version != INDEX_VERSION or not file.schema_arrow.equals(SCHEMA):
                 raise ValueError("it has other columns")
-            count = 0
+            if file.metadata.num_rows > limits.max_rows(reader.size, 8):  # Each row has a hash of 16 bytes.
+                raise ValueError(f"it claims {file.metadata.num_rows:,} rows in {reader.size:,} bytes")
+            count = unpacked = 0
             for group in range(file.num_row_groups):
-                for batch in file.read_row_group(group, use_threads=False).to_batches():
+                for batch in read_limited(file, reader.name, reader.size, groups=[group]):
                     batch.validate(full=True)
                     if batch["name"].null_count or batch["origin"].null_count:
                         raise ValueError("a row has no name")
-                    count += batch.num_rows
+                    count, unpacked = count + batch.num_rows, unpacked + batch.nbytes
+                    # Copies of one video have equal tables, and the whole goes to disk, not to memory.
+                    if unpacked > limits.max_unpacked_bytes(100 * reader.size):
+                        raise ValueError(f"its {reader.size:,} bytes expand past {unpacked:,}")
                     yield batch.replace_schema_metadata()
             if count != file.metadata.num_rows:
                 raise ValueError("rows are missing")

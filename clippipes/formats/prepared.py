@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clippipes import limits
 from clippipes.containers.parquet import parquet
 from clippipes.errors import DatasetError, MissingFileError
 from clippipes.storage import urls
@@ -97,7 +98,14 @@ def read_labels(storage: Storage, root: str, marker: Marker) -> pa.Table:
     except MissingFileError:
         raise unfinished from None
     try:
-        table = parquet().ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+        file = parquet().ParquetFile(content, page_checksum_verification=True)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        # Numbered names can take less than a byte each.
+        if sum(g.total_byte_size + 64 * g.num_rows for g in groups) > limits.max_unpacked_bytes(
+            10 * content.size()
+        ):
+            raise ValueError("it expands too far")
+        table = file.read(use_threads=False)
         table.validate(full=True)
         classes = json.loads((table.schema.metadata or {})[_CLASSES_KEY])
         columns = {

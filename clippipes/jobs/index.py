@@ -1,6 +1,5 @@
 """`build_index`: scan each video once, and store its frame table."""
 
-import hashlib
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -26,7 +25,7 @@ from clippipes.media.source import open_location
 from clippipes.media.video.scan import full_table
 from clippipes.sources.videos.catalog import location_of
 from clippipes.sources.videos.finding import Found, find_files, source_url
-from clippipes.sources.videos.index import video_sizes, with_file_info
+from clippipes.sources.videos.index import with_file_info
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.load import load_catalog
 from clippipes.storage import urls
@@ -34,9 +33,9 @@ from clippipes.storage.local import digest
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
-from clippipes.storage.versions import FileInfo
+from clippipes.storage.versions import FileInfo, unstamped
 
-_CHUNK_BYTES = 16 << 20
+_HELD_BYTES = 64 << 20
 _FROM_LISTING = ("origin", "file_size", "file_version", "member", "position", "offset", "entry", "sidecar")
 
 
@@ -58,7 +57,7 @@ class _Task(NamedTuple):
     location: Location
     columns: Row
     earlier: Row | None
-    """The row of a file of this name and size."""
+    """The row of a file of this name."""
 
 
 def build_index(
@@ -94,7 +93,7 @@ def build_index(
     root, files = _list(
         source, storage, Listing(columns=columns, frame_folders=frame_folders, frame_rate=frame_rate)
     )
-    names, sizes = index_names(files), video_sizes(files)
+    names = index_names(files)
     keys, origins = names.to_pylist(), origins_of(files)
     if "sidecar" in files.column_names:  # Rows that were written without these are made again.
         fuller = pc.match_substring_regex(files["sidecar"].combine_chunks(), '"(txt)?": ').fill_null(False)
@@ -103,13 +102,12 @@ def build_index(
     with scratch_folder() as scratch:
         with Journal(storage, url, scratch) as journal:
             done = journal.read()
-            todo = [
-                at
-                for at in np.flatnonzero(find_rows(origins, done.table["origin"]) < 0)
-                if pool.owns(keys[at])
-            ]
+            places = find_rows(origins, done.table["origin"])
+            versions = done.table["file_version"].take(pa.array(places, mask=places < 0))
+            restamped = np.asarray(pc.not_equal(versions, files["file_version"]).fill_null(False))
+            todo = [at for at in np.flatnonzero((places < 0) | restamped) if pool.owns(keys[at])]
             wanted = files.append_column("key", names).append_column("origin", origins)
-            wanted = wanted.append_column("bytes", sizes).take(pa.array(todo, pa.int64()))
+            wanted = wanted.take(pa.array(todo, pa.int64()))
             work = partial(_index_one, storage)
             for row, fresh in pool.map(work, _tasks(root, wanted, done), len(todo), "Indexing"):
                 journal.add(row)
@@ -130,35 +128,30 @@ def output_url(name: str, value: urls.StrPath) -> str:
 
 
 def origins_of(files: pa.Table, *more: list[Any]) -> pa.Array:
-    """A hash for each row of a catalog or file table, which changes when its file or one of `more` does."""
-    present = [
+    """A hash for each row of a catalog or file table, which changes when its file or one of `more` does.
+
+    It leaves out stamps, which differ between machines that each have a copy or a mount of the files.
+    """
+    sizes, versions, offsets = (
         files[name].to_pylist() if name in files.column_names else [None] * files.num_rows
         for name in ("file_size", "file_version", "offset")
-    ]
-    return pa.array(map(digest, index_names(files).to_pylist(), *present, *more), pa.string())
+    )
+    names = index_names(files).to_pylist()
+    return pa.array(map(digest, names, sizes, map(unstamped, versions), offsets, *more), pa.string())
 
 
 def describe_video(reader: Reader, earlier: Row | None = None) -> Row:
     """The columns that come from a video's bytes: `earlier` itself, if it was made from the same ones."""
     row: Row = {}
     try:
-        if reader.size <= 4 * _CHUNK_BYTES:
+        if reader.size <= _HELD_BYTES:
             reader.hold(0, reader.size)
-        checksum = hashlib.sha256()
-        for chunk in chunks_of(reader):
-            checksum.update(chunk)
-        row = {"size": reader.size, "checksum": checksum.hexdigest()[:32]}
+        row = {"size": reader.size, "checksum": reader.checksum()}
         if earlier is not None and earlier["checksum"] == row["checksum"]:
             return earlier
         return row | table_columns(full_table(reader))
     except BAD_FILE as error:
         return row | {"error": cause_of(error, reader.name)}
-
-
-def chunks_of(reader: Reader) -> Iterator[memoryview]:
-    return (
-        reader.read(at, min(at + _CHUNK_BYTES, reader.size)) for at in range(0, reader.size, _CHUNK_BYTES)
-    )
 
 
 def _list(source: Source, storage: Storage, listing: Listing) -> tuple[str, pa.Table]:
@@ -212,11 +205,7 @@ def _tasks(root: str, wanted: pa.Table, done: Index) -> Iterator[_Task]:
             earlier = None if (place := next(places)) < 0 else done.cells(place, SCHEMA.names)
             columns = {name: file.get(name) for name in _FROM_LISTING}
             columns |= {"name": file["key"], "file": file.get("file") and index_name(file["file"])}
-            yield _Task(
-                location_of(root, file),
-                columns,
-                earlier if earlier and earlier["size"] == file["bytes"] else None,
-            )
+            yield _Task(location_of(root, file), columns, earlier)
 
 
 def _index_one(storage: Storage, task: _Task) -> tuple[Row, bool]:

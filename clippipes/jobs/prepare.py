@@ -32,10 +32,11 @@ from clippipes.formats.index_rows import Row, with_entries
 from clippipes.formats.prepared import INDEX, LABELS, MARKER, Marker, encoded_labels
 from clippipes.jobs.compressed import compressed_files, extract, uncompressed
 from clippipes.jobs.destination import check_apart, claim, listing_of, write_if_changed
-from clippipes.jobs.index import chunks_of, describe_video, origins_of, output_url
+from clippipes.jobs.index import describe_video, origins_of, output_url
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.names import target_names
 from clippipes.jobs.pool import Pool, scratch_folder
+from clippipes.jobs.replaced import replaced_among, stamped
 from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
 from clippipes.labels.classes import Classes
 from clippipes.labels.roles import Columns
@@ -82,7 +83,9 @@ class _Task(NamedTuple):
     location: Location
     row: Row
     label: int | None
-    extracted: bool = False
+    version: str | None
+    extracted: Path | None = None
+    """A copy of a compressed tar's member."""
 
 
 def prepare(
@@ -165,8 +168,9 @@ def prepare(
     with scratch_folder() as scratch:
         with Journal(storage, urls.join(root, INDEX), scratch) as journal:
             done, places, stored = _progress(journal, origins, storage, root)
-            shares = videos["share"].to_pylist()
-            todo = [at for at in np.flatnonzero(places < 0) if pool.owns(shares[at])]
+            owned = np.array([pool.owns(share) for share in videos["share"].to_pylist()])
+            places[replaced_among(catalog, videos, owned, done, places, pool)] = -1
+            todo = np.flatnonzero(owned & (places < 0)).tolist()
             tasks = _tasks(catalog, videos.take(pa.array(todo, pa.int64())), scratch)
             work = partial(
                 _convert, storage, None if copy else encoding, scratch, root if format == "files" else None
@@ -179,6 +183,8 @@ def prepare(
                 written += sum("error" not in row for row in rows)
         if todo:
             done, places, stored = _progress(journal, origins, storage, root)
+        if (places >= 0).all():  # Another rank may not yet have redone a file that was replaced.
+            places[replaced_among(catalog, videos, ~owned, done, places, pool)] = -1
         rows_done = done.table.select(["name", "file", "size", "error"]).take(
             pa.array(places, mask=places < 0)
         )
@@ -232,13 +238,14 @@ def _progress(
     holders = pc.coalesce(rows["file"], rows["name"]).to_pylist()
     sizes = pa.array([stored[name].size if name in stored else None for name in holders], pa.int64())
     kept = pc.or_(pc.is_valid(rows["error"]), pc.fill_null(pc.equal(sizes, rows["file_size"]), False))
-    return done, find_rows(origins, pc.if_else(kept, rows["origin"], None)), stored
+    unstamped = pc.replace_substring_regex(rows["origin"], "\t.*", "")
+    return done, find_rows(origins, pc.if_else(kept, unstamped, None)).copy(), stored
 
 
 def _tasks(catalog: Catalog, videos: pa.Table, scratch: Path) -> Iterator[_Task]:
     def task(video: Row) -> _Task:
-        row = {"name": video["target"], "origin": video["origin"]}
-        return _Task(location_of(catalog.root, video), row, video["shard_label"])
+        row, location = {"name": video["target"], "origin": video["origin"]}, location_of(catalog.root, video)
+        return _Task(location, row, video["shard_label"], video["file_version"])
 
     packed = (
         "file" in videos.column_names
@@ -255,19 +262,21 @@ def _tasks(catalog: Catalog, videos: pa.Table, scratch: Path) -> Iterator[_Task]
             for member in members:
                 path = scratch / uuid.uuid4().hex
                 extract(stream, member.location.offset, member.location.size or 0, path)
-                yield member._replace(location=Location(str(path)), extracted=True)
+                yield member._replace(extracted=path)
 
 
 def _convert(
     storage: Storage, encoding: Encoding | None, scratch: Path, root: str | None, task: _Task
 ) -> Piece:
     """Make one video in `scratch`, and given a `root` move it there."""
-    video, path = open_location(storage, task.location), scratch / uuid.uuid4().hex
+    origin = stamped(task.row["origin"], storage, task.location, task.version)
+    video = open_location(storage, Location(str(task.extracted)) if task.extracted else task.location)
+    path = scratch / uuid.uuid4().hex
     reader = video.reader
     try:
         if encoding is None:
             with path.open("wb") as file:
-                file.writelines(chunks_of(reader))
+                file.writelines(reader.chunks())
         frames = None if encoding is None else encode(video, path, encoding)
         row = describe_video(Reader.at(storage, Location(str(path))))
         if "error" in row or frames not in (None, row["num_frames"]):
@@ -277,13 +286,16 @@ def _convert(
     except BAD_FILE as error:
         row = {"error": cause_of(error, reader.name)}
     if root is not None and "error" not in row:
-        storage.write(urls.join(root, task.row["name"]), path)
-        row["file_size"] = row["size"]
+        storage.write(url := urls.join(root, task.row["name"]), path)
+        row |= {
+            "file_size": row["size"],
+            "file_version": storage.info(url).version if urls.is_local(url) else None,
+        }
     if root is not None or "error" in row:
         path.unlink(missing_ok=True)
     if task.extracted:
-        Path(task.location.url).unlink()
-    return Piece(path, row | task.row, task.label)
+        task.extracted.unlink()
+    return Piece(path, row | task.row | {"origin": origin}, task.label)
 
 
 def _stored(

@@ -1,24 +1,110 @@
-"""Files that are derived once for all the processes of a machine, such as unpacked indexes and scans.
+"""Results that are derived once for all the processes of a machine, such as unpacked indexes and scans.
 
-They live in CLIPPIPES_CACHE_DIR, within CLIPPIPES_CACHE_BYTES, and can be deleted between runs.
+They live in CLIPPIPES_CACHE_DIR, within CLIPPIPES_CACHE_BYTES. A key names what was derived, and from
+what: a URL with its `FileInfo`, or a hash of the content. A file that has no version matches no later key.
+
+Every entry is written atomically and checksummed, and a damaged one is made again. If the folder is full or
+cannot be written, bytes are made each time, and files go to the process's temporary folder.
 """
 
+import errno
 import fcntl
 import os
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from multiprocessing.util import get_temp_dir
 from pathlib import Path
 
-from clippipes.errors import StorageError, UsageError, needing_room
-from clippipes.storage.capped import CappedFolder
+from clippipes.errors import StorageError, UsageError, is_disk_full
+from clippipes.storage.capped import CHECKSUMS, CappedFolder
 from clippipes.storage.local import digest, locked
+from clippipes.storage.versions import FileInfo
+
+Key = tuple[object, ...]
+
+_VERSION = 4
+"""Raise it whenever a key may give another result: a scan, a frame table or a manifest's catalog."""
 
 _DEFAULT_BYTES = 20 << 30
+_BLOCK_BYTES = 1 << 20
+_FOLDER_ERRORS = (
+    *(
+        errno.ENOSPC,
+        errno.EDQUOT,
+        errno.EFBIG,
+        errno.EROFS,
+        errno.EACCES,
+        errno.EPERM,
+        errno.EIO,
+        errno.ESTALE,
+    ),
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP),
+)
 
 
-def derived_folder() -> CappedFolder:
+def load_bytes(key: Key) -> bytes | None:
+    return _folder().load(digest(_VERSION, *key)) if _is_versioned(key) else None
+
+
+def store_bytes(key: Key, content: bytes) -> None:
+    if _is_versioned(key):
+        with suppress(OSError):
+            _folder().store(digest(_VERSION, *key), content)
+
+
+def derived_bytes(key: Key, build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, or gave to the first process on this machine to ask."""
+    if (content := load_bytes(key)) is None:
+        with _turn(_folder(), digest(*key)):
+            if (content := load_bytes(key)) is None:
+                store_bytes(key, content := build())
+    return content
+
+
+def derived_file(key: Key, build: Callable[[Path], object]) -> Path:
+    """The same for a file that is to be mapped. `build` writes it, and may be called twice."""
+    name = digest(*key) if _is_versioned(key) else uuid.uuid4().hex
+    for folder in _folders():
+        try:
+            if not _is_whole(folder, name):
+                with _turn(folder, name):
+                    if not _is_whole(folder, name):
+                        _build(folder, name, build)
+            return folder.path / name
+        except OSError as error:
+            if error.errno not in _FOLDER_ERRORS:  # The fault is the source's.
+                raise
+            problem = "is full" if is_disk_full(error) else f"cannot be written ({error.strerror})"
+    raise StorageError(
+        f"{_folder().path} or the temporary folder {problem}: set CLIPPIPES_CACHE_DIR to a folder with room"
+    )
+
+
+def read_derived(key: Key, start: int, end: int) -> bytes | None:
+    """Bytes [start, end) of the `derived_file` for `key`, unless they are absent or damaged."""
+    name, first, stop = digest(*key), start // _BLOCK_BYTES, -(-end // _BLOCK_BYTES)
+    for folder in _folders():
+        with suppress(OSError), open(folder.path / name, "rb") as file:
+            if (expected := folder.load(name + CHECKSUMS)) is not None:
+                file.seek(first * _BLOCK_BYTES)
+                blocks = [file.read(_BLOCK_BYTES) for _ in range(first, min(stop, len(expected) // 4))]
+                if b"".join(map(_checksum, blocks)) == expected[4 * first : 4 * stop]:
+                    return b"".join(blocks)[start % _BLOCK_BYTES :][: end - start]
+    return None
+
+
+def keep_while_alive(path: Path | str, owner: object) -> None:
+    """Spare a file from eviction for as long as `owner` lives, since workers open it by its name."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(owner, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def _folder() -> CappedFolder:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     cap = os.environ.get("CLIPPIPES_CACHE_BYTES") or str(_DEFAULT_BYTES)
     if not cap.isdecimal():
@@ -28,54 +114,59 @@ def derived_folder() -> CappedFolder:
     )
 
 
-def derived_path(key: tuple[object, ...]) -> Path:
-    return derived_folder().path / digest(*key)
+def _folders() -> Iterator[CappedFolder]:
+    yield (folder := _folder())
+    with suppress(OSError):  # Workers inherit this folder, and its maker removes it at exit.
+        yield folder._replace(path=Path(get_temp_dir(), "clippipes"))
 
 
-def derived_file(key: tuple[object, ...], build: Callable[[Path], object]) -> Path:
-    """The file that `build` writes for `key`, built by the first process on this machine to ask."""
-    path = derived_path(key)
-    if path.exists():
-        with suppress(OSError):
-            os.utime(path)
-        return path
-    _create(path.with_suffix(".lock"))
-    with locked(path.with_suffix(".lock")):
-        if not path.exists():
-            with draft_file(path.with_suffix(".tmp")) as draft:
-                build(draft)
-                with derived_folder().room_for(draft.stat().st_size):
-                    os.replace(draft, path)
-    return path
+def _is_versioned(key: Key) -> bool:
+    return all(part.version is not None for part in key if isinstance(part, FileInfo))
 
 
 @contextmanager
-def draft_file(path: Path | None = None) -> Iterator[Path]:
-    """A new, empty file in the folder, which is removed afterwards."""
-    folder = derived_folder().path
-    path = path or folder / f"{uuid.uuid4().hex}.tmp"
-    try:
-        with needing_room(folder, "CLIPPIPES_CACHE_DIR"):
-            _create(path)
-            yield path
-    finally:
+def _turn(folder: CappedFolder, name: str) -> Iterator[None]:
+    """Make others who want `name` wait. That only saves work, so it is left out where it fails."""
+    lock = folder.path / f"{name}.lock"
+    with ExitStack() as stack:
         with suppress(OSError):
-            path.unlink()
+            folder.path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(lock))
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
 
 
-def _create(path: Path) -> None:
+def _build(folder: CappedFolder, name: str, build: Callable[[Path], object]) -> None:
+    draft = folder.path / f"{name}.{uuid.uuid4().hex}.tmp"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-    except OSError as error:
-        raise StorageError(
-            f"{path.parent}: {error.strerror}; set CLIPPIPES_CACHE_DIR to a folder that can be written"
-        ) from None
+        with draft.open("xb") as file:  # The lock spares it from eviction, unless a kill leaves it behind.
+            fcntl.flock(file, fcntl.LOCK_SH)
+            build(draft)
+            with folder.room_for(draft.stat().st_size):
+                os.replace(draft, folder.path / name)
+            folder.store(name + CHECKSUMS, _checksums(folder.path / name))
+    finally:
+        draft.unlink(missing_ok=True)
 
 
-def keep_while_alive(path: Path | str, owner: object) -> None:
-    """Spare a file from eviction for as long as `owner` lives, since workers open it by its name."""
+def _is_whole(folder: CappedFolder, name: str) -> bool:
     with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(owner, os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        os.utime(folder.path / name)
+    with suppress(OSError):
+        expected = folder.load(name + CHECKSUMS)
+        return expected is not None and expected == _checksums(folder.path / name)
+    return False
+
+
+def _checksums(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return b"".join(map(_checksum, iter(partial(file.read, _BLOCK_BYTES), b"")))
+
+
+def _checksum(block: bytes) -> bytes:
+    import google_crc32c  # Far faster than zlib's, and loaded only where a file is derived.
+
+    return int(google_crc32c.extend(_VERSION, block)).to_bytes(4)

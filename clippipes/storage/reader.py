@@ -1,8 +1,8 @@
 """A run of bytes at a URL, read by range: a loose file, a tar member or an HDF5 entry alike."""
 
+import hashlib
 import io
-import os
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -18,6 +18,7 @@ Range = tuple[int, int]
 MERGE_GAP_BYTES = 1 << 20
 """Ranges this close are fetched as one: the bytes between cost less than another round trip."""
 
+_CHUNK_BYTES = 16 << 20
 _NOTHING = memoryview(b"")
 
 
@@ -33,6 +34,8 @@ class Location:
     """The length of the part; None for a whole file."""
     entry: str | None = None
     """The name of a part that has no offset, which only its container can read."""
+    listed_as: int | None = None
+    """For a member of a local archive, a hash of its name, place and labels when it was listed."""
 
     @classmethod
     def pinned(cls, url: str, file: FileInfo | None) -> "Location":
@@ -58,11 +61,20 @@ def merge_ranges(ranges: Iterable[Range], gap: int = MERGE_GAP_BYTES) -> list[Ra
     return merged
 
 
+def changed_error(url: str) -> DatasetError:
+    return DatasetError(
+        f"{url} has changed since it was listed, so what was found in it may have moved: list it again, "
+        "with a new index if it has one"
+    )
+
+
 class _StoredFile:
     """Reads a location, and only ever one version of its file: the listed one, or else the first seen."""
 
-    def __init__(self, storage: Storage, location: Location, read_entry: ReadEntry | None) -> None:
-        self._storage, self._location, self._read_entry = storage, location, read_entry
+    def __init__(
+        self, storage: Storage, location: Location, read_entry: ReadEntry | None, verify: Callable[[], object]
+    ) -> None:
+        self._storage, self._location, self._read_entry, self._verify = storage, location, read_entry, verify
         self._is_part = location.size is not None
         # A whole local file is cheap to look at afresh.
         self._known = (location.file if self._is_part or not urls.is_local(location.url) else None) or UNKNOWN
@@ -83,19 +95,9 @@ class _StoredFile:
             return len(self.fetch(0, 1 << 62))
         return (self.info().size or 0) if self._location.size is None else self._location.size
 
-    def identity(self) -> Hashable:
+    def identity(self) -> tuple[Hashable, ...]:
         at = self._location
         return self._storage.token, at.url, self.info(), at.offset, at.entry
-
-    def lasting_identity(self) -> Hashable | None:
-        at, info = self._location, self.info()
-        if not urls.is_local(at.url):
-            return info.version and (at.url, info, at.offset, at.entry)
-        try:  # Copying can keep a size and a modification time, but not these.
-            status = os.stat(at.url)
-        except OSError:
-            return None
-        return at.url, info, at.offset, at.entry, status.st_ino, status.st_ctime_ns
 
     def forget(self) -> None:
         self._known = UNKNOWN
@@ -103,7 +105,9 @@ class _StoredFile:
     def fetch(self, start: int, end: int) -> bytes:
         at, storage = self._location, self._storage
         if self._read_entry is not None and at.entry is not None:
-            return self._read_entry(storage, Location.pinned(at.url, self.info()), at.entry, start, end)
+            data = self._read_entry(storage, Location.pinned(at.url, self.info()), at.entry, start, end)
+            self._verify()
+            return data
         end, known = (
             end if at.size is None else min(end, at.size),
             self.info() if storage.cache else self._known,
@@ -115,10 +119,9 @@ class _StoredFile:
         except FileChangedError:
             if not self._is_part:
                 raise
-            raise DatasetError(
-                f"{at.url} has changed since it was listed, so what was found in it may have moved: list it "
-                "again, with a new index if it has one"
-            ) from None
+            raise changed_error(at.url) from None
+        if seen.version != known.version:
+            self._verify()
         self._known = seen if known.size is None and seen.size is not None else known
         return data
 
@@ -132,15 +135,13 @@ class Reader:
         size: Callable[[], int],
         fetch: Callable[[int, int], bytes],
         *,
-        identity: Callable[[], Hashable] | None = None,
+        identity: Callable[[], tuple[Hashable, ...]] | None = None,
         stats: Stats | None = None,
     ) -> None:
         self.name = redact(name)
         self.remote = False
         self.identity = identity
-        """Gives a key that changes with the content, under which facts about it may be remembered."""
-        self.lasting_identity: Callable[[], Hashable | None] = lambda: None
-        """The same for other processes and later runs, unless the store tells no versions."""
+        """Gives a key that changes with the content. Its first part holds only within this process."""
         self.stats = Stats() if stats is None else stats
         self._size, self._fetch = size, fetch
         self._forget: Callable[[], None] = lambda: None
@@ -153,12 +154,15 @@ class Reader:
         location: Location,
         name: str | None = None,
         read_entry: ReadEntry | None = None,
+        verify: Callable[[], object] = lambda: None,
     ) -> "Reader":
-        """Read `location`. No request is made until its size or its bytes are needed."""
-        file = _StoredFile(storage, location, read_entry)
+        """Read `location`. No request is made until its size or its bytes are needed.
+
+        `verify` is called after a read that may have met a file with another stamp.
+        """
+        file = _StoredFile(storage, location, read_entry, verify)
         reader = cls(name or location.url, file.size, file.fetch, identity=file.identity, stats=file.stats)
         reader.remote, reader._forget = not urls.is_local(location.url), file.forget
-        reader.lasting_identity = file.lasting_identity
         return reader
 
     @classmethod
@@ -203,6 +207,17 @@ class Reader:
         if len(held) >= end - start:
             return held[: max(0, end - start)]
         return memoryview(bytes(held) + self._fetch(start + len(held), end))
+
+    def chunks(self) -> Iterator[memoryview]:
+        size = self.size
+        return (self.read(at, min(at + _CHUNK_BYTES, size)) for at in range(0, size, _CHUNK_BYTES))
+
+    def checksum(self) -> str:
+        """Of all the bytes, as an index stores it."""
+        checksum = hashlib.sha256()
+        for chunk in self.chunks():
+            checksum.update(chunk)
+        return checksum.hexdigest()[:32]
 
     def hold(self, start: int, end: int) -> None:
         """Fetch a range now, and keep it for later reads."""

@@ -13,7 +13,12 @@ _VERSION_NAMES = (
 
 
 class FileInfo(NamedTuple):
-    """`version` is a time or ETag: it changes when the file does, but also when the file is copied."""
+    """`version` is a time or ETag: it changes when the file does, but also when the file is copied.
+
+    A local file's version also has a stamp, after a tab, made of its inode and ctime. `cp -p` keeps a size
+    and a time, and changes the stamp. But so does a `chmod` or a new hard link, so a new stamp means only
+    that the content must be looked at again.
+    """
 
     size: int | None
     version: str | None
@@ -21,7 +26,7 @@ class FileInfo(NamedTuple):
 
     def contradicts(self, other: "FileInfo") -> bool:
         """Whether the two cannot be of the same bytes. What either does not know is no difference."""
-        pairs = (self.size, other.size), (self.version, other.version)
+        pairs = (self.size, other.size), (unstamped(self.version), unstamped(other.version))
         return any(a is not None and b is not None and a != b for a, b in pairs)
 
 
@@ -34,8 +39,14 @@ class Answer(NamedTuple):
     """What the same answer told of the whole file."""
 
 
+def unstamped(version: str | None) -> str | None:
+    """The part of a version that a copy can keep, and so that is the same on every machine."""
+    return version and version.partition("\t")[0]
+
+
 def local_info(status: os.stat_result) -> FileInfo:
-    return FileInfo(status.st_size, str(status.st_mtime_ns), stat.S_ISDIR(status.st_mode))
+    version = f"{status.st_mtime_ns}\t{status.st_ino ^ status.st_ctime_ns:x}"
+    return FileInfo(status.st_size, version, stat.S_ISDIR(status.st_mode))
 
 
 def remote_info(details: Mapping[str, Any]) -> FileInfo:

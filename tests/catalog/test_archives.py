@@ -6,6 +6,8 @@ import warnings
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from clippipes.containers import archives
@@ -13,6 +15,8 @@ from clippipes.containers.hdf5_scan import scan_hdf5
 from clippipes.containers.members import Member
 from clippipes.containers.tar_scan import scan_tar
 from clippipes.errors import ClipPipesError, ClipPipesWarning, DatasetError
+from clippipes.formats.index_rows import SCHEMA
+from clippipes.sources.videos.index import open_index
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.load import load_catalog
 from clippipes.storage.reader import Reader
@@ -202,3 +206,47 @@ def test_a_cut_hdf5_file_is_an_error(tmp_path):
         file["v"] = as_array(VIDEOS[0])
     with pytest.raises(DatasetError, match="not a whole HDF5 file"):
         load(write(tmp_path / "d.h5", (tmp_path / "d.h5").read_bytes()[:-100]))
+
+
+def repeated(value, count):
+    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int8), [value])
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (lambda: {"video": repeated(b"v", 200_000)}, "claims 200,000 videos"),
+        (lambda: {"video": repeated(b"v", 10_000), "text": repeated("a" * 10**6, 10_000)}, "expand past"),
+        (lambda: {"video": repeated(b"v" * 10**6, 10_000)}, "expand past"),
+        (lambda: {"video": [bytes(130 << 20)]}, "expand past"),
+    ],
+)
+def test_a_small_parquet_shard_that_expands_hugely_is_refused(tmp_path, columns, message):
+    options = {"compression": "zstd", "store_schema": False, "write_statistics": False}
+    pq.write_table(pa.table(columns()), tmp_path / "s.parquet", **options)
+    with pytest.raises(DatasetError, match=message):
+        contents(load(tmp_path / "s.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("count", "text", "message"),
+    [(20_000_000, "S1", "claims 20,000,000"), (10_000, "S1000000", "expand past")],
+)
+def test_a_small_hdf5_file_that_claims_much_is_refused(tmp_path, count, text, message):
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.create_dataset("videos", (count,), h5py.vlen_dtype(np.uint8))
+        file.create_dataset("captions", (count,), text)
+    with pytest.raises(DatasetError, match=message):
+        load(tmp_path / "d.h5")
+
+
+@pytest.mark.parametrize(
+    ("count", "length", "message"), [(200_000, 1, "claims"), (2, 65 << 20, "expand past")]
+)
+def test_a_small_index_that_expands_hugely_is_refused(tmp_path, count, length, message):
+    names = pa.repeat("a" * length, count)
+    columns = [names if field.name == "name" else pa.nulls(count, field.type) for field in SCHEMA]
+    table = pa.table(columns, schema=SCHEMA.with_metadata({"clippipes.index_version": "1"}))
+    pq.write_table(table, tmp_path / "index", compression="zstd", use_dictionary=False)
+    with pytest.raises(DatasetError, match=message):
+        open_index(Storage(), str(tmp_path / "index"))

@@ -1,17 +1,29 @@
+import errno
+import gzip
 import multiprocessing
 import os
 import random
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
+import clippipes as cp
 from clippipes.errors import ClipPipesWarning, UsageError
+from clippipes.media.video import kept_tables
+from clippipes.process import Memo
+from clippipes.sources.tfrecords.scan import checksum
 from clippipes.storage.cache import BLOCK_BYTES, DiskCache
 from clippipes.storage.derived import derived_file
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 from clippipes.storage.versions import FileInfo
-from clippipes.testing import FaultyFolder
+from clippipes.testing import FaultyFolder, write_video
+from tests.idx_files import idx_bytes
+from tests.jobs.tools import write_tar
 from tests.storage.web import web_server
 
 DATA = random.Random(0).randbytes(10 * BLOCK_BYTES + 1234)
@@ -43,7 +55,7 @@ def read_at_random(storage, url, seed, count):
 
 
 def bytes_in(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    return sum(512 * path.stat().st_blocks for path in folder.rglob("*") if path.is_file())
 
 
 def test_only_absent_blocks_are_fetched(s3, folder):
@@ -160,3 +172,91 @@ def test_a_derived_file_is_built_by_one_process(tmp_path):
         child.join()
     assert derived_file((str(tmp_path),), build).read_bytes() == DATA
     assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.fixture
+def every_source(tmp_path, folder, monkeypatch):
+    """A function that reads each kind of source that derives a file, and checks what it gives."""
+    monkeypatch.setenv("CLIPPIPES_CACHE_DIR", str(folder))
+    monkeypatch.setattr("clippipes.sources.videos.kept_catalog.LARGE_BYTES", 0)
+    (data := tmp_path / "data").mkdir()
+    write_video(data / "a.mkv", num_frames=7)
+    video, length = (data / "a.mkv").read_bytes(), (6).to_bytes(8, "little")
+    cp.build_index(data, tmp_path / "index", num_workers=0)
+    write_tar(tmp_path / "a.tar", {"v.mkv": video, "v.cls": b"3"})
+    (tmp_path / "list.txt").write_text("a.mp4 5\n")
+    (tmp_path / "a.gz").write_bytes(gzip.compress(idx_bytes(np.arange(9, dtype="u1"))))
+    (tmp_path / "a.tfrecord").write_bytes(
+        b"".join(part + checksum(part).to_bytes(4, "little") for part in (length, b"record"))
+    )
+    (tmp_path / "large").write_bytes(DATA)
+    remote = FaultyFolder(tmp_path)
+    table = pa.table({"video": [video], "label": [4]})
+
+    def check():
+        kept_tables.tables.get().clear()
+        sources = [(data, None), (data, tmp_path / "index"), (tmp_path / "a.tar", None)]
+        found = [video for source, index in sources for video in cp.list_videos(source, index=index)]
+        found += cp.list_videos(table)
+        assert [(v.label, v.info.num_frames) for v in found] == [(-1, 7), (-1, 7), (3, 7), (4, 7)]
+        assert cp.probe(data / "a.mkv").num_frames == 7
+        assert [video.label for video in cp.list_videos(tmp_path / "list.txt")] == [5]
+        assert cp.read_idx(tmp_path / "a.gz").tolist() == list(range(9))
+        records = cp.list_tfrecords(f"{remote.url}/a.tfrecord").read_ranges()
+        assert [record.data for record in records] == [b"record"]
+        assert read(Storage(), f"{web.url}/large", 5, len(DATA) - 5) == DATA[5:-5]
+
+    with web_server(tmp_path, longest_range=0) as web:
+        yield check
+
+
+@pytest.mark.filterwarnings("ignore:.*ignores Range")
+def test_every_damaged_derived_file_is_made_again(every_source, folder):
+    def flipped(data):
+        middle = len(data) // 2
+        return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+
+    def entries():
+        return {path: path.read_bytes() for path in folder.glob("[!.]*")}
+
+    every_source()
+    whole = entries()
+    assert len(whole) >= 15
+    for damage in (lambda data: b"", lambda data: data[:-1], flipped):
+        for checksums in (False, True):
+            for path, data in whole.items():
+                if (path.suffix == ".crc") == checksums:
+                    path.unlink()  # Some are still mapped.
+                    path.write_bytes(damage(data))
+            every_source()
+            assert entries() == whole
+
+
+@pytest.mark.filterwarnings("ignore:.*ignores Range")
+@pytest.mark.parametrize("fault", ["unwritable", "full", "no room allowed"])
+def test_every_source_works_without_the_cache_folder(every_source, folder, monkeypatch, fault):
+    def replace(draft, path, real=os.replace):
+        if str(path).startswith(str(folder)):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(draft, path)
+
+    if fault == "unwritable":
+        monkeypatch.setenv("CLIPPIPES_CACHE_DIR", f"{__file__}/cache")
+    elif fault == "full":
+        monkeypatch.setattr(os, "replace", replace)
+    else:
+        monkeypatch.setenv("CLIPPIPES_CACHE_BYTES", "0")
+    every_source()
+
+
+def test_a_memo_computes_a_key_once_and_keeps_within_its_weight():
+    memo, calls, started = Memo(10, len), [], threading.Barrier(4)
+
+    def ask(_):
+        started.wait()
+        return memo.get("a", lambda: calls.append(1) or threading.Event().wait(0.02) or "123456")
+
+    with ThreadPoolExecutor(4) as pool:
+        assert (list(pool.map(ask, range(4))), calls) == (["123456"] * 4, [1])
+    memo.get("b", lambda: "x" * 99)
+    assert (memo.peek("a"), memo.peek("b")) == (None, "x" * 99)

@@ -1,14 +1,23 @@
 """Files that change after they were listed never give a wrong sample."""
 
+import gzip
+import os
 import shutil
 import tarfile
+from functools import partial
+from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import clippipes as cp
 from clippipes.testing import write_video
+from tests.idx_files import idx_bytes
+from tests.jobs.tools import evaluation, seen, write_tar
 from tests.loader.tools import resumed, shown, state_after, train
 from tests.storage.web import web_server
 
@@ -130,11 +139,147 @@ def test_the_cache_of_indexes_and_scans_keeps_to_its_cap_and_spares_what_is_in_u
     dataset, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("CLIPPIPES_CACHE_DIR", str(cache := tmp_path / "cache"))
-    monkeypatch.setenv("CLIPPIPES_CACHE_BYTES", "40000")
+    monkeypatch.setenv("CLIPPIPES_CACHE_BYTES", "100000")
     cp.build_index(dataset, tmp_path / "index", num_workers=0)
     in_use = next(iter(cp.list_videos(dataset, index=tmp_path / "index"))).indexed[0]
     (tmp_path / "0.tar").write_bytes(packed(tmp_path, "tar", sorted(dataset.rglob("*.mp4"))))
     for number in range(1, 60):
         assert len(cp.list_videos(shutil.copy(tmp_path / "0.tar", tmp_path / f"{number}.tar"))) == 12
-    assert 30000 < sum(path.stat().st_size for path in cache.iterdir()) <= 40000
+    assert 70_000 < sum(512 * path.stat().st_blocks for path in (cache, *cache.iterdir())) <= 100_000
     assert in_use.path.exists()
+
+
+def overwrite(path, data):
+    """As `cp -p` of a file with the same size and time does. The inode stays too."""
+    before = path.stat()
+    assert len(data) == before.st_size
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def labelled_archive(tmp_path, kind, videos, labels):
+    path = tmp_path / f"draft.{kind}"
+    if kind == "tar":
+        sidecars = {f"{n}.cls": b"%d" % label for n, label in enumerate(labels)}
+        write_tar(path, {f"{n}.mp4": video for n, video in enumerate(videos)} | sidecars)
+    elif kind == "parquet":
+        pq.write_table(pa.table({"video": videos, "label": labels}), path, compression="none")
+    else:
+        with h5py.File(path, "w") as file:
+            rows = file.create_dataset("videos", (len(videos),), h5py.vlen_dtype(np.uint8))
+            for row, video in enumerate(videos):
+                rows[row] = np.frombuffer(video, np.uint8)
+            file["labels"] = labels
+    return path.read_bytes()
+
+
+@pytest.fixture(scope="module")
+def equally_long(tmp_path_factory):
+    """Videos 0 and 1, of 20 and 30 frames, filled to one size with a box that players pass over."""
+    videos = [content(tmp_path_factory.mktemp("long"), n, 20 + 10 * n) for n in range(2)]
+    return [video + (8000 - len(video)).to_bytes(4) + b"free".ljust(7996 - len(video)) for video in videos]
+
+
+@pytest.mark.parametrize("kind", ["tar", "h5", "parquet"])
+def test_an_archive_replaced_with_its_size_and_time_kept_gives_its_new_labels(tmp_path, equally_long, kind):
+    path, index, out = tmp_path / f"data/a.{kind}", tmp_path / "index", tmp_path / "out"
+    path.parent.mkdir()
+    path.write_bytes(labelled_archive(tmp_path, kind, equally_long, [0, 1]))
+    job = {"copy": True, "format": "tar", "num_workers": 0}
+    cp.build_index(path, index, num_workers=0)
+    cp.prepare(path, out, **job)
+    running = [evaluation(path), evaluation(path, index=index)]
+    member = next(iter(cp.list_videos(path))).path
+    assert cp.probe(member).num_frames == 20
+
+    path.chmod(0o600)
+    os.link(path, tmp_path / "link")
+    assert [seen(pipe) for pipe in running] == [[(0, 0), (1, 1)]] * 2
+    assert all(video.indexed for video in cp.list_videos(path, index=index))
+    assert (cp.build_index(path, index, num_workers=0).scanned, cp.prepare(path, out, **job).written) == (
+        0,
+        0,
+    )
+
+    overwrite(path, labelled_archive(tmp_path, kind, equally_long, [1, 0]))
+    for pipe in running:
+        with pytest.raises(cp.DatasetError, match="has changed since it was listed"):
+            list(pipe)
+    assert seen(evaluation(path)) == seen(evaluation(path, index=index)) == [(0, 1), (1, 0)]
+
+    overwrite(path, labelled_archive(tmp_path, kind, equally_long[::-1], [0, 1]))
+    assert cp.probe(member).num_frames == 30
+    assert seen(running[0]) == [(1, 0), (0, 1)]
+    with pytest.warns(cp.ClipPipesWarning, match="2 video"):
+        assert [video.info.num_frames for video in cp.list_videos(path, index=index)] == [30, 20]
+    assert (cp.build_index(path, index, num_workers=0).scanned, cp.prepare(path, out, **job).written) == (
+        2,
+        2,
+    )
+    assert seen(evaluation(out)) == seen(evaluation(path, index=index)) == [(1, 0), (0, 1)]
+
+
+def test_a_video_replaced_with_its_size_and_time_kept_is_measured_and_prepared_again(
+    tmp_path, equally_long, monkeypatch
+):
+    (data := tmp_path / "data").mkdir()
+    for name in "abcd":
+        (data / f"{name}.mp4").write_bytes(equally_long[0])
+    index, out = tmp_path / "index", tmp_path / "out"
+
+    def lengths(source, **options):
+        return [video.info.num_frames for video in cp.list_videos(source, **options)]
+
+    def prepared(source, rank):
+        return cp.prepare(source, out, copy=True, num_workers=0, rank=rank, world_size=2)
+
+    cp.build_index(data, index, num_workers=0)
+    copy = shutil.copytree(data, tmp_path / "copy")  # Each rank has its own, with other inodes.
+    reports = [prepared(data, 0), prepared(copy, 1)]
+    assert [report.complete for report in reports] == [False, True]
+    assert lengths(data) == [20] * 4
+
+    overwrite(data / "b.mp4", equally_long[1])
+    assert lengths(data) == [20, 30, 20, 20]
+    for checked_bytes in (1 << 30, 0):
+        monkeypatch.setattr("clippipes.sources.videos.index._CHECKED_BYTES", checked_bytes)
+        with pytest.warns(cp.ClipPipesWarning, match="1 video"):
+            assert lengths(data, index=index) == [20, 30, 20, 20]
+        assert all(video.indexed for video in cp.list_videos(copy, index=index))
+    reports = [prepared(data, 0), prepared(data, 1)]
+    assert sum(report.written for report in reports) == 1
+    assert [report.complete for report in reports] == [reports[0].written == 1, True]
+    assert lengths(out) == [20, 30, 20, 20]
+
+
+def test_prepare_notices_a_replaced_frame_and_a_replaced_compressed_tar(tmp_path, equally_long):
+    def image(level):
+        Image.new("L", (16, 16), level).save(tmp_path / "draft.png", compress_level=0)
+        return (tmp_path / "draft.png").read_bytes()
+
+    def archive(video):
+        return gzip.compress(write_tar(tmp_path / "draft.tar", {"v.mp4": video}).read_bytes(), 0)
+
+    (tmp_path / "frames/v").mkdir(parents=True)
+    (tmp_path / "frames/v/0.png").write_bytes(image(0))
+    for source, path, contents, options in (
+        ("frames", tmp_path / "frames/v/1.png", map(image, (0, 200)), {"frame_folders": True}),
+        ("a.tar.gz", tmp_path / "a.tar.gz", map(archive, equally_long), {"copy": True}),
+    ):
+        job = partial(cp.prepare, tmp_path / source, tmp_path / f"{source}-out", num_workers=0, **options)
+        path.write_bytes(next(contents))
+        assert job().written == 1
+        path.chmod(0o600)
+        assert job().written == 0
+        overwrite(path, next(contents))
+        assert job().written == 1
+
+
+def test_a_manifest_and_an_idx_file_replaced_with_their_size_and_time_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("clippipes.sources.videos.kept_catalog.LARGE_BYTES", 0)
+    manifest, idx = tmp_path / "list.txt", tmp_path / "a.gz"
+    for label, write in enumerate((Path.write_bytes, overwrite)):
+        write(manifest, b"a.mp4 %d\n" % label)
+        write(idx, gzip.compress(idx_bytes(np.full(3, label, "u1")), 0))
+        assert [video.label for video in cp.list_videos(manifest)] == [label]
+        assert cp.read_idx(idx).tolist() == [label] * 3

@@ -8,6 +8,7 @@ from clippipes.errors import StorageError, UsageError
 from clippipes.storage.reader import Location, Reader, merge_ranges
 from clippipes.storage.store import Storage
 from clippipes.testing import FaultyFolder
+from tests.storage.web import web_server
 
 DATA = random.Random(0).randbytes(300_000)
 
@@ -100,3 +101,11 @@ def test_a_folder_and_a_text_file_are_refused(tmp_path):
         Reader.at(Storage(), Location(str(tmp_path))).open().read()
     with pytest.raises(UsageError, match="'rb'"):
         Reader.of(io.StringIO("text"))
+
+
+@pytest.mark.parametrize("name", ["a", "a%20b"])
+def test_a_redirect_keeps_its_signature_and_has_its_spaces_escaped(tmp_path, name):
+    (tmp_path / name.replace("%20", " ")).write_bytes(DATA)
+    with web_server(tmp_path) as web:
+        reader = Reader.at(Storage(), Location(f"{web.url}/signed/{name}"))
+        assert (reader.size, reader.read(10, 200)) == (len(DATA), DATA[10:200])

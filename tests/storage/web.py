@@ -5,16 +5,36 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 from clippipes.testing import FaultyProxy
 from clippipes.testing.proxy import serving
+
+SIGNATURE = "sig=a%2Fb%3a%7E%2B%41"
 
 
 class Handler(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def send_head(self):
+        return None if self.is_diverted() else super().send_head()
+
+    def is_diverted(self):
+        """`/signed/NAME` leads to NAME with a signature, which must come back as it was spelled."""
+        if self.path.startswith("/signed/"):
+            self.send_response(302)
+            self.send_header("Location", f"{unquote(self.path.removeprefix('/signed'))}?{SIGNATURE}")
+            self.end_headers()
+        elif "?sig=" in self.path and not self.path.endswith(SIGNATURE):
+            self.send_error(403)
+        else:
+            return False
+        return True
+
     def do_GET(self):
+        if self.is_diverted():
+            return
         path = Path(self.translate_path(self.path))
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if not (asked and path.is_file() and self.server.longest_range):

@@ -5,17 +5,13 @@ from contextlib import suppress
 
 import av
 
-from clippipes.errors import StorageError
 from clippipes.media.video.stored_table import pack_table, unpack_table
 from clippipes.media.video.table import FrameTable, Route
 from clippipes.process import Memo, PerProcess
-from clippipes.storage.derived import derived_folder
-from clippipes.storage.local import digest
+from clippipes.storage.derived import load_bytes, store_bytes
 from clippipes.storage.reader import Reader
 
 TABLE_CACHE_BYTES = 32 << 20
-_SCANNER = 3, av.ffmpeg_version_info
-"""Raise the number whenever a scan may give another table."""
 
 tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
 
@@ -27,20 +23,18 @@ def in_memory(reader: Reader, kind: str) -> FrameTable | None:
 def kept_table(reader: Reader, kind: str, make: Callable[[Reader], FrameTable]) -> FrameTable:
     if reader.identity is None:
         return make(reader)
-    known = in_memory(reader, kind)
+    identity = reader.identity()
+
+    def through_disk() -> FrameTable:
+        key = ("frames", av.ffmpeg_version_info, kind, *identity[1:])
+        if (stored := load_bytes(key)) is not None:
+            with suppress(ValueError):  # A table that `unpack_table` finds unsound is scanned each time.
+                return unpack_table(stored)
+        table = make(reader)
+        if table.route is not Route.HEADER:
+            store_bytes(key, pack_table(table, small=False))
+        return table
+
+    known = tables.get().peek((kind, identity))
     reader.stats["header_hits"] += known is not None
-    return known or tables.get().get((kind, reader.identity()), lambda: _through_disk(reader, kind, make))
-
-
-def _through_disk(reader: Reader, kind: str, make: Callable[[Reader], FrameTable]) -> FrameTable:
-    if (version := reader.lasting_identity()) is None:
-        return make(reader)
-    folder, name = derived_folder(), digest("table", _SCANNER, kind, version)
-    if (stored := folder.load(name)) is not None:
-        with suppress(ValueError):
-            return unpack_table(stored)
-    table = make(reader)
-    if table.route is not Route.HEADER and reader.lasting_identity() == version:
-        with suppress(OSError, StorageError):  # A full or read-only folder costs only the next scan.
-            folder.store(name, pack_table(table, small=False))
-    return table
+    return known or tables.get().get((kind, identity), through_disk)

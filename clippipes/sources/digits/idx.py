@@ -28,7 +28,6 @@ from clippipes.storage.store import Storage
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MOST_AXES = 64  # numpy's limit.
 _BLOCK_BYTES = 16 << 20
-_UNPACKED_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class IdxFile:
             raise DatasetError(f"{self.name}: this is a folder; name an IDX file")
         if info.size is not None and info.version is not None:
             self._reader = Reader.at(storage, Location.pinned(url, info))
-            self._identity: object = (url, info, None if urls.is_local(url) else storage.token)
+            self._identity: object = (url, info)
         else:  # Only its content can tell whether it has changed.
             content = storage.read_all(url)
             self._reader, self._identity = Reader.of(content), hashlib.sha256(content).hexdigest()
@@ -89,7 +88,7 @@ class IdxFile:
         in_place = MappedArray(self._url, self._offset, self.dtype, self.shape)
         if self._codec is None and urls.is_local(self._url):
             return in_place
-        path = derived_file(("idx", _UNPACKED_VERSION, self._identity), self._unpack)
+        path = derived_file(("idx", self._identity), self._unpack)
         unpacked = replace(in_place, path=str(path), offset=0)
         keep_while_alive(path, unpacked)
         return unpacked
@@ -125,20 +124,12 @@ class IdxFile:
             )
 
     def _unpack(self, draft: Path) -> None:
-        try:
-            with self._opened(_BLOCK_BYTES) as file, draft.open("wb") as out:
-                file.read(self._offset)
-                # Asking for one byte too many finds a surplus, or reaches the codec's own checksum.
-                while block := file.read(min(_BLOCK_BYTES, self._bytes + 1 - out.tell())):
-                    out.write(block)
-                self._check_size(out.tell())
-        except StorageError:
-            raise
-        except OSError as error:
-            raise StorageError(
-                f"{self.name}: cannot be unpacked in {draft.parent} ({error.strerror}); "
-                "set CLIPPIPES_CACHE_DIR to a folder with room"
-            ) from None
+        with self._opened(_BLOCK_BYTES) as file, draft.open("wb") as out:
+            file.read(self._offset)
+            # Asking for one byte too many finds a surplus, or reaches the codec's own checksum.
+            while block := file.read(min(_BLOCK_BYTES, self._bytes + 1 - out.tell())):
+                out.write(block)
+            self._check_size(out.tell())
 
 
 def read_idx(source: urls.StrPath, *, storage_options: Mapping[str, Any] | None = None) -> NDArray[Any]:

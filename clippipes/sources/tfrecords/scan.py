@@ -3,7 +3,6 @@
 import io
 import struct
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -11,14 +10,13 @@ from numpy.typing import NDArray
 
 from clippipes import limits
 from clippipes.errors import DatasetError
-from clippipes.storage.derived import derived_file
+from clippipes.storage.derived import derived_bytes
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 
 FRAME = np.dtype([("offset", "<i8"), ("size", "<i8"), ("checksum", "<u4")])
 
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
-_SCAN_VERSION = 1
 
 
 def checksum(data: bytes) -> int:
@@ -48,13 +46,9 @@ def scan(storage: Storage, file: Location, visit: Callable[[bytes], None] | None
         with io.BufferedReader(reader.open(), 16 << 20 if reader.remote else 64 << 10) as stream:
             return np.fromiter(_frames(stream, reader.size, reader.name, visit), FRAME)
 
-    def store(draft: Path) -> None:
-        frames().tofile(draft)
-
-    if visit is not None or not reader.remote or file.file is None or file.file.version is None:
+    if visit is not None or not reader.remote or file.file is None:
         return frames()
-    key = ("tfrecord", _SCAN_VERSION, storage.token, file.url, file.file)
-    return np.fromfile(derived_file(key, store), FRAME)
+    return np.frombuffer(derived_bytes(("tfrecord", file.url, file.file), lambda: frames().tobytes()), FRAME)
 
 
 def _frames(

@@ -49,7 +49,9 @@ def file_table(
     unknown = [name for name, members in known.items() if members is None]
     scans = list_archives(storage, [(urls.join(root, name), archives[name]) for name in unknown], wanted)
     known.update(zip(unknown, scans, strict=True))
-    tables = [_member_table(name, archives[name], members or [], wanted) for name, members in known.items()]
+    tables = [
+        _member_table(root, name, archives[name], members or [], wanted) for name, members in known.items()
+    ]
     return pa.concat_tables([loose, *tables], promote_options="default").combine_chunks()
 
 
@@ -58,7 +60,7 @@ def sidecar_cell(label: object, extras: Mapping[str, object]) -> str | None:
     return None if label is None and not extras else json.dumps([label, extras])
 
 
-def _member_table(archive: str, info: FileInfo, members: list[Member], wanted: Wanted) -> pa.Table:
+def _member_table(root: str, archive: str, info: FileInfo, members: list[Member], wanted: Wanted) -> pa.Table:
     members = [member for member in members if wanted.frame_rate or not is_images(member.entry)]
     prefix = urls.without_query(archive)
     columns = {
@@ -73,4 +75,7 @@ def _member_table(archive: str, info: FileInfo, members: list[Member], wanted: W
         ],
         "sidecar": [sidecar_cell(member.label, member.extras) for member in members],
     }
-    return pa.table({key: pa.array(values, COLUMNS.get(key, pa.string())) for key, values in columns.items()})
+    table = pa.table({key: pa.array(cells, COLUMNS.get(key, pa.string())) for key, cells in columns.items()})
+    if info.version is None or not urls.is_local(urls.join(root, archive)):
+        return table
+    return table.append_column("listed_as", pa.array([member.checksum() for member in members], pa.int64()))

@@ -12,12 +12,10 @@ from clippipes.labels.rows import Notes
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.storage import urls
 from clippipes.storage.derived import derived_file
-from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
+from clippipes.storage.versions import UNKNOWN
 
 LARGE_BYTES = 16 << 20
-_READER_VERSION = 1
-"""Raise it whenever a manifest may give another catalog."""
 
 
 class _NotKept(Exception):
@@ -27,19 +25,15 @@ class _NotKept(Exception):
 def kept_catalog(
     storage: Storage, url: str, options: object, notes: Notes, load: Callable[[], Catalog]
 ) -> Catalog:
-    """What `load` gives, with its doubts left in `notes`."""
-    reader = Reader.at(storage, Location(url))
-    if (
-        not storage.exists(url)
-        or storage.info(url).is_folder
-        or reader.size < LARGE_BYTES
-        or not (version := reader.lasting_identity())
-    ):
+    """What `load` gives, with its warnings left in `notes`."""
+    info = storage.info(url) if storage.exists(url) else UNKNOWN
+    if info.is_folder or info.version is None or (info.size or 0) < LARGE_BYTES:
         return load()
     made: list[Catalog] = []
 
     def write(path: Path) -> None:
-        made.append(catalog := load())
+        catalog = made[0] if made else load()
+        made[:] = [catalog]
         if "file" in catalog.table.column_names or mentions(catalog.table["name"].chunk(0), "?", "@"):
             raise _NotKept  # Archives may change, and URLs may hold credentials.
         facts = json.dumps([catalog.classes, notes.messages, catalog.taken])
@@ -48,10 +42,10 @@ def kept_catalog(
             writer.write_table(table)
 
     try:
-        path = derived_file(("catalog", _READER_VERSION, version, options), write)
-        table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
-    except (_NotKept, StorageError, OSError, pa.ArrowInvalid):
+        path = derived_file(("catalog", url, info, options), write)
+    except (_NotKept, StorageError):
         return made[0] if made else load()
+    table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
     classes, notes.messages, taken = json.loads(table.schema.metadata[b"facts"])
     made.clear()
     pa.default_memory_pool().release_unused()

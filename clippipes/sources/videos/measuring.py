@@ -1,7 +1,6 @@
 """The sizes and lengths of a catalog's videos, from its index or by opening each file once."""
 
 import hashlib
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from clippipes.media.video.read import VideoInfo, describe
 from clippipes.process import thread_pool
 from clippipes.progress import track
 from clippipes.sampling.hashing import Ints
-from clippipes.storage.derived import derived_file
-from clippipes.storage.local import digest
+from clippipes.storage.derived import derived_bytes
 
 if TYPE_CHECKING:
     from clippipes.sources.videos.catalog import Catalog, Video
@@ -57,22 +55,20 @@ def _probed_once(catalog: "Catalog", rows: Ints) -> pa.Table:
     files = files.select(
         [c for c in ("name", "file_size", "file_version", "offset", "entry") if c in files.column_names]
     )
-    if "file_version" in files.column_names and not files["file_version"].null_count:
-        content = hashlib.sha256(files.combine_chunks().to_batches()[0].serialize()).hexdigest()
 
-        def write(path: Any) -> None:
-            probed = _probed(catalog, rows)
-            with pa.ipc.new_file(str(path), probed.schema) as writer:
-                writer.write_table(probed)
+    def probe() -> bytes:
+        with thread_pool(16, "list") as pool:
+            chunks = (catalog.videos(rows[first : first + 256]) for first in range(0, len(rows), 256))
+            infos = (vars(info) for videos in chunks for info in pool.map(info_of, videos))
+            return _serialized(pa.Table.from_pylist(list(track(infos, "Measuring videos", len(rows)))))
 
-        with suppress(pa.ArrowInvalid, PermissionError):
-            path = derived_file(("sizes", digest(catalog.root), content), write)
-            return pa.ipc.open_file(path.read_bytes()).read_all()
-    return _probed(catalog, rows)
+    if "file_version" not in files.column_names or files["file_version"].null_count:
+        return pa.ipc.open_stream(probe()).read_all()
+    key = ("sizes", catalog.root, hashlib.sha256(_serialized(files)).hexdigest())
+    return pa.ipc.open_stream(derived_bytes(key, probe)).read_all()
 
 
-def _probed(catalog: "Catalog", rows: Ints) -> pa.Table:
-    with thread_pool(16, "list") as pool:
-        chunks = (catalog.videos(rows[first : first + 256]) for first in range(0, len(rows), 256))
-        infos = (vars(info) for videos in chunks for info in pool.map(info_of, videos))
-        return pa.Table.from_pylist(list(track(infos, "Measuring videos", len(rows))))
+def _serialized(table: pa.Table) -> bytes:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())

@@ -2,15 +2,16 @@
 
 import asyncio
 import re
-import shutil
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from string import punctuation
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from clippipes.errors import warn
 from clippipes.storage.clients.generic import Client
-from clippipes.storage.derived import derived_file, derived_path, draft_file
+from clippipes.storage.derived import Key, derived_file, read_derived
 from clippipes.storage.retry import NotTheFile
 from clippipes.storage.versions import UNKNOWN, Answer, FileInfo, remote_info
 from clippipes.storage.waiting import on_loop, read_body
@@ -19,9 +20,16 @@ _URL_SYNTAX = "%/:?#[]@!$&'()*+,;="
 _PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|body|!--|\?xml|h1|title|p>)", re.I)
 _SMALL_BYTES = 64 << 10  # A whole body of this size costs about as much as a part of it.
 
-_downloads: dict[str, FileInfo] = {}
+_downloads: dict[str, tuple[Key, FileInfo]] = {}
 """The files that were fetched whole, since their server ignores ranges."""
 _warned_hosts: set[str | None] = set()
+
+
+class _WholeFile(NamedTuple):
+    """An answer that ignored the range, with its body still unread."""
+
+    response: Any
+    file: FileInfo
 
 
 class HttpClient(Client):
@@ -29,8 +37,9 @@ class HttpClient(Client):
         import aiohttp
 
         ours = {"timeout": aiohttp.ClientTimeout(sock_connect=5, sock_read=timeout), "trust_env": True}
+        # Spelling the escapes of a URL or of a redirect anew would break its signature.
+        ours |= {"requote_redirect_url": False, "middlewares": [_escaping]}
         client: dict[str, Any] = ours | (options.get("client_kwargs") or {})
-        # Spelling a URL's escapes anew would break its signature.
         options = options | {"client_kwargs": client, "encoded": True}
         super().__init__(url, options, max(timeout, client["timeout"].sock_read or 0))
 
@@ -41,13 +50,15 @@ class HttpClient(Client):
         return remote_info(details)
 
     def read(self, url: str, start: int, end: int | None, expected: FileInfo, may_be_page: bool) -> Answer:
-        known = expected if expected.version else _downloads.get(url, UNKNOWN)
-        if end is not None and not known.contradicts(expected) and (kept := _kept(url, known, start, end)):
-            return kept
+        if end is not None and (downloaded := _downloaded(url, expected, start, end)):
+            return downloaded
         data, seen = b"", UNKNOWN
         while end is None or start + len(data) < end:
             at = start + len(data)
-            answer, is_last = on_loop(self.fs.loop, self._get(url, at, end, expected, may_be_page))
+            found = on_loop(self.fs.loop, self._get(url, at, end, expected, may_be_page))
+            if isinstance(found, _WholeFile):
+                return self._download(url, found, start, end or 0)
+            answer, is_last = found
             if seen.contradicts(answer.file):
                 raise ConnectionError("the file changed between two parts of a range")
             data, seen = data + answer.data, answer.file
@@ -55,15 +66,19 @@ class HttpClient(Client):
                 break
         return Answer(data, seen)
 
-    async def _get(
-        self, url: str, start: int, end: int | None, expected: FileInfo, may_be_page: bool
-    ) -> tuple[Answer, bool]:
-        """The first of the bytes that were asked for, and whether the file has no more after them."""
-        headers = {**self.fs.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-        headers |= {} if end is None else {"Range": f"bytes={start}-{end - 1}"}
+    async def _request(self, url: str, **headers: str) -> Any:
+        headers = {**self.fs.kwargs.get("headers", {}), "Accept-Encoding": "identity", **headers}
         session, address = await self.fs.set_session(), self.fs.encode_url(quote(url, safe=_URL_SYNTAX))
         request = session.get(address, **self.fs.kwargs | {"headers": headers})
-        async with await asyncio.wait_for(request, 2 * self.timeout) as response:
+        return await asyncio.wait_for(request, 2 * self.timeout)
+
+    async def _get(
+        self, url: str, start: int, end: int | None, expected: FileInfo, may_be_page: bool
+    ) -> tuple[Answer, bool] | _WholeFile:
+        """The first of the bytes that were asked for, and whether the file has no more after them."""
+        response = await self._request(url, **{} if end is None else {"Range": f"bytes={start}-{end - 1}"})
+        with ExitStack() as stack:
+            stack.callback(response.release)
             told = re.fullmatch(
                 r"bytes (?:(\d+)-(-?\d+)|\*)/(\d+|\*)", response.headers.get("Content-Range", "")
             )
@@ -77,7 +92,8 @@ class HttpClient(Client):
             seen, is_html = _version(response.headers, expected, total), response.content_type == "text/html"
             is_large = total is None or total > max(_SMALL_BYTES, (end or 0) - start)
             if is_whole and end is not None and is_large and not is_html:
-                return await self._download(url, response, seen, start, end), True
+                stack.pop_all()
+                return _WholeFile(response, seen)
             pieces: list[bytes] = []
             await read_body(response.content.read, pieces.append, self.timeout)
         body = b"".join(pieces)
@@ -100,36 +116,49 @@ class HttpClient(Client):
             raise ConnectionError(f"the body is not the range that begins at byte {start}")
         return Answer(body[: (end or 0) - start], seen), total is None or start + len(body) >= total
 
-    async def _download(self, url: str, response: Any, seen: FileInfo, start: int, end: int) -> Answer:
-        """Keep a body that came whole, so that no later range costs another download."""
-        with draft_file() as draft:
-            with draft.open("wb") as file:
-                await read_body(response.content.read, file.write, self.timeout)
-                size = file.tell()
-            # With no version, only this process knows that the copy is of today's file.
-            known = FileInfo(size, seen.version or f"unknown-{uuid.uuid4().hex}")
-            derived_file(("download", url, known), lambda path: shutil.move(draft, path))
-        _downloads[url] = known
+    def _download(self, url: str, whole: _WholeFile, start: int, end: int) -> Answer:
+        """Cache a body that came whole, so that no later range costs another download."""
+        unread = [whole.response]
+
+        async def save(path: Path) -> None:
+            async with unread.pop() if unread else await self._request(url) as response:
+                response.raise_for_status()
+                if _version(response.headers, whole.file, None).contradicts(whole.file):
+                    raise ConnectionError("the file changed while it was downloaded")
+                with path.open("wb") as file:
+                    await read_body(response.content.read, file.write, self.timeout)
+
+        # With no version, only this process knows that the copy is of today's file.
+        key = ("download", url, whole.file if whole.file.version else uuid.uuid4())
+        try:
+            path = derived_file(key, lambda draft: on_loop(self.fs.loop, save(draft)))
+        finally:
+            self.fs.loop.call_soon_threadsafe(whole.response.release)
+        _downloads[url] = key, whole.file._replace(size=path.stat().st_size)
         if (host := urlsplit(url).hostname) not in _warned_hosts:
             _warned_hosts.add(host)
             warn(
                 f"the server of {url} ignores Range, so each file is downloaded whole, once, and kept in "
                 "CLIPPIPES_CACHE_DIR; a server that honours it sends only what a clip needs"
             )
-        if (kept := _kept(url, known, start, end)) is None:
+        if (downloaded := _downloaded(url, UNKNOWN, start, end)) is None:
             raise ConnectionError("the download was removed from the cache at once")
-        return kept
+        return downloaded
 
 
-def _kept(url: str, known: FileInfo, start: int, end: int) -> Answer | None:
-    path: Path = derived_path(("download", url, known))
-    try:
-        with path.open("rb") as file:
-            file.seek(min(start, known.size or 0))
-            data = file.read(max(0, min(end, known.size or 0) - start))
-    except OSError:
-        return None
-    return Answer(data, known._replace(version=None) if str(known.version).startswith("unknown-") else known)
+def _downloaded(url: str, expected: FileInfo, start: int, end: int) -> Answer | None:
+    key, file = _downloads.get(url, ((), None))
+    if file is None or file.contradicts(expected):  # Another process may have that version.
+        key, file = ("download", url, expected), expected
+    return None if (data := read_derived(key, start, end)) is None else Answer(data, file)
+
+
+async def _escaping(request: Any, send: Any) -> Any:
+    """Escape the spaces and accents that a careless server leaves in a redirect, and nothing else."""
+    if not re.fullmatch("[!-~]*", path := request.url.raw_path_qs):
+        escaped = quote(path, safe=punctuation, errors="surrogateescape")
+        request.url = type(request.url)(f"{request.url.origin()}{escaped}", encoded=True)
+    return await send(request)
 
 
 def _version(headers: Any, expected: FileInfo, size: int | None) -> FileInfo:
