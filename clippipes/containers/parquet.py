@@ -85,7 +85,7 @@ def read_limited(
     """The rows of a `ParquetFile` of `size` bytes, unless they expand past the limit for that size.
 
     The footer tells how far compression expands, but not how often a dictionary's values are repeated. So
-    rows are read in batches that would stay near the limit even if each value were as long as its chunk.
+    rows are read in batches that would stay within the limit even if each value were as long as its chunk.
     """
     footer, unpacked = file.metadata, 0
     for group in range(file.num_row_groups) if groups is None else groups:
@@ -101,7 +101,8 @@ def read_limited(
             c for c in chunks if "BYTE" in c.physical_type and re.search("DICT|DELTA_BYTE", str(c.encodings))
         ]
         longest = sum(c.total_uncompressed_size * -(-c.num_values // max(1, rows)) for c in repeating)
-        step = min(max(1, limits.max_unpacked_bytes(size) // max(1, longest)), 1 << 16)
+        check_unpacked_size(name, size, longest // 8)  # One row's lists, which no batch size can split.
+        step = min(max(1, limits.max_unpacked_bytes(size) // max(1, 8 * longest)), 1 << 16)
         found = 0
         for batch in file.iter_batches(step, [group], columns, use_threads=False):
             check_unpacked_size(name, size, unpacked + (found := found + batch.nbytes))
@@ -131,6 +132,8 @@ def scan_parquet(reader: Reader, wanted: Any = None) -> list[Member]:
         check_video_count(reader.name, reader.size, count := _starts(file.metadata)[-1])
         light = [*(n for n in schema.names if n not in heavy), *[f"{column}.path"] * has_names]
         batches = list(read_limited(file, reader.name, reader.size, light)) if light else []
+        # Python's copies of the columns, and their JSON, take several times the room.
+        check_unpacked_size(reader.name, reader.size, 4 * sum(batch.nbytes for batch in batches))
         rows = [row for batch in batches for row in batch.to_pylist()] or [{} for _ in range(count)]
         largest = max(
             _chunk(file.metadata, g, heavy[column]).total_compressed_size for g in range(file.num_row_groups)

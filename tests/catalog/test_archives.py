@@ -216,8 +216,12 @@ def repeated(value, count):
     ("columns", "message"),
     [
         (lambda: {"video": repeated(b"v", 200_000)}, "claims 200,000 videos"),
-        (lambda: {"video": repeated(b"v", 10_000), "text": repeated("a" * 10**6, 10_000)}, "expand past"),
-        (lambda: {"video": repeated(b"v" * 10**6, 10_000)}, "expand past"),
+        (lambda: {"video": repeated(b"v", 2000), "text": repeated("a" * 10**6, 2000)}, "expand past"),
+        (lambda: {"video": repeated(b"v" * 10**6, 2000)}, "expand past"),
+        (
+            lambda: {"video": [b"v"], "t": pa.ListArray.from_arrays([0, 2000], repeated("a" * 10**6, 2000))},
+            "expand",
+        ),
         (lambda: {"video": [bytes(130 << 20)]}, "expand past"),
     ],
 )
