@@ -275,6 +275,19 @@ def test_prepare_notices_a_replaced_frame_and_a_replaced_compressed_tar(tmp_path
         assert job().written == 1
 
 
+def test_a_tar_of_frames_survives_a_chmod_in_mid_run_and_not_new_labels(tmp_path):
+    Image.new("L", (32, 32)).save(tmp_path / "draft.png")
+    frames = {f"v/{n}.png": (tmp_path / "draft.png").read_bytes() for n in range(3)}
+    path, index = write_tar(tmp_path / "a.tar", frames | {"v.cls": b"1"}), tmp_path / "index"
+    cp.build_index(path, index, frame_folders=True, num_workers=0)
+    pipe = evaluation(path, index=index, frame_folders=True)
+    path.chmod(0o600)
+    assert [batch["label"][batch["valid"]].tolist() for batch in pipe] == [[1]]
+    overwrite(path, write_tar(tmp_path / "draft.tar", frames | {"v.cls": b"0"}).read_bytes())
+    with pytest.raises(cp.DatasetError, match="has changed since it was listed"):
+        list(pipe)
+
+
 def test_a_manifest_and_an_idx_file_replaced_with_their_size_and_time_kept(tmp_path, monkeypatch):
     monkeypatch.setattr("clippipes.sources.videos.kept_catalog.LARGE_BYTES", 0)
     manifest, idx = tmp_path / "list.txt", tmp_path / "a.gz"

@@ -22,7 +22,7 @@ _SMALL_BYTES = 64 << 10  # A whole body of this size costs about as much as a pa
 
 _downloads: dict[str, tuple[Key, FileInfo]] = {}
 """The files that were fetched whole, since their server ignores ranges."""
-_warned_hosts: set[str | None] = set()
+_warned_hosts: set[str] = set()
 
 
 class _WholeFile(NamedTuple):
@@ -93,7 +93,7 @@ class HttpClient(Client):
             is_large = total is None or total > max(_SMALL_BYTES, (end or 0) - start)
             if is_whole and end is not None and is_large and not is_html:
                 stack.pop_all()
-                return _WholeFile(response, seen)
+                return _WholeFile(response, seen._replace(version=seen.version or expected.version))
             pieces: list[bytes] = []
             await read_body(response.content.read, pieces.append, self.timeout)
         body = b"".join(pieces)
@@ -135,7 +135,7 @@ class HttpClient(Client):
         finally:
             self.fs.loop.call_soon_threadsafe(whole.response.release)
         _downloads[url] = key, whole.file._replace(size=path.stat().st_size)
-        if (host := urlsplit(url).hostname) not in _warned_hosts:
+        if (host := urlsplit(url).netloc) not in _warned_hosts:
             _warned_hosts.add(host)
             warn(
                 f"the server of {url} ignores Range, so each file is downloaded whole, once, and kept in "
