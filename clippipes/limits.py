@@ -1,6 +1,8 @@
 """Sizes past which input is refused, so that a garbled header cannot exhaust memory."""
 
 MAX_FRAME_PIXELS = 8192 * 8192
+MAX_ASPECT_RATIO, MAX_THIN_PIXELS = 64, 2048 * 2048
+"""A frame that is thinner than this ratio is scaled only if that needs no more than these pixels."""
 MAX_CLIP_BYTES = 8 << 30
 MAX_VIDEO_PACKETS = 20_000_000
 MAX_LINE_BYTES = 1 << 20

@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 import av
 
-from clippipes.containers.archives import open_member
+from clippipes.containers.archives import open_member, verified
 from clippipes.containers.images import is_images
 from clippipes.media.frame_folder import FrameFolder
 from clippipes.media.video.engine import VideoFile
@@ -50,5 +50,5 @@ def open_location(
 ) -> FrameSource:
     """No bytes are read yet."""
     if is_images(location.entry):
-        return FrameFolder(storage, location, name, indexed)
+        return FrameFolder(storage, verified(storage, location), name, indexed)
     return VideoFile(open_member(storage, location, name), indexed, in_archive=location.size is not None)

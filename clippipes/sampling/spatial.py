@@ -8,13 +8,10 @@ from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 from clippipes.errors import UsageError, VideoError, check_choice, check_int, is_number
-from clippipes.limits import MAX_FRAME_PIXELS
+from clippipes.limits import MAX_ASPECT_RATIO, MAX_FRAME_PIXELS, MAX_THIN_PIXELS
 
 Size = int | tuple[int, int]
 Interpolation = Literal["fast", "bilinear", "bicubic", "nearest"]
-
-MAX_ASPECT_RATIO, MAX_THIN_PIXELS = 64, 2048 * 2048
-"""A frame that is thinner than this ratio is scaled only if that needs no more than these pixels."""
 
 
 class Box(NamedTuple):

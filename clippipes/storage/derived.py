@@ -30,19 +30,11 @@ _VERSION = 4
 
 _DEFAULT_BYTES = 20 << 30
 _BLOCK_BYTES = 1 << 20
-_FOLDER_ERRORS = (
-    *(
-        errno.ENOSPC,
-        errno.EDQUOT,
-        errno.EFBIG,
-        errno.EROFS,
-        errno.EACCES,
-        errno.EPERM,
-        errno.EIO,
-        errno.ESTALE,
-    ),
-    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP),
-)
+_FOLDER_ERRORS = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO),
+    *(errno.ESTALE, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST),
+    *(errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP),
+}
 
 
 def load_bytes(key: Key) -> bytes | None:

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from clippipes.errors import needing_room
+from clippipes.process import pause
 
 
 def digest(*parts: object) -> str:
@@ -34,11 +35,21 @@ def locked(path: Path | str) -> Iterator[int]:
     """Hold `path` against other threads and processes, and yield its descriptor. A kill releases it."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        _acquire(descriptor)
         yield descriptor
     finally:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may hold a copy of the descriptor.
         os.close(descriptor)
+
+
+def _acquire(descriptor: int) -> None:
+    """Polls, since the holder may be stalled on a request, and a closing pool waits for its threads."""
+    delay = 0.0001
+    while True:
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pause(delay := min(2 * delay, 0.05))
 
 
 def temporary_room() -> AbstractContextManager[None]:

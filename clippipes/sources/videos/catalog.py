@@ -35,6 +35,7 @@ COLUMNS = {
     "offset": pa.int64(),  # With `size`, an archive member's bytes.
     "size": pa.int64(),
     "entry": pa.string(),  # As in `Member`.
+    "listed_as": pa.int64(),  # As in `Location`.
     "index_row": pa.int64(),
     "extras": None,  # A struct of the annotations' other columns.
 }
@@ -206,4 +207,6 @@ def location_of(root: str, row: Mapping[str, Any]) -> Location:
     """Where the video in a row of a catalog or file table is."""
     info = None if row.get("file_size") is None else FileInfo(row["file_size"], row.get("file_version"))
     url = urls.join(root, row.get("file") or row["name"])
-    return Location(url, info, row.get("offset") or 0, row.get("size"), row.get("entry"))
+    return Location(
+        url, info, row.get("offset") or 0, row.get("size"), row.get("entry"), row.get("listed_as")
+    )
