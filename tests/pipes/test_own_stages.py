@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice, product
 
 import numpy as np
 import pytest
@@ -125,6 +125,68 @@ def test_flat_map_after_shard_resumes_at_any_step_on_any_ranks(seed, tail):
         assert all(loader.state_dict() == state for loader in loaders)
     assert len(set(seen)) == len(seen)
     assert len(seen) == 69 if tail == "pad" else 69 - len(seen) < 4 * world_size
+
+
+@pytest.mark.parametrize("later", [lambda pipe: pipe.flat_map(twice, count=2), lambda p: p.then(Backwards())])
+def test_padding_is_marked_where_the_shard_was_written(later):
+    def build():
+        return later(rows(5).shard(tail="pad").map(lambda row: (row["n"], row["valid"])))
+
+    items = in_turn(simulate(build, world_size=3))
+    assert Counter(n for n, valid in items if valid) == Counter(n for n, _ in build())
+    assert len(items) == 6 * len(build()) // 5
+
+
+def test_padding_that_cannot_be_marked_is_refused(dataset):
+    pairs = cp.list_videos(dataset).map(lambda video: (video.path, video.valid))
+    for pipe in (pairs.shard(rank=4, world_size=5, tail="pad"), pairs.batch(5).shard(tail="pad")):
+        with pytest.raises(cp.UsageError, match="cannot mark its padding, since map gives"):
+            list(pipe)
+
+
+@pytest.mark.parametrize("worlds", list(product(range(1, 5), repeat=2)))
+def test_no_resume_adds_a_step_that_is_all_padding(worlds):
+    def ranks(count):
+        shares = (rows(5).shard(rank=rank, world_size=count, tail="pad") for rank in range(count))
+        return [share.flat_map(thirds, count=3) for share in shares]
+
+    for steps in range(len(ranks(worlds[0])[0]) + 1):
+        before = in_turn(list(pipe)[:steps] for pipe in ranks(worlds[0]))
+        state = state_after(ranks(worlds[0])[0], steps)
+        after = list(zip(*(resumed(pipe, state) for pipe in ranks(worlds[1])), strict=True))
+        assert all(any(row["valid"] for row in step) for step in after)
+        assert sorted(row["n"] for row in chain(before, *after) if row["valid"]) == list(range(15))
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lambda pipe: pipe.filter(lambda row: row["label"]),
+        lambda pipe: pipe.batch_by_class(2, 2),
+        lambda pipe: pipe.sample_weighted(weights=[0, 1]),
+    ],
+)
+def test_a_plan_is_never_made_from_what_an_unseeded_map_draws(plan):
+    def drawn(**seed):
+        own = random.Random(0)
+        return plan(rows(40).map(lambda row: row | {"label": (random if seed else own).randrange(2)}, **seed))
+
+    with pytest.raises(cp.UsageError, match=r"map (before it )?is random: pass seed="):
+        list(drawn())
+    for item in drawn(seed=1):
+        assert sorted(row["label"] for row in item) == [0, 0, 1, 1] if type(item) is list else item["label"]
+    noisy = rows(40).map(lambda row: row | {"label": row["n"] % 2, "noise": random.random()})
+    assert len(list(plan(noisy))) == len(plan(noisy))
+
+
+def test_a_filter_after_a_plain_map_still_runs_once():
+    seen = set()
+    pipe = (
+        rows(9)
+        .map(lambda row: {"n": row["n"] % 3})
+        .filter(lambda r: r["n"] not in seen and not seen.add(r["n"]))
+    )
+    assert [row["n"] for row in pipe] == [0, 1, 2]
 
 
 def test_persistent_workers_get_a_restored_state():
