@@ -21,8 +21,8 @@ jobs:
           python-version: "3.11"
       - run: pipx run cibuildwheel --output-dir wheels
         env:
-          # One wheel for each platform serves Python 3.11 and later.
-          CIBW_BUILD: cp311-manylinux* cp311-macosx*
+          # One wheel for each platform serves Python 3.11 and later. A free-threaded Python needs its own.
+          CIBW_BUILD: cp311-manylinux* cp311-macosx* cp314t-manylinux* cp314t-macosx*
           CIBW_ARCHS: auto64
           CIBW_ENVIRONMENT: CLIPPIPES_REQUIRE_KERNEL=1
       - uses: actions/upload-artifact@v4

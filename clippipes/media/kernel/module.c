@@ -124,4 +124,11 @@ static PyMethodDef methods[] = {
 
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_kernel", NULL, 0, methods};
 
-PyMODINIT_FUNC PyInit__kernel(void) { return PyModule_Create(&module); }
+PyMODINIT_FUNC PyInit__kernel(void) {
+    PyObject *created = PyModule_Create(&module);
+#ifdef Py_GIL_DISABLED
+    /* The module has no state, and a plan serves one thread. Without this, importing it turns the GIL on. */
+    if (created) PyUnstable_Module_SetGIL(created, Py_MOD_GIL_NOT_USED);
+#endif
+    return created;
+}
