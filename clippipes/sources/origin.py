@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from clippipes.media.video.table import FrameTable
 from clippipes.process import is_spawning
 from clippipes.storage.cache import DiskCache
+from clippipes.storage.clients.hub import Commits
 from clippipes.storage.store import Storage
 
 
@@ -28,10 +29,15 @@ class Origin:
         if is_spawning():
             return Origin, (self.storage, self.classes, self.index)
         # Users may save items, so the credentials stay behind.
-        return _restored, (self.storage.token, self.storage.cache, self.classes, self.index)
+        storage = self.storage
+        return _restored, (storage.token, storage.cache, self.classes, self.index, storage.commits)
 
 
 def _restored(
-    token: str, cache: DiskCache | None, classes: list[str] | None, index: FrameTables | None
+    token: str,
+    cache: DiskCache | None,
+    classes: list[str] | None,
+    index: FrameTables | None,
+    commits: Commits | None = None,
 ) -> Origin:
-    return Origin(Storage.of_token(token, cache), classes, index)
+    return Origin(Storage.of_token(token, cache, commits), classes, index)

@@ -2,13 +2,15 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
 
 from clippipes.errors import MissingFileError, StorageError
 from clippipes.stats import Stats
 from clippipes.storage import urls
+from clippipes.storage.clients.blobs import BLOB_SCHEMES
+from clippipes.storage.clients.s3 import split_url
 from clippipes.storage.retry import with_retries
 from clippipes.storage.store import Storage
 from clippipes.storage.versions import FileInfo, local_info, remote_info
@@ -42,11 +44,15 @@ def list_files(storage: Storage, root: str) -> dict[str, FileInfo]:
     """
     if urls.is_local(root):
         return dict(sorted(_walk(root, "", frozenset())))
-    walk = _walk_s3 if urls.is_s3(root) else _walk_web if urls.is_http(root) else _walk_any
-    found = dict(walk(storage, root))
+    found = dict(_WALKS.get(urls.scheme(root), _walk_any)(storage, root))
     if not found:
         raise MissingFileError(f"{root}: no files there; check the path")
-    return {name: found[name] for name in sorted(found) if not is_hidden(name)}
+    for folder in {name.rpartition("/")[0] for name in found}:
+        while folder:  # Some tools mark a folder with an empty object of the same name.
+            if folder in found and found[folder].size == 0:
+                del found[folder]
+            folder = folder.rpartition("/")[0]
+    return dict(sorted((urls.as_relative(name), info) for name, info in found.items() if not is_hidden(name)))
 
 
 def _walk(folder: str, prefix: str, above: frozenset[str]) -> Files:
@@ -75,7 +81,7 @@ def _look_at(entry: os.DirEntry[str]) -> FileInfo:
 
 def _walk_s3(storage: Storage, root: str) -> Files:
     """Each page is retried alone: s3fs would start again, and on a poor link never reach the last."""
-    key = root.partition("://")[2].partition("/")[2]
+    key = split_url(root)["Key"]
     prefix = key.rstrip("/") + "/" if key else ""
     query: dict[str, str] = {}
     while True:
@@ -92,7 +98,7 @@ def _walk_web(storage: Storage, root: str, prefix: str = "") -> Files:
     """Follow the links of a server's index pages. fsspec's walk takes sort links for files, and loops."""
     if prefix.count("/") > _DEEPEST_WEB_FOLDER:
         raise StorageError(f"{root}: the folders never end; does the server follow a link loop?")
-    page = urls.join(root, prefix)
+    page = urls.join(root, urls.as_relative(prefix))
     links = _Links()
     links.feed(storage.read_all(page, may_be_page=True).decode(errors="replace"))
     here = urlsplit(page)
@@ -118,6 +124,12 @@ class _Links(HTMLParser):
         self.targets += [value for name, value in attrs if tag == "a" and name == "href" and value]
 
 
+def _walk_blobs(storage: Storage, root: str) -> Files:
+    """One listing of all the keys. A walk by folders would miss those that hold `//`."""
+    for name, details in storage.request(root, lambda client: client.list_below(root)).items():
+        yield name, remote_info(details)
+
+
 def _walk_any(storage: Storage, root: str, prefix: str = "") -> Files:
     """fsspec's own walk passes over a subfolder that fails to list, even when told to raise."""
     folder = urls.join(root, prefix) if prefix else root
@@ -127,3 +139,10 @@ def _walk_any(storage: Storage, root: str, prefix: str = "") -> Files:
                 yield from _walk_any(storage, root, f"{prefix}{name}/")
             else:
                 yield prefix + name, remote_info(details)
+
+
+_WALKS: dict[str, Callable[[Storage, str], Files]] = {
+    **dict.fromkeys(("s3", "s3a"), _walk_s3),
+    **dict.fromkeys(("http", "https"), _walk_web),
+    **dict.fromkeys(BLOB_SCHEMES, _walk_blobs),
+}

@@ -1,15 +1,19 @@
 """Glob patterns, and the folder that several paths share."""
 
 import re
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import islice, takewhile
 from urllib.parse import quote, unquote
 
+from clippipes.errors import UsageError
 from clippipes.process import thread_pool
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.store import Storage
 from clippipes.storage.versions import FileInfo
+
+MAX_PATTERN_NAMES = 2_000_000
 
 _MAGIC = re.compile(r"[*?]|\[[^/]+\]")
 _BRACES = re.compile(r"\{(?:([0-9]{1,9})\.\.([0-9]{1,9})|([^{}/]*,[^{}/]*))\}")
@@ -28,12 +32,13 @@ def list_pattern(storage: Storage, pattern: str) -> tuple[str, dict[str, FileInf
     while fixed < len(parts) - 1 and "*" not in parts[fixed] and storage.exists("/".join(parts[: fixed + 1])):
         fixed = next((at for at in range(fixed + 1, len(parts)) if _MAGIC.search(parts[at])), len(parts) - 1)
     root = "/".join(parts[:fixed]) or "/"
-    listing = list_files(storage, root)
-    return root, {name: info for name, info in listing.items() if _matches(name.split("/"), parts[fixed:])}
+    listing, wanted = list_files(storage, root), urls.parts("/".join(parts[fixed:]))
+    return root, {name: info for name, info in listing.items() if _matches(urls.parts(name), wanted)}
 
 
 def _list_braces(storage: Storage, pattern: str) -> tuple[str, dict[str, FileInfo]]:
     """Every file that is spelled out must be there, so that a missing shard is not passed over."""
+    _check_count(pattern)
     root = urls.parent(_MAGIC.split(_BRACES.split(pattern)[0])[0] + "x")
 
     def look(url: str) -> dict[str, FileInfo]:
@@ -42,26 +47,42 @@ def _list_braces(storage: Storage, pattern: str) -> tuple[str, dict[str, FileInf
         folder, files = list_pattern(storage, url) if is_pattern(url) else (url, list_files(storage, url))
         return {urls.join(folder, name): info for name, info in files.items()}
 
+    found: dict[str, FileInfo] = {}
+    spelled_out = _expanded(pattern)
     with thread_pool(32, "list") as pool:
-        found = [pair for files in pool.map(look, _expanded(pattern)) for pair in files.items()]
-    return root, dict(sorted((relative_name(root, url), info) for url, info in found))
+        while some := list(islice(spelled_out, 1024)):  # `map` would queue them all before the first fails.
+            for files in pool.map(look, some):
+                found |= files
+    return root, dict(sorted((relative_name(root, url), info) for url, info in found.items()))
 
 
-def _expanded(pattern: str) -> list[str]:
+def _check_count(pattern: str) -> None:
+    rest, count = urls.without_query(pattern), 1
+    while braces := _BRACES.search(rest):
+        rest, count = _BRACES.sub("0", rest, count=1), count * len(_choices(braces))
+        if count > MAX_PATTERN_NAMES:
+            raise UsageError(
+                f"{pattern}: its braces spell out more than {MAX_PATTERN_NAMES:,} names; check the ranges, "
+                "or write * in their place"
+            )
+
+
+def _choices(braces: re.Match[str]) -> Sequence[int | str]:
+    first, last, words = braces.groups()
+    if words is not None:
+        return words.split(",")
+    low, high = sorted((int(first), int(last)))
+    return range(low, high + 1)
+
+
+def _expanded(pattern: str) -> Iterator[str]:
     """As a shell does with `{000..146}` and `{a,b}`."""
     if (braces := _BRACES.search(urls.without_query(pattern))) is None:
-        return [pattern]
-    first, last, words = braces.groups()
-    if words is None:
-        low, high = sorted((int(first), int(last)))
-        choices = [str(number).zfill(len(first)) for number in range(low, high + 1)]
-    else:
-        choices = words.split(",")
-    return [
-        pattern[: braces.start()] + choice + rest
-        for choice in choices
-        for rest in _expanded(pattern[braces.end() :])
-    ]
+        yield pattern
+        return
+    for choice in _choices(braces):
+        text = str(choice).zfill(len(braces[1] or ""))
+        yield from _expanded(pattern[: braces.start()] + text + pattern[braces.end() :])
 
 
 def _matches(name: list[str], pattern: list[str]) -> bool:
@@ -75,9 +96,11 @@ def _matches(name: list[str], pattern: list[str]) -> bool:
 def relative_name(root: str, url: str) -> str:
     """`url` as a name under `root`, where joining the two gives it back; otherwise `url` itself."""
     name = url.removeprefix(root.removesuffix("/") + "/")
-    if name == url or not urls.is_http(root):
-        return name
-    return unquote(name) if quote(unquote(name)) == name else url
+    if name == url:
+        return url
+    if not urls.is_http(root):
+        return urls.as_relative(name)
+    return urls.as_relative(unquote(name)) if quote(unquote(name)) == name else url
 
 
 def common_root(paths: list[str]) -> str:

@@ -2,20 +2,25 @@
 
 import os
 import shutil
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fsspec.implementations.memory import MemoryFileSystem
 
 from clippipes.errors import FileChangedError, MissingFileError, UsageError, check_type
-from clippipes.process import Memo, PerProcess, is_spawning
+from clippipes.process import PerProcess, is_spawning
 from clippipes.stats import Stats
 from clippipes.storage import retry, urls
 from clippipes.storage.cache import DiskCache
+from clippipes.storage.clients.blobs import BLOB_SCHEMES, BlobClient
 from clippipes.storage.clients.generic import Client, options_in_url
+from clippipes.storage.clients.hdfs import HdfsClient
 from clippipes.storage.clients.http import HttpClient
+from clippipes.storage.clients.hub import Commits, HubClient
 from clippipes.storage.clients.s3 import S3Client
 from clippipes.storage.local import digest, replacing
 from clippipes.storage.retry import Server, with_retries
@@ -25,11 +30,33 @@ T = TypeVar("T")
 
 TIMEOUT_SECONDS = 15.0
 
-_CLIENTS: dict[str, type[Client]] = {"s3": S3Client, "s3a": S3Client, "http": HttpClient, "https": HttpClient}
+_CLIENTS: dict[str, type[Client]] = {
+    **dict.fromkeys(("s3", "s3a"), S3Client),
+    **dict.fromkeys(("http", "https"), HttpClient),
+    **dict.fromkeys(BLOB_SCHEMES, BlobClient),
+    **dict.fromkeys(("hdfs", "arrow_hdfs"), HdfsClient),
+}
 _CACHE_KEY_VERSION = 2  # Release 0.1.0 could store a file's blocks under the version before it.
 _OUR_OPTIONS = ("retry_seconds", "timeout_seconds")
 
-_clients: PerProcess[Memo[Client]] = PerProcess(lambda: Memo(256))
+
+class _Connection:
+    """A client that threads share. The first to need it makes it."""
+
+    def __init__(self) -> None:
+        self._client: Client | None = None
+        self._lock = threading.Lock()
+
+    def client(self, connect: Callable[[], Client]) -> Client:
+        with self._lock:
+            self._client = client = self._client or connect()
+        return client
+
+    def drop(self) -> None:
+        self._client = None
+
+
+_connections = PerProcess(lambda: lru_cache(256)(lambda key: _Connection()))
 _options_of_token: dict[str, dict[str, Any]] = {}
 
 
@@ -40,7 +67,10 @@ class Storage:
     """
 
     def __init__(
-        self, options: Mapping[str, Any] | None = None, cache: DiskCache | urls.StrPath | None = None
+        self,
+        options: Mapping[str, Any] | None = None,
+        cache: DiskCache | urls.StrPath | None = None,
+        commits: Commits | None = None,
     ) -> None:
         if not isinstance(options, Mapping | None):  # Not quoted, since it may hold a secret.
             raise UsageError(
@@ -55,15 +85,18 @@ class Storage:
         self.token = digest(self._options, *map(os.environ.get, ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")))
         """Tells apart equal URLs on different endpoints, in this process's memory."""
         _options_of_token[self.token] = self._options
+        self.commits = {} if commits is None else commits
+        """The commit at which it reads each Hugging Face repository that it has met."""
+        self._hub: Client | None = None
 
     @classmethod
-    def of_token(cls, token: str, cache: DiskCache | None) -> "Storage":
+    def of_token(cls, token: str, cache: DiskCache | None, commits: Commits | None) -> "Storage":
         """Storage with the options that gave `token` in this process, or else with none."""
-        return cls(_options_of_token.get(token), cache)
+        return cls(_options_of_token.get(token), cache, commits)
 
     def changed(self, options: Mapping[str, Any] | None, cache: DiskCache | urls.StrPath | None) -> "Storage":
         """This storage, with whichever of `options` and `cache` are given."""
-        return Storage(self._options if options is None else options, cache or self.cache)
+        return Storage(self._options if options is None else options, cache or self.cache, self.commits)
 
     def __getstate__(self) -> dict[str, Any]:
         # memory:// lives in one process's heap: fork carries it over, and spawn needs this help.
@@ -80,27 +113,26 @@ class Storage:
 
     def request(self, url: str, call: Callable[[Any], T], stats: Stats | None = None) -> T:
         """Run `call` on the client for a remote `url`, with retries and with our errors."""
-        scheme, clients = urls.scheme(url), _clients.get()
+        scheme = urls.scheme(url)
         kind = _CLIENTS.get(scheme, Client)
-        host = (
-            url.split("/", 3)[2]
-            if kind is HttpClient
-            else repr(options_in_url(url))
-            if kind is Client
-            else ""
-        )
+        account = "" if kind in (S3Client, HttpClient) else repr(options_in_url(url))
         environment = [(name, os.environ[name]) for name in os.environ if name.startswith("AWS_")]
-        key = (scheme, self.token, host if kind is Client else "", *environment)
+        connection = _connections.get()((scheme, self.token, account, *environment))
 
-        def connect() -> Client:
-            options = {name: value for name, value in self._options.items() if name not in _OUR_OPTIONS}
-            return kind(url, options, self._timeout or TIMEOUT_SECONDS)
+        def attempt() -> T:
+            if scheme == "hf":
+                self._hub = self._hub or self._connect(HubClient, url, self.commits)
+                return call(self._hub)
+            return call(connection.client(lambda: self._connect(kind, url)))
 
+        host = url.split("/", 3)[2] if kind is HttpClient else account
         patience = retry.RETRY_SECONDS if self._retry_seconds is None else self._retry_seconds
-        server = Server(digest(scheme, self.token, host), patience, lambda: clients.discard(key))
-        return with_retries(
-            url, lambda: call(clients.get(key, connect)), Stats() if stats is None else stats, server
-        )
+        server = Server(digest(scheme, self.token, host), patience, connection.drop)
+        return with_retries(url, attempt, Stats() if stats is None else stats, server)
+
+    def _connect(self, kind: type[Client], url: str, *more: Any) -> Client:
+        options = {name: value for name, value in self._options.items() if name not in _OUR_OPTIONS}
+        return kind(url, options, self._timeout or TIMEOUT_SECONDS, *more)
 
     def info(self, url: str, stats: Stats | None = None) -> FileInfo:
         if urls.is_local(url):
@@ -136,7 +168,7 @@ class Storage:
 
         def fetch(first: int, last: int) -> Answer:
             answer = self._fetch(url, first, last, stats, file)
-            is_silent = not urls.is_local(url) and urls.scheme(url) not in _CLIENTS
+            is_silent = not (urls.is_local(url) or urls.is_s3(url) or urls.is_http(url))
             if is_silent and file.version and (is_part or cache or urls.scheme(url) == "memory"):
                 answer = answer._replace(file=self.info(url))
             if answer.file.contradicts(file) or first + len(answer.data) < min(last, file.size or 0) > first:

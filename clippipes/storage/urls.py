@@ -37,6 +37,19 @@ def is_absolute(name: str) -> bool:
     return name.startswith("/") or _SCHEME.match(name) is not None
 
 
+def as_relative(name: str) -> str:
+    """A name below a folder, spelled so that `join` cannot take it for a path or URL of its own.
+
+    Under `train`, the key `train//cat/1.mp4` is `.//cat/1.mp4`, and not the local file `/cat/1.mp4`.
+    """
+    return f"./{name}" if is_absolute(name) else name
+
+
+def parts(name: str) -> list[str]:
+    """A relative name's folders, and then its file. A doubled slash makes no folder."""
+    return [part for part in name.split("/") if part not in ("", ".")]
+
+
 def normalize(source: StrPath) -> str:
     """The form that the rest of the package expects: absolute, with no `file://` or trailing slash."""
     check_type("path", source, str | os.PathLike, "a path or URL")
@@ -55,6 +68,8 @@ def join(root: str, name: str) -> str:
     """The URL of `name`, which is either absolute or relative to the folder `root`."""
     if is_absolute(name):
         return name.removeprefix("file://")
+    if name.startswith("./") and is_absolute(name[2:]):  # See `as_relative`.
+        name = name[2:]
     if is_http(root):
         folder, mark, query = root.partition("?")  # The query may hold the token for the whole folder.
         return f"{folder.removesuffix('/')}/{quote(name)}{mark}{query}"

@@ -1,3 +1,4 @@
+import socket
 import uuid
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -42,3 +43,16 @@ def place(request, tmp_path):
             place.root = f"{place.faults.url}/data"
         place.storage = Storage(place.options)
         yield place
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """Fail before a client that has lost its endpoint can look up any other host."""
+    look_up = socket.getaddrinfo
+
+    def only_loopback(host, *args, **options):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            pytest.fail(f"a client asked for {host}")
+        return look_up(host, *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)

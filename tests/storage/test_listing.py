@@ -5,9 +5,10 @@ import pytest
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 
-from clippipes.errors import MissingFileError, StorageError
+from clippipes.errors import MissingFileError, StorageError, UsageError
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
+from clippipes.storage.patterns import list_pattern
 from clippipes.storage.store import Storage
 from tests.storage.web import web_server
 
@@ -124,3 +125,25 @@ def test_only_links_into_a_web_folder_are_files(tmp_path):
     with web_server(tmp_path) as web:
         assert list(list_files(Storage(), f"{web.url}/data?sig=1")) == ["a.mp4", "b.mp4", "c&d's.mp4"]
         assert [request.path for request in web.log] == ["/data/?sig=1"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["s-{0..999999999}.tar", "{0..1999}/{0..1999}.tar", "{a,b}" * 21, "{{1,2}..999999999}.tar"]
+)
+def test_braces_that_spell_out_too_many_names_are_refused(tmp_path, pattern):
+    with pytest.raises(UsageError, match="more than 2,000,000 names"):
+        list_pattern(Storage(), f"{tmp_path}/{pattern}")
+
+
+def test_long_braces_stop_at_the_first_missing_file(tmp_path):
+    for name in ("a08", "a09", "a10", "b08", "b09", "b10", "c"):
+        (tmp_path / name).touch()
+    assert list(list_pattern(Storage(), f"{tmp_path}/{{{{a,b}}{{09..10}},c}}")[1]) == [
+        "a09",
+        "a10",
+        "b09",
+        "b10",
+        "c",
+    ]
+    with pytest.raises(MissingFileError, match="/a11: no such file"):
+        list_pattern(Storage(), f"{tmp_path}/a{{08..1999999}}")

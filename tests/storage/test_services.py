@@ -3,42 +3,25 @@
 import json
 import logging
 import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import fsspec
+import pyarrow.fs
 import pytest
+import s3fs
 
 import clippipes as cp
 from clippipes.cli import main
 from clippipes.stats import Stats
-from clippipes.storage.reader import Location, Reader
+from clippipes.storage.clients.hdfs import HdfsClient
+from clippipes.storage.listing import list_files
 from clippipes.storage.store import Storage
-from clippipes.testing.proxy import serving
+from tests.jobs.tools import evaluation, labelled, seen
 from tests.loader.tools import shown, train
+from tests.storage.tools import server
 
 SECRET = "hunter" + "2"
-
-
-@contextmanager
-def server(answer):
-    """`answer(handler)` gives the status, the headers and the body."""
-
-    def handle(handler):
-        handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
-        status, headers, body = answer(handler)
-        handler.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            handler.send_header(name, str(value))
-        handler.end_headers()
-        handler.wfile.write(b"" if handler.command == "HEAD" else body)
-
-    methods = dict.fromkeys(["do_GET", "do_HEAD", "do_POST"], handle) | {"log_message": lambda *_: None}
-    running = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (BaseHTTPRequestHandler,), methods))
-    with serving(running):
-        yield f"http://127.0.0.1:{running.server_port}"
 
 
 @pytest.mark.filterwarnings("ignore:cannot read")
@@ -59,6 +42,51 @@ def test_a_policy_for_one_prefix_can_list_and_read(s3, dataset, monkeypatch):
     assert [failure.cause for failure in pipe.failures] == ["no such file"]
     with pytest.raises(cp.StorageError, match="access denied"):
         cp.list_videos(f"{s3.bucket}/val", storage_options=s3.storage_options)
+
+
+@pytest.mark.parametrize(
+    "arn",
+    [
+        "arn:aws:s3:us-east-1:123456789012:accesspoint/videos",
+        "arn:aws:s3::123456789012:accesspoint/mfzwi23gnjvgw.mrap",
+        "arn:aws:s3-outposts:us-east-1:123456789012:outpost/op-01/accesspoint/videos",
+    ],
+)
+def test_an_access_point_is_the_bucket_and_a_page_may_be_empty(s3, dataset, monkeypatch, arn):
+    s3.upload(dataset / "class_001", "accesspoint/class_001")
+    call = s3fs.S3FileSystem._call_s3
+
+    async def through_access_point(fs, method, *args, Bucket, **query):
+        assert Bucket == arn
+        if method == "list_objects_v2" and query.pop("ContinuationToken", None) is None:
+            return {"IsTruncated": True, "NextContinuationToken": "past the deleted keys"}
+        return await call(fs, method, *args, Bucket=s3.bucket[5:], **query)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", through_access_point)
+    options = s3.storage_options | {"retry_seconds": 0}
+    assert seen(evaluation(f"s3://{arn}/accesspoint", storage_options=options)) == [
+        (n, 0) for n in (4, 5, 6, 7)
+    ]
+    assert len(cp.list_videos(f"s3://{arn}", storage_options=options, split="accesspoint")) == 4
+
+
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(s3, dataset):
+    root, storage = s3.upload(dataset, "train"), Storage(s3.storage_options)
+    for key in ("train", "train/class_000", "train/empty"):
+        s3.upload(b"", key)
+    assert seen(evaluation(root, storage_options=s3.storage_options)) == labelled()
+    assert [name for name in list_files(storage, root) if "/" not in name] == ["empty"]
+    assert not storage.info(f"{root}/empty").is_folder
+
+
+def test_hdfs_is_read_by_range_and_never_after_a_fork(dataset, monkeypatch):
+    """fsspec's HDFS class, over Arrow's local filesystem in place of libhdfs."""
+    monkeypatch.setattr(pyarrow.fs, "HadoopFileSystem", lambda **_: pyarrow.fs.LocalFileSystem())
+    monkeypatch.setattr(HdfsClient, "java_pid", None)
+    pipe = evaluation(f"hdfs://{dataset}", storage_options={"retry_seconds": 0})
+    assert seen(pipe) == labelled()
+    with pytest.raises(cp.UsageError, match="multiprocessing_context='spawn'"):
+        list(cp.Loader(pipe, num_workers=1, multiprocessing_context="fork"))
 
 
 def test_ftp_takes_its_host_and_account_from_the_url(dataset):
@@ -119,30 +147,6 @@ def test_a_403_fails_at_once_from_any_service(error):
     with pytest.raises(cp.StorageError, match=r"access denied \(403\)"):
         Storage().read(f"{scheme}://bucket/a", 0, 9, stats := Stats())
     assert stats["requests"] == 1
-
-
-def test_hugging_face_sends_only_the_range_and_is_cached(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    data, sent = bytes(range(256)) * 30_000, []
-
-    def answer(handler):
-        if "/resolve/" in handler.path:
-            start, end = map(int, handler.headers["Range"][6:].split("-"))
-            sent.append(end + 1 - start)
-            return 206, {}, data[start : end + 1]
-        entry = {"type": "file", "path": "a.mp4", "size": len(data), "oid": "1" * 40}
-        found = [entry] if "/tree/" in handler.path or "paths-info" in handler.path else {"id": "me/set"}
-        return 200, {"Content-Type": "application/json"}, json.dumps(found).encode()
-
-    with server(answer) as endpoint:
-        for cache, total in (
-            (None, 100_000),
-            (tmp_path, 100_000 + (256 << 10)),
-            (tmp_path, 100_000 + (256 << 10)),
-        ):
-            storage = Storage({"endpoint": endpoint, "token": False}, cache)
-            reader = Reader.at(storage, Location("hf://datasets/me/set/a.mp4"))
-            assert (reader.read(5, 100_005), sum(sent)) == (data[5:100_005], total)
 
 
 def test_http_obeys_the_proxy_variables(monkeypatch):

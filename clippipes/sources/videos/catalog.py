@@ -137,6 +137,7 @@ class Catalog:
         self.taken = dict(taken or {})
         """The column of the annotations that was taken for each role."""
         self._shared = SharedTable(table)
+        _look_up_hub_files(storage, root, table)
 
     @property
     def table(self) -> pa.Table:
@@ -201,6 +202,17 @@ class Catalog:
             index_row=get("index_row"),
             listed_class=self.classes[row["label"]] if self.classes and row["label"] >= 0 else None,
         )
+
+
+def _look_up_hub_files(storage: Storage, root: str, table: pa.Table) -> None:
+    """Pin and list the Hub's folders that a manifest only names, or each worker would, in every epoch."""
+    names = table["name"] if "file" not in table.column_names else pc.coalesce(table["file"], table["name"])
+    if urls.scheme(root) != "hf":
+        names = names.filter(pc.starts_with(names, "hf://"))
+    one_per_folder = {urls.parent(url := urls.join(root, name)): url for name in names.unique().to_pylist()}
+    for url in one_per_folder.values():
+        if urls.scheme(url) == "hf":
+            storage.exists(url)
 
 
 def location_of(root: str, row: Mapping[str, Any]) -> Location:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import fsspec
+from fsspec.implementations.arrow import ArrowFSWrapper
 
 from clippipes.errors import StorageError
 from clippipes.storage import urls
@@ -29,11 +30,8 @@ def options_in_url(url: str) -> dict[str, Any]:
 class Client:
     def __init__(self, url: str, options: dict[str, Any], timeout: float) -> None:
         self.timeout, self._scheme = timeout, urls.scheme(url)
-        # Without its cache of listings, Hugging Face's client would look a file up again for each read.
-        ours = {"skip_instance_cache": True, "use_listings_cache": self._scheme == "hf"}
-        options = ours | options_in_url(url) | options
         try:
-            self.fs = on_thread(lambda: fsspec.filesystem(self._scheme, **options), 4 * timeout)
+            self.fs = self._connect(options_in_url(url) | options)
         except (TypeError, ValueError) as error:
             raise StorageError(f"{url}: {error}; check the URL and storage_options") from None
         self._turn = threading.Lock() if self._scheme == "ftp" else nullcontext()  # It has one connection.
@@ -43,12 +41,11 @@ class Client:
 
     def read(self, url: str, start: int, end: int | None, expected: FileInfo, may_be_page: bool) -> Answer:
         """Bytes [start, end), fewer only where the file ends. With no `end`, the whole file."""
-        exact = {"cache_type": "none"} if self._scheme == "hf" else {}  # Or it reads 5 MiB ahead.
 
         def cat(path: str) -> bytes:
             if end is None:
                 return bytes(self.fs.cat_file(path))
-            data = bytes(self.fs.cat_file(path, start=start, end=end, **exact))
+            data = self._read_range(path, start, end)
             if len(data) < end - start and start + len(data) < self.fs.size(path):
                 raise ConnectionError(f"the body held {len(data)} of {end - start} bytes")
             return data
@@ -63,9 +60,8 @@ class Client:
 
     def entries(self, url: str) -> list[dict[str, Any]]:
         """What lies directly in a folder."""
-        path = self.fs._strip_protocol(url).rstrip("/")
-        found = self._call(lambda folder: self.fs.ls(folder, detail=True), url)
-        return [details for details in found if details["name"].rstrip("/") != path]
+        path, found = self._call(lambda path: (path, self.fs.ls(path, detail=True)), url)
+        return [details for details in found if details["name"].rstrip("/") != path.rstrip("/")]
 
     def write(self, url: str, content: bytes | Path) -> None:
         if isinstance(content, Path):
@@ -76,9 +72,24 @@ class Client:
     def remove(self, url: str) -> None:
         self._call(lambda path: self.fs.rm_file(path), url, 4 * self.timeout)
 
+    def _connect(self, options: dict[str, Any]) -> Any:
+        options = {"skip_instance_cache": True, "use_listings_cache": False} | options
+        return on_thread(lambda: self._filesystem_class()(**options), 4 * self.timeout)
+
+    def _filesystem_class(self) -> Any:
+        return fsspec.get_filesystem_class(self._scheme)
+
+    def _path(self, url: str) -> str:
+        return str(self.fs._strip_protocol(url))
+
+    def _read_range(self, path: str, start: int, end: int) -> bytes:
+        # For a range from the start, Arrow's filesystems open a stream that cannot seek, and then seek.
+        options = {"seekable": True} if isinstance(self.fs, ArrowFSWrapper) else {}
+        return bytes(self.fs.cat_file(path, start=start, end=end, **options))
+
     def _call(self, call: Callable[[str], T], url: str, seconds: float = math.inf) -> T:
         def in_turn() -> T:
             with self._turn:
-                return call(self.fs._strip_protocol(url))
+                return call(self._path(url))
 
         return in_turn() if self._scheme == "memory" else on_thread(in_turn, seconds)

@@ -1,12 +1,19 @@
 """S3, through s3fs's own session."""
 
 import asyncio
+import re
+from contextlib import suppress
 from typing import Any
 
 from clippipes.storage.clients.generic import Client
 from clippipes.storage.retry import NotTheFile, http_answer
 from clippipes.storage.versions import UNKNOWN, Answer, FileInfo, remote_info
 from clippipes.storage.waiting import on_loop, read_body
+
+# An access point's ARN stands for a bucket, and has slashes of its own.
+_BUCKET_AND_KEY = re.compile(
+    r"(arn:[^/]*?(?::outpost[/:][^/:]+[/:]\w+|:accesspoint)[/:][^/]+|[^/]*)/?(.*)", re.S
+)
 
 
 class S3Client(Client):
@@ -17,7 +24,7 @@ class S3Client(Client):
         self.fs.retries = 1
 
     def info(self, url: str) -> FileInfo:
-        place = _place(url)
+        place = split_url(url)
         if not place["Key"]:
             self.list_page(url, "", MaxKeys=1)
             return FileInfo(0, None, True)
@@ -26,12 +33,16 @@ class S3Client(Client):
         except OSError as error:
             if http_answer(error)[0] not in (403, 404):
                 raise
-            if self._first_key(url, place["Key"] + "/", error) is not None:
-                return FileInfo(0, None, True)
-            self._check_absence(url, error)
+            with suppress(PermissionError):
+                if self._is_folder(url):
+                    return FileInfo(0, None, True)
+                self._check_absence(url, error)
             raise
         if not found.get("ETag") and "html" in found.get("ContentType", ""):
             raise NotTheFile
+        with suppress(PermissionError):
+            if not found["ContentLength"] and self._is_folder(url):  # Some tools mark a folder so.
+                return FileInfo(0, None, True)
         return remote_info({**found, "size": found["ContentLength"]})
 
     def read(self, url: str, start: int, end: int | None, expected: FileInfo, may_be_page: bool) -> Answer:
@@ -44,13 +55,13 @@ class S3Client(Client):
             raise
 
     def list_page(self, url: str, prefix: str, **query: Any) -> dict[str, Any]:
-        page = self._ask("list_objects_v2", Bucket=_place(url)["Bucket"], Prefix=prefix, **query)
+        page = self._ask("list_objects_v2", Bucket=split_url(url)["Bucket"], Prefix=prefix, **query)
         if "IsTruncated" not in page:
             raise NotTheFile
         return page
 
     async def _get(self, url: str, start: int, end: int | None) -> Answer:
-        asked = _place(url) | ({} if end is None else {"Range": f"bytes={start}-{end - 1}"})
+        asked = split_url(url) | ({} if end is None else {"Range": f"bytes={start}-{end - 1}"})
         found = await asyncio.wait_for(
             self.fs._call_s3("get_object", **asked, **self.fs.req_kw), 2 * self.timeout
         )
@@ -72,21 +83,25 @@ class S3Client(Client):
             on_loop(self.fs.loop, self.fs._call_s3(method, **query, **self.fs.req_kw), 4 * self.timeout)
         )
 
-    def _first_key(self, url: str, prefix: str, otherwise: OSError) -> str | None:
-        try:
-            contents = self.list_page(url, prefix, MaxKeys=1).get("Contents")
-        except PermissionError:
-            raise otherwise from otherwise.__cause__
-        return str(contents[0]["Key"]) if contents else None
+    def _first_key(self, url: str, prefix: str) -> str | None:
+        page = self.list_page(url, prefix, MaxKeys=1)
+        while not page.get("Contents") and page["IsTruncated"]:  # A page of deleted keys is empty.
+            page = self.list_page(url, prefix, ContinuationToken=page["NextContinuationToken"])
+        return str(page["Contents"][0]["Key"]) if page.get("Contents") else None
+
+    def _is_folder(self, url: str) -> bool:
+        return self._first_key(url, split_url(url)["Key"] + "/") is not None
 
     def _check_absence(self, url: str, error: OSError) -> None:
         """Where a policy lets us list only a prefix, a missing key gets a 403. A listing can tell."""
-        key = _place(url)["Key"]
-        if http_answer(error)[0] == 403 and self._first_key(url, key, error) != key:
-            raise FileNotFoundError(url) from None
+        key = split_url(url)["Key"]
+        with suppress(PermissionError):
+            if http_answer(error)[0] == 403 and self._first_key(url, key) != key:
+                raise FileNotFoundError(url) from None
 
 
-def _place(url: str) -> dict[str, str]:
+def split_url(url: str) -> dict[str, str]:
+    """The `Bucket`, `Key` and any `VersionId` that S3's requests take."""
     path, _, version = url.partition("://")[2].partition("?versionId=")
-    bucket, _, key = path.partition("/")
+    bucket, key = _BUCKET_AND_KEY.findall(path)[0]
     return {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
