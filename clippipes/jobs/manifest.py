@@ -15,6 +15,7 @@ from clippipes.labels.numbering import FORMULA_MARKS, encode_labels
 from clippipes.labels.rows import Notes, Rows, strings
 from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog
 from clippipes.storage import urls
+from clippipes.storage.patterns import relative_name
 
 
 def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str | None:
@@ -24,8 +25,8 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
     lost all its videos, they are numbers, and the names go to a file whose URL is returned.
     """
     table, classes = catalog.table.filter(keep), catalog.classes
-    folder = urls.parent(url).removesuffix("/") + "/"
-    paths = [urls.join(catalog.root, name).removeprefix(folder) for name in table["name"].to_pylist()]
+    folder = urls.parent(url)
+    paths = [relative_name(folder, urls.join(catalog.root, name)) for name in table["name"].to_pylist()]
     # A spreadsheet would take these for formulas.
     paths = [f"./{path}" if path.startswith((*FORMULA_MARKS, "\t", "\r", " ")) else path for path in paths]
     columns, names_url = {"path": paths}, None

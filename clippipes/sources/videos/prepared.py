@@ -13,9 +13,10 @@ from clippipes.formats.prepared import INDEX, LABELS, Marker, read_labels, read_
 from clippipes.labels.annotations import LABEL_FILE
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes, ClassFinder
+from clippipes.labels.paths import refuse_local_paths
 from clippipes.labels.readers.columns import choose_rows
 from clippipes.labels.roles import by_position, named
-from clippipes.labels.rows import Query, at_lines, split_name
+from clippipes.labels.rows import Query, at_lines, split_name, strings
 from clippipes.labels.table import Table
 from clippipes.masking import redact
 from clippipes.sources.videos.build import labelled
@@ -77,9 +78,10 @@ def _find_prepared(
 
 def _files(storage: Storage, root: str, labels: pa.Table, known: KnownMembers) -> pa.Table:
     """Where each row's video is. A listing gives today's sizes; a web server may have none to give."""
-    listing = {} if urls.is_http(root) else list_files(storage, root)
     names = labels["name"].combine_chunks()
     packed = labels["file"].unique().to_pylist() if "file" in labels.column_names else []
+    refuse_local_paths(strings(packed) if packed else names, urls.join(root, LABELS))
+    listing = {} if urls.is_http(root) else list_files(storage, root)
     archives = {name: listing.get(name) or storage.info(urls.join(root, str(name))) for name in packed}
     loose = {} if packed else {name: listing.get(name, FileInfo(None, None)) for name in names.to_pylist()}
     files = file_table(storage, root, loose, archives, known)

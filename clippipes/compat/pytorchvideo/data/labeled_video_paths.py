@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from clippipes.containers.members import is_video
 from clippipes.errors import DatasetError
+from clippipes.labels.paths import refuse_local_paths
 from clippipes.labels.readers.path_list import read_path_list
 from clippipes.labels.rows import Notes
 from clippipes.labels.text import read_content
@@ -36,6 +37,7 @@ class LabeledVideoPaths:
         url, notes = urls.normalize(file_path), Notes()
         rows = read_path_list(url, read_content(Storage(storage_options), url), notes)
         notes.report()
+        refuse_local_paths(rows.keys, url)
         pairs = []
         for row, (path, label) in enumerate(zip(rows.keys.to_pylist(), rows.labels.to_pylist(), strict=True)):
             try:
@@ -55,13 +57,13 @@ class LabeledVideoPaths:
         Unlike `list_videos`, it never looks deeper for the classes, so labels stay those of old checkpoints.
         """
         root = urls.normalize(dir_path)
-        names = [name for name in list_files(Storage(storage_options), root) if "/" in name]
-        folders = {name.partition("/")[0] for name in names}
+        names = [name for name in list_files(Storage(storage_options), root) if len(urls.parts(name)) > 1]
+        folders = {urls.parts(name)[0] for name in names}
         if urls.is_local(root):  # An empty folder keeps its number.
             folders |= {name for name in os.listdir(root) if os.path.isdir(f"{root}/{name}")}
         labels = {name: label for label, name in enumerate(sorted(f for f in folders if not is_hidden(f)))}
         videos = sorted(
-            (labels[name.partition("/")[0]], *name.rpartition("/")) for name in names if is_video(name)
+            (labels[urls.parts(name)[0]], *name.rpartition("/")) for name in names if is_video(name)
         )
         if not videos:
             raise DatasetError(f"{root}: no videos in class folders there; check the path")
