@@ -1,3 +1,7 @@
+import multiprocessing
+import sys
+from types import SimpleNamespace
+
 import av
 import numpy as np
 import pyarrow.parquet as pq
@@ -5,6 +9,7 @@ import pytest
 import torch
 
 import clippipes as cp
+from clippipes.errors import WorkerError
 from tests.jobs.tools import LAYOUTS, evaluation, labelled, seen, write_archive
 from tests.storage.web import web_server
 
@@ -148,3 +153,19 @@ def test_prepare_reads_and_writes_buckets(s3, dataset, format):
     assert cp.prepare(url, dest, format=format, num_workers=2, **options).written == 12
     assert cp.prepare(url, dest, format=format, **options).written == 0
     assert seen(evaluation(dest, **options)) == labelled()
+
+
+def test_a_script_without_a_main_guard_is_told_so(dataset, tmp_path, monkeypatch):
+    """The script starts a process as it is imported, as an unguarded job does, without loading torch."""
+    (script := tmp_path / "script.py").write_text(
+        "import multiprocessing\nmultiprocessing.get_context('spawn').Process().start()\n"
+    )
+    monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(script), __spec__=None))
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "spawn")
+    with pytest.raises(WorkerError, match='under `if __name__ == "__main__":`'):
+        cp.build_index(dataset, tmp_path / "index", num_workers=1)
+    # After HDFS has been used, a job spawns its workers whatever Python's own start method is.
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "fork")
+    monkeypatch.setattr("clippipes.storage.clients.hdfs.HdfsClient.java_pid", 1)
+    with pytest.raises(WorkerError, match="start method 'spawn'"):
+        cp.prepare(dataset, tmp_path / "out", num_workers=1)
