@@ -123,8 +123,8 @@ def test_only_links_into_a_web_folder_are_files(tmp_path):
     links = ["?C=N;O=D", "./", "../", "/", "#top", "/other/x.mp4", "./a.mp4", "/data/b.mp4", "c&amp;d's.mp4"]
     (tmp_path / "data/index.html").write_text("".join(f'<a href="{link}">x</a>' for link in links))
     with web_server(tmp_path) as web:
-        assert list(list_files(Storage(), f"{web.url}/data?sig=1")) == ["a.mp4", "b.mp4", "c&d's.mp4"]
-        assert [request.path for request in web.log] == ["/data/?sig=1"]
+        assert list(list_files(Storage(), f"{web.url}/data?token=1")) == ["a.mp4", "b.mp4", "c&d's.mp4"]
+        assert [request.path for request in web.log] == ["/data/?token=1"]
 
 
 @pytest.mark.parametrize(
