@@ -9,6 +9,7 @@ MAX_LINE_BYTES = 1 << 20
 MAX_IDX_BYTES = 64 << 30
 MAX_RECORD_BYTES = 2 << 30
 MAX_ARCHIVE_VIDEOS = 20_000_000
+MAX_PATTERN_NAMES = 2_000_000
 
 
 def max_rows(file_bytes: int, row_bytes: int) -> int:

@@ -102,10 +102,6 @@ class Memo(Generic[T]):
         with self._lock:
             return self._values.get(key)
 
-    def discard(self, key: Hashable) -> None:
-        with self._lock:
-            self._values.pop(key, None)
-
     def clear(self) -> None:
         with self._lock:
             self._values.clear()

@@ -55,7 +55,7 @@ class ReadRanges(BatchMap):
     def setup(self) -> None:
         check_int("concurrency", self.concurrency)
         check_int("max_bytes", self.max_bytes)
-        self._storages: dict[tuple[str, DiskCache | None], Storage] = {}
+        self._storages: dict[tuple[Any, ...], Storage] = {}
         self._default = self._changed(self.facts.storage or Storage())
         self.declare(read_ahead=ReadAhead(self.concurrency, self.max_bytes), storage=self._default)
 
@@ -79,7 +79,7 @@ class ReadRanges(BatchMap):
     def _changed(self, storage: Storage) -> Storage:
         if self.storage_options is None and self.cache is None:
             return storage
-        if (key := (storage.token, storage.cache)) not in self._storages:
+        if (key := (storage.token, storage.cache, *storage.commits.values())) not in self._storages:
             self._storages[key] = storage.changed(self.storage_options, self.cache)
         return self._storages[key]
 

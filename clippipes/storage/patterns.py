@@ -7,13 +7,12 @@ from itertools import islice, takewhile
 from urllib.parse import quote, unquote
 
 from clippipes.errors import UsageError
+from clippipes.limits import MAX_PATTERN_NAMES
 from clippipes.process import thread_pool
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.store import Storage
 from clippipes.storage.versions import FileInfo
-
-MAX_PATTERN_NAMES = 2_000_000
 
 _MAGIC = re.compile(r"[*?]|\[[^/]+\]")
 _BRACES = re.compile(r"\{(?:([0-9]{1,9})\.\.([0-9]{1,9})|([^{}/]*,[^{}/]*))\}")
