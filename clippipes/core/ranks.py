@@ -9,12 +9,24 @@ from contextlib import suppress
 from typing import Any
 
 import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
 
 from clippipes.errors import UsageError, check_int
 from clippipes.process import is_spawning
 from clippipes.storage.local import digest
 
 _LINGER_SECONDS = 5.0
+
+# Innermost first: srun may start mpirun's daemons, and either may start torchrun.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),  # MPICH and Intel MPI.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),  # Not SLURM_NTASKS, which sbatch sets for its one process too.
+)
+_DATA_DIMENSIONS = ("dp", "dp_replicate", "dp_shard", "fsdp", "replicate", "shard", "data_parallel")
+_MODEL_DIMENSIONS = ("tp", "cp", "pp", "tensor_parallel")
 
 _exchanges: Counter[str] = Counter()
 
@@ -24,14 +36,41 @@ def _in_group() -> bool:
 
 
 def _of_launcher() -> tuple[int, int] | None:
-    rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    if not rank or not world_size:
-        return None
-    if not rank.isdecimal() or not world_size.isdecimal():
+    for rank_name, size_name in _LAUNCHERS:
+        rank, world_size = os.environ.get(rank_name), os.environ.get(size_name)
+        if not rank or not world_size:
+            continue
+        if not rank.isdecimal() or not world_size.isdecimal():
+            raise UsageError(
+                f"{rank_name}={rank!r} and {size_name}={world_size!r} must be whole numbers: "
+                "fix or unset them"
+            )
+        if rank_name == "SLURM_PROCID" and int(world_size) > 1 and "SLURM_PTY_PORT" in os.environ:
+            raise UsageError(
+                f"`srun --pty` started {world_size} tasks, and this program may be running in only one: "
+                "pass world_size=1 if so, or else rank= and world_size=, or set RANK and WORLD_SIZE"
+            )
+        return int(rank), int(world_size)
+    return None
+
+
+def _members_of(group: Any) -> list[int]:
+    """The global ranks that get different data, in order, this one among them."""
+    if _in_group() and isinstance(group, dist.ProcessGroup):
+        return dist.get_process_group_ranks(group)
+    # `new_group` gives a number, in place of a group, to the ranks that it leaves out.
+    if not _in_group() or not isinstance(group, DeviceMesh) or (place := group.get_coordinate()) is None:
         raise UsageError(
-            f"RANK={rank!r} and WORLD_SIZE={world_size!r} must be whole numbers: mend or unset them"
+            f"group={group!r} is not a process group with this rank in it: pass one that is, or a DeviceMesh"
         )
-    return int(rank), int(world_size)
+    names = group.mesh_dim_names or ("",) * group.ndim
+    if group.ndim > 1 and not set(names) <= {*_DATA_DIMENSIONS, *_MODEL_DIMENSIONS}:
+        raise UsageError(
+            f"group= cannot tell which dimensions of {group!r} are data-parallel: pass that part of the "
+            f"mesh, as in mesh['dp'], or name each dimension one of {_DATA_DIMENSIONS + _MODEL_DIMENSIONS}"
+        )
+    own = (at if name in _MODEL_DIMENSIONS else slice(None) for name, at in zip(names, place, strict=True))
+    return group.mesh[tuple(own)].flatten().tolist()
 
 
 def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
@@ -42,7 +81,7 @@ def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 class Ranks:
-    """Rank and world size: from arguments, else the process group, else torchrun's variables.
+    """Rank and world size: from arguments, else the process group, else the launcher's variables.
 
     They are looked up on use, since frameworks make the process group after the pipes.
     """
@@ -55,14 +94,13 @@ class Ranks:
         self._rank, self._world_size = 0 if world_size == 1 and rank is None else rank, world_size
         self._parents: tuple[int, int] | None = None
         self._members: list[int] | None = None
+        self.is_default = rank is None and world_size is None and group is None
         if group is not None:
-            # `new_group` gives a number, in place of a group, to the ranks that it leaves out.
-            if not _in_group() or not isinstance(group, dist.ProcessGroup):
-                raise UsageError(
-                    f"group={group!r} is not a process group with this rank in it: pass one that is"
-                )
-            self._parents = dist.get_rank(group), dist.get_world_size(group)
-            self._members = dist.get_process_group_ranks(group)
+            self.split_among(_members_of(group), dist.get_rank())
+
+    def split_among(self, members: list[int], global_rank: int) -> None:
+        """Take these global ranks in place of the whole job."""
+        self._members, self._parents = members, (members.index(global_rank), len(members))
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group.
@@ -74,7 +112,8 @@ class Ranks:
         return self._world_size == 1
 
     def resolve(self) -> tuple[int, int]:
-        rank, world_size = self._of_group() or _of_launcher() or (0, 1)
+        is_given = self._rank is not None and self._world_size is not None
+        rank, world_size = (0, 1) if is_given else self._of_group() or _of_launcher() or (0, 1)
         if self._rank is None and self._world_size not in (None, world_size):
             raise UsageError(f"world_size={self._world_size} is not the job's own: pass rank= with it")
         rank, world_size = rank if self._rank is None else self._rank, self._world_size or world_size
