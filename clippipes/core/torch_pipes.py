@@ -1,41 +1,61 @@
 """What is known of torch's own DataPipes. No other module imports them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from torch.utils.data import IterDataPipe, get_worker_info
-from torch.utils.data.datapipes import iter as known
-from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
+from torch.utils.data import IterableDataset, get_worker_info
 
 from clippipes.sampling.hashing import key_of
 
 __all__ = ["IterDataPipe"]
 
-_JOINING = (known.Concater, known.Multiplexer)
-_KEEPING = (
-    *_JOINING,
-    known.Shuffler,
-    known.Batcher,
-    known.UnBatcher,
-    known.ShardingFilter,
-    known.IterableWrapper,
-)
+T = TypeVar("T", covariant=True)
+
+try:
+    from torch.utils.data.datapipes.datapipe import IterDataPipe
+except ImportError:  # torch has announced the module's removal.
+    if not TYPE_CHECKING:
+
+        class IterDataPipe(IterableDataset[T]):
+            functions: ClassVar[dict[str, Any]] = {}
+
+
+_PACKAGE = "torch.utils.data.datapipes."
+_JOINING = {"Concater", "Multiplexer"}
+_KEEPING = {*_JOINING, "Shuffler", "Batcher", "UnBatcher", "ShardingFilter", "IterableWrapper"}
+
+
+def _kind(cls: type) -> str | None:
+    """The name under which torch exports the class, if it is one of its DataPipes."""
+    return cls.__name__.removesuffix("IterDataPipe") if cls.__module__.startswith(_PACKAGE) else None
+
+
+def _has(wrappers: list[Any], *kinds: str) -> bool:
+    return any(_kind(cls) in kinds for wrapper in wrappers for cls in type(wrapper).__mro__)
+
+
+def is_torchs(wrapper: Any) -> bool:
+    return _kind(type(wrapper)) is not None
 
 
 def joins_items(wrappers: list[Any]) -> bool:
-    return any(isinstance(wrapper, _JOINING) for wrapper in wrappers) and not pairs_items(wrappers)
+    return _has(wrappers, *_JOINING) and not pairs_items(wrappers)
 
 
 def pairs_items(wrappers: list[Any]) -> bool:
-    return any(isinstance(wrapper, known.Zipper) for wrapper in wrappers)
+    return _has(wrappers, "Zipper")
 
 
 def filters_items(wrappers: list[Any]) -> bool:
-    return any(isinstance(wrapper, known.Filter) for wrapper in wrappers)
+    return _has(wrappers, "Filter")
+
+
+def shards_items(wrappers: list[Any]) -> bool:
+    return _has(wrappers, "ShardingFilter")
 
 
 def keeps_items(wrappers: list[Any]) -> bool:
     """Whether the wrappers only reorder, join and regroup."""
-    return all(type(wrapper) in _KEEPING for wrapper in wrappers)
+    return all(_kind(type(wrapper)) in _KEEPING for wrapper in wrappers)
 
 
 class Shufflers:
@@ -58,9 +78,10 @@ class Shufflers:
 
 def undo_worker_sharding(wrappers: list[Any]) -> None:
     """`DataLoader` splits any `sharding_filter` among its workers, which we do after the wrapper."""
-    info, group = get_worker_info(), SHARDING_PRIORITIES.MULTIPROCESSING
+    info = get_worker_info()
     for wrapper in wrappers:
-        if info and isinstance(wrapper, known.ShardingFilter) and group in wrapper.groups:
-            shares, share = wrapper.groups[group]
-            ranks = vars(wrapper).setdefault("_ranks", max(1, shares // info.num_workers))
-            wrapper.apply_sharding(ranks, share % ranks, group)  # type: ignore[no-untyped-call]
+        if info and shards_items([wrapper]):
+            for group, (shares, share) in list(wrapper.groups.items()):
+                if group.name == "MULTIPROCESSING":
+                    ranks = vars(wrapper).setdefault("_ranks", max(1, shares // info.num_workers))
+                    wrapper.apply_sharding(ranks, share % ranks, group)

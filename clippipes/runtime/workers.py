@@ -14,7 +14,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from clippipes.core.failures import FailureReport
 from clippipes.core.ranks import Ranks
@@ -142,19 +142,20 @@ class Workers:
             iterator._worker_pids_set = False
 
     def _new_loader(self) -> Any:
-        from torchdata.stateful_dataloader import StatefulDataLoader
+        options = {
+            "batch_size": None,
+            "collate_fn": _Pickled,
+            "worker_init_fn": _ignore_ctrl_c,
+            "generator": torch.Generator(),  # Without its own generator, DataLoader consumes the global RNG.
+            **self._options,
+        }
+        # torchdata needs two parts of torch that are due for removal: `datapipes` and `set_vital`.
+        with suppress(ImportError, AttributeError), warnings.catch_warnings():
+            from torchdata.stateful_dataloader import StatefulDataLoader
 
-        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "'set_vital' is deprecated")
-            return StatefulDataLoader(
-                self._steps,
-                batch_size=None,
-                collate_fn=_Pickled,
-                worker_init_fn=_ignore_ctrl_c,
-                generator=torch.Generator(),  # Without its own generator, DataLoader consumes the global RNG.
-                snapshot_every_n_steps=None,
-                **self._options,
-            )
+            return StatefulDataLoader(self._steps, snapshot_every_n_steps=None, **options)
+        return DataLoader(self._steps, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_loader": None, "_iterator": None}
