@@ -161,6 +161,16 @@ def test_ranks_split_the_videos_and_differently_in_the_next_epoch(root):
     assert ranks[0].num_videos == 5
 
 
+def test_set_epoch_reaches_persistent_workers(root):
+    dataset = many(root, partial(DistributedSampler, num_replicas=2, rank=1))
+    loader = DataLoader(dataset, batch_size=None, num_workers=1, persistent_workers=True)
+    expected = DistributedSampler(range(10), 2, 1)
+    for epoch in (0, 1):
+        dataset.video_sampler.set_epoch(epoch)
+        expected.set_epoch(epoch)
+        assert [sample["label"] for sample in loader] == list(expected)
+
+
 def test_the_distributed_sampler_class_takes_its_rank_from_the_group(root, monkeypatch):
     monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
     monkeypatch.setattr("torch.distributed.get_rank", lambda: 1)

@@ -12,6 +12,7 @@ from clippipes.compat.pytorchvideo.data.frame_video import FrameVideo
 from clippipes.compat.pytorchvideo.data.labeled_video_paths import LabeledVideoPaths, Options
 from clippipes.compat.pytorchvideo.data.utils import MultiProcessSampler
 from clippipes.containers.members import is_video
+from clippipes.core.shared_ints import SharedInts
 from clippipes.errors import BAD_FILE, check_choice, warn
 from clippipes.storage import urls
 from clippipes.storage.listing import is_folder
@@ -21,6 +22,22 @@ Sample = dict[str, Any]
 Transform = Callable[[Sample], Any]
 
 _MOST_FAILURES_IN_A_ROW = 10
+
+
+class _SharedSetEpoch:
+    """Takes the place of a sampler's `set_epoch`, so that the call reaches persistent workers."""
+
+    def __init__(self, sampler: Any) -> None:
+        self._sampler, self._epoch = sampler, SharedInts()  # The epoch, and whether it has been set.
+
+    def __call__(self, epoch: int) -> None:
+        self._epoch.set(epoch, True)
+        self.apply()
+
+    def apply(self) -> None:
+        epoch, is_set = self._epoch.get()
+        if is_set:
+            type(self._sampler).set_epoch(self._sampler, epoch)
 
 
 class LabeledVideoDataset(IterableDataset[Any]):
@@ -51,6 +68,8 @@ class LabeledVideoDataset(IterableDataset[Any]):
         self._generator, self._workers_seed = torch.Generator(), -1
         shuffling = {"generator": self._generator} if video_sampler is RandomSampler else {}
         self._video_sampler = video_sampler(labeled_video_paths, **shuffling)
+        if hasattr(type(self._video_sampler), "set_epoch"):
+            self._video_sampler.set_epoch = _SharedSetEpoch(self._video_sampler)
         self._samples: Iterator[Any] | None = None
 
     @property
@@ -80,6 +99,8 @@ class LabeledVideoDataset(IterableDataset[Any]):
         worker = get_worker_info()
         if worker is None:
             return map(int, self._video_sampler)
+        if isinstance(set_epoch := getattr(self._video_sampler, "set_epoch", None), _SharedSetEpoch):
+            set_epoch.apply()
         # The workers must shuffle alike. A persistent one keeps its seed, so its generator runs on instead.
         if (seed := worker.seed - worker.id) != self._workers_seed:
             self._workers_seed = seed
