@@ -3,8 +3,8 @@
     python examples/train_accelerate.py
     torchrun --nproc-per-node 2 examples/train_accelerate.py
 
-The pipe is sharded already. So use a `Loader`, and never give `prepare` a `DataLoader` over the pipe:
-Accelerate would split one rank's share again, and most samples would be lost.
+The pipe is sharded already, so use a `Loader`. A prepared `DataLoader` over the pipe is refused, because
+Accelerate would split one rank's share again.
 """
 
 import tempfile

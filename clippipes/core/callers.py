@@ -1,32 +1,73 @@
-"""Warnings for loops that would silently repeat or lose data, and that only the call stack shows."""
+"""Which library is reading a pipe. None of them tells its dataset, so only the call stack shows it."""
 
 import sys
-from itertools import islice
+from collections.abc import Iterable
+from itertools import takewhile
 from traceback import walk_stack
 from types import FrameType
+from typing import Any
 
-from clippipes.errors import warn
+from clippipes.core.facts import Facts
+from clippipes.errors import UsageError
 
-
-def warn_of_plain_trainer() -> None:
-    """Call it from `__len__`, which a Trainer asks for as it is made."""
-    for frame in _callers():
-        if frame.f_globals.get("__name__") == "transformers.trainer" and frame.f_code.co_name == "__init__":
-            if not hasattr(frame.f_locals.get("self"), "_loader_of"):
-                warn(
-                    "Hugging Face's own Trainer repeats one epoch of a pipe, loses samples on several ranks, "
-                    "and cannot resume it: use `from clippipes.compat.transformers import Trainer`"
-                )
-            return
+_LIGHTNING = ("lightning.", "pytorch_lightning.")
+_LIBRARIES = ("clippipes.", "torch.", "torchdata.", "accelerate.", "transformers.", *_LIGHTNING)
+_ACCELERATE_SPLITS = ("DataLoaderDispatcher.__iter__", "IterableDatasetShard.__iter__")
 
 
-def is_new_dataloader_pass() -> bool:
-    """Call it from `set_seed`. A DataLoader with workers calls that twice before its first pass."""
-    frames = (
-        frame for frame in _callers() if frame.f_globals.get("__name__") == "torch.utils.data.dataloader"
+def refuse_plain_trainer() -> None:
+    """Hugging Face's Trainer asks for the length as it is made, and reads through Accelerate."""
+    callers = _library_callers()
+    trainer = _functions(callers, "transformers.trainer")
+    is_made = "Trainer.__init__" in trainer and not _functions(callers, "clippipes.compat.transformers")
+    if is_made or (trainer and _functions(callers, "accelerate.data_loader")):
+        raise UsageError(
+            "Hugging Face's own Trainer would repeat one epoch of a pipe, and lose samples on several ranks: "
+            "use `from clippipes.compat.transformers import Trainer`, and give it a cp.Pipe or cp.Loader"
+        )
+
+
+def refuse_second_split(facts: Facts) -> None:
+    if is_split_by_accelerate() and facts.world_size > 1:
+        raise UsageError(
+            "this pipe is sharded already, and Accelerate's prepare() would split the DataLoader again and "
+            "lose samples: use cp.Loader(pipe, device=accelerator.device) in place of the DataLoader"
+        )
+
+
+def is_split_by_accelerate() -> bool:
+    return any(name in _ACCELERATE_SPLITS for name in _functions(_callers(), "accelerate.data_loader"))
+
+
+def dataloader_dataset() -> Any:
+    """The dataset of the DataLoader that is fetching, here or as this worker's job, or else None."""
+    fetching = (frame for frame in _callers() if _module(frame) == "torch.utils.data._utils.fetch")
+    return next((frame.f_locals["self"].dataset for frame in fetching), None)
+
+
+def lightning_fetcher() -> Any:
+    """The object that counts batches for the Lightning loop that is calling, or else None."""
+    fetching = (
+        frame
+        for frame in _library_callers()
+        if _module(frame).startswith(_LIGHTNING) and frame.f_code.co_qualname.startswith("_DataFetcher.")
     )
-    return (caller := next(frames, None)) is not None and not caller.f_locals.get("first_iter")
+    return next((frame.f_locals["self"] for frame in fetching), None)
 
 
 def _callers() -> list[FrameType]:
-    return [frame for frame, _ in islice(walk_stack(sys._getframe(2)), 6)]
+    """Without this module's frames: one that held a list of itself would keep the whole stack alive."""
+    return [frame for frame, _ in walk_stack(sys._getframe()) if _module(frame) != __name__]
+
+
+def _library_callers() -> list[FrameType]:
+    """Up to the user's own code, so that a callback is not taken for the loop that runs it."""
+    return list(takewhile(lambda frame: _module(frame).startswith(_LIBRARIES), _callers()))
+
+
+def _functions(frames: Iterable[FrameType], module: str) -> list[str]:
+    return [frame.f_code.co_qualname for frame in frames if _module(frame) == module]
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))

@@ -12,17 +12,18 @@ from typing import Any, TypeVar
 import numpy as np
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-from clippipes.core.callers import is_new_dataloader_pass, warn_of_plain_trainer
+from clippipes.core import callers, torch_pipes
 from clippipes.core.failures import Failure, record_failure
 from clippipes.core.foreign import Foreign, outer
 from clippipes.core.indexable import Indexable
+from clippipes.core.ranks import Ranks
 from clippipes.core.relabel import Relabel
 from clippipes.core.run import GAP, Run, Start
 from clippipes.core.runner import run_pass, steps_left
-from clippipes.core.shared_ints import SharedInts
+from clippipes.core.shared_ints import _PAIR, SharedInts
 from clippipes.core.stage import Stage, upstream
 from clippipes.core.torch_pipes import IterDataPipe
-from clippipes.errors import UsageError, check_int, warn
+from clippipes.errors import UsageError, check_int
 from clippipes.stats import Stats
 
 T = TypeVar("T", covariant=True)
@@ -34,7 +35,8 @@ class StagePipe(IterDataPipe[T]):
     def __init__(self, source: Iterable[T] | Dataset[T] | Stage) -> None:
         self._stats = Stats()
         self._stage: Stage
-        self._last_pass: list[tuple[int, int]] | None = None
+        self._job = Ranks()  # A member, so that a spawned worker learns of the process group.
+        self._last_pass = SharedInts(-1)  # The `_epoch_setting` that a DataLoader or Lightning last ran.
         pipes: list[StagePipe[Any]] = []
         if isinstance(source, StagePipe):
             self._stage, pipes = source._stage, [source]
@@ -53,7 +55,12 @@ class StagePipe(IterDataPipe[T]):
     @property
     def epoch(self) -> int:
         """The epoch of the next pass."""
-        return max((shared.get() for shared in self._epochs), key=lambda setting: setting[1])[0]
+        return self._epoch_setting[0]
+
+    @property
+    def _epoch_setting(self) -> tuple[int, int]:
+        """The epoch and when it was set, so it changes with every `set_epoch`."""
+        return max((shared.get() for shared in self._epochs), key=lambda setting: setting[1])
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass, for this pipe, those built on it, and persistent workers.
@@ -62,7 +69,9 @@ class StagePipe(IterDataPipe[T]):
             epoch: From 0. With the seeds, it decides the order, the clips and the crops.
         """
         check_int("epoch", epoch, minimum=0)
+        self._check_callers()
         self._epochs[-1].set(int(epoch), time.time_ns())
+        self._last_pass.claim()
 
     @property
     def failures(self) -> list[Failure]:
@@ -75,7 +84,7 @@ class StagePipe(IterDataPipe[T]):
 
     def __len__(self) -> int:
         """This rank's steps in an epoch."""
-        warn_of_plain_trainer()
+        callers.refuse_plain_trainer()
         length = steps_left(self._stage, Start())
         if length is None:
             raise TypeError("this pipe has no len(): it filters or buckets a stream, or its source has none")
@@ -100,18 +109,77 @@ class StagePipe(IterDataPipe[T]):
     def __iter__(self) -> Iterator[T]:
         # Not a generator, so that the epoch is read now, and torch does not rewrite our errors.
         context, info, facts = outer.get(), get_worker_info(), self._stage.facts
+        wrappers = None if context else self._wrappers_in_loader()
         run = self._run()
         if info is None:
             self._begin(0)
-        elif facts.ranks or getattr(info.dataset, "_datapipe", info.dataset) is self:
+        elif facts.ranks or _unwrapped(info.dataset) is self:
+            self._check_callers()
             run = self._run(worker=info.id, workers=info.num_workers)
             for stage in upstream(self._stage):
                 stage.before_pass(0 if info.id else info.num_workers)
-        return self._items(run, Relabel(facts, context.merges_to) if context and context.merges_to else None)
+        relabel = Relabel(facts, context.merges_to) if context and context.merges_to else None
+        return self._items(run, relabel, wrappers, self._epoch_setting)
 
-    def _items(self, run: Run, relabel: Relabel | None) -> Iterator[T]:
+    def _items(
+        self, run: Run, relabel: Relabel | None, wrappers: list[Any] | None, setting: tuple[int, int]
+    ) -> Iterator[T]:
+        # An error in `__iter__` itself would kill a persistent worker, and Lightning would hide it.
+        if wrappers is not None:
+            info = get_worker_info()
+            self._check_split(wrappers, info.num_workers if info else 1)
+            if self._stage.facts.shuffled and not (info and info.id):
+                self._refuse_repeat(setting)
         with closing(run_pass(self._stage, run)) as steps:
             yield from (relabel(item) if relabel else item for item in steps if item is not GAP)
+
+    def _wrappers_in_loader(self) -> list[Any] | None:
+        """The DataPipes between this pipe and the DataLoader or Lightning loop that is reading it.
+
+        None for a plain loop, and inside a dataset of the user's own, which may shard and set epochs itself.
+        """
+        dataset = _unwrapped(callers.dataloader_dataset())
+        if dataset is None:
+            return [] if callers.lightning_fetcher() else None
+        found = list(_within(dataset, set())) if isinstance(dataset, IterDataPipe) else []
+        if not any(part is self for part in found):
+            return None
+        return [part for part in found if isinstance(part, IterDataPipe) and not isinstance(part, StagePipe)]
+
+    def _check_split(self, wrappers: list[Any], workers: int) -> None:
+        """Refuse a loader whose ranks or workers would split the items twice, or not at all."""
+        facts = self._stage.facts
+        if torch_pipes.shards_items(wrappers):
+            if facts.ranks and max(workers, facts.world_size) > 1:
+                raise UsageError("sharding_filter() after shard() would lose samples: remove one")
+        elif not facts.ranks and all(map(torch_pipes.is_torchs, wrappers)):
+            if wrappers and workers > 1:
+                raise UsageError(
+                    f"each of the {workers} workers would give all of this pipe: add shard() at its end"
+                )
+            if not callers.is_split_by_accelerate():
+                self._require_shard()
+
+    def _require_shard(self) -> None:
+        if not self._stage.facts.ranks and (world_size := self._job.resolve()[1]) > 1:
+            raise UsageError(
+                f"this pipe has no shard(), so each of the {world_size} ranks would get all of it: add "
+                "shard(), or shard(world_size=1) if that is meant or the source is this rank's own share"
+            )
+
+    def _refuse_repeat(self, setting: tuple[int, int]) -> None:
+        if self._last_pass.get() == setting:
+            raise UsageError(
+                f"this pass would repeat epoch {setting[0]} of a shuffled pipe, with the same order, clips "
+                "and crops: use cp.Loader, or call pipe.set_epoch(epoch) before each pass, with the same "
+                "epoch if a repeat is meant"
+            )
+        # Written in place, where `set` would take a copy, so that the next pass's workers see it.
+        _PAIR.pack_into(self._last_pass._arena.memory, self._last_pass._offset, *setting)
+
+    def _check_callers(self) -> None:
+        callers.refuse_plain_trainer()
+        callers.refuse_second_split(self._stage.facts)
 
     def _run(self, **turns: Any) -> Run:
         if context := outer.get():
@@ -122,23 +190,16 @@ class StagePipe(IterDataPipe[T]):
     def _begin(self, workers: int) -> None:
         """What a rank's main process does before a pass, and before it starts workers."""
         if outer.get() is None:
-            for shared in self._epochs:
+            self._check_callers()
+            for shared in (*self._epochs, self._last_pass):
                 shared.claim()
             for stage in upstream(self._stage):
                 stage.before_pass(workers)
 
     def set_seed(self, seed: int) -> None:
         """Called by `DataLoader` before each pass. The seed is ignored: stages take their own."""
-        if current_process().daemon:  # Workers call it too, before they have a worker info.
-            return
-        self._begin(0)
-        if self._stage.facts.shuffled and outer.get() is None and is_new_dataloader_pass():
-            if self._last_pass == (settings := [shared.get() for shared in self._epochs]):
-                warn(
-                    f"this DataLoader repeats epoch {self.epoch} of a shuffled pipe, with the same order, "
-                    "clips and crops: call pipe.set_epoch(epoch) before each pass, or use cp.Loader"
-                )
-            self._last_pass = settings
+        if not current_process().daemon:  # Workers call it too, before they have a worker info.
+            self._begin(0)
 
     def __repr__(self) -> str:
         return _chain(self._stage)
@@ -150,6 +211,15 @@ def _chain(stage: Stage) -> str:
     if len(stage.parents) > 1:
         return "".join(f"{_chain(parent)},\n" for parent in stage.parents) + repr(stage)
     return f"{_chain(stage.parent)}\n  .{stage!r}" if stage.parents else repr(stage)
+
+
+def _unwrapped(dataset: Any) -> Any:
+    """A DataLoader's dataset as it was given, without the wrappers that torch and Accelerate add."""
+    if type(dataset).__name__ == "IterableDatasetShard":
+        dataset = dataset.dataset
+    while type(dataset).__name__ == "_IterDataPipeSerializationWrapper":
+        dataset = dataset._datapipe
+    return dataset
 
 
 def _first_stage(source: Any) -> tuple[Stage, list[StagePipe[Any]]]:

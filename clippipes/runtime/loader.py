@@ -12,13 +12,12 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils.data import Dataset
 
-from clippipes.core.callers import warn_of_plain_trainer
+from clippipes.core.callers import lightning_fetcher
 from clippipes.core.failures import Failure, record_failure
-from clippipes.core.ranks import Ranks
 from clippipes.core.run import GAP, Start
 from clippipes.core.runner import steps_left
-from clippipes.core.stage import Stage, sequence_of, upstream
-from clippipes.errors import UsageError, check_choice, check_int, warn
+from clippipes.core.stage import sequence_of, upstream
+from clippipes.errors import CheckpointError, UsageError, check_choice, check_int
 from clippipes.formats.checkpoint import read_state, write_state
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.device import Normalize, check_device, map_tensors, on_device, pinned
@@ -97,6 +96,7 @@ class Loader(Generic[T]):
         self._began = (0, Start())  # The epoch of the latest pass, and where in it the pass began.
         self._position = 0  # Where its delivered batches have reached.
         self._restored = False
+        self._ended_at: tuple[int, int] | None = None  # The epoch setting whose last batch was delivered.
         self._live: Callable[[], Generator[T, None, None] | None] | None = None
 
     @property
@@ -134,7 +134,6 @@ class Loader(Generic[T]):
         return dict(sorted(self._stats.items()))
 
     def __len__(self) -> int:
-        warn_of_plain_trainer()
         return len(self.pipe)
 
     def state_dict(self) -> dict[str, Any]:
@@ -162,6 +161,8 @@ class Loader(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         """Start the current epoch afresh, or carry on from a state that has just been loaded."""
         self._end_pass()
+        if self._ended_at == self.pipe._epoch_setting:  # The loop stopped at len(), and never asked for more.
+            self.set_epoch(self.epoch + 1)
         if not self._restored:
             self._move_to(Start(), restored=False)
         batches = self._pass()
@@ -190,12 +191,16 @@ class Loader(Generic[T]):
         # This first runs at the first `next`, since Lightning sets the epoch after it calls `iter`.
         asked = time.perf_counter()
         stage, epoch, start = self.pipe._stage, self.epoch, self._reached()
+        setting = self.pipe._epoch_setting
+        self.pipe._require_shard()
         self.pipe._begin(self._num_workers)
-        _warn_if_unsharded(stage)
+        left = steps_left(stage, start)
+        if start.position and left:
+            _check_lightnings_count(left, len(self))
         self._move_to(start, restored=False)
         if not self._steps.begin(epoch, start):
             self._workers.stop()
-        position, left, stride = start.position, steps_left(stage, start), stage.facts.step_samples
+        position, stride = start.position, stage.facts.step_samples
         try:
             with closing(self._workers.run()) as steps:
                 for step in steps if self._device is None else on_device(steps, self._device):
@@ -204,6 +209,7 @@ class Loader(Generic[T]):
                     if step.counts:
                         position, left = position + stride, None if left is None else left - 1
                         self._began, self._position = (epoch, start), position
+                        self._ended_at = setting if left == 0 else None
                     if item is not GAP:
                         self._stats["batches"] += 1
                         self._stats["wait_seconds"] += time.perf_counter() - asked
@@ -241,11 +247,12 @@ class Loader(Generic[T]):
         }
 
 
-def _warn_if_unsharded(stage: Stage) -> None:
-    """A listing is the same on every rank. A user's own list or iterable may be split already."""
-    if stage.facts.listing and not stage.facts.ranks and (world_size := Ranks().resolve()[1]) > 1:
-        message = (
-            f"this pipe has no shard(), so each of the {world_size} ranks gets all of it: add shard(), "
-            "or shard(world_size=1) if that is meant"
+def _check_lightnings_count(left: int, length: int) -> None:
+    """Lightning restores its own count of the epoch's steps, and ends the epoch when that reaches len()."""
+    fetcher = lightning_fetcher()
+    if fetcher and fetcher.length == length and fetcher.fetched + left > length:
+        raise CheckpointError(
+            f"{left} steps of this epoch are left, and Lightning would stop after "
+            f"{max(1, length - fetcher.fetched)}: resume with the devices= and batch size that saved "
+            "this checkpoint, or from one that was saved at the end of an epoch"
         )
-        warn(message)

@@ -15,6 +15,8 @@ def simulate(
 ) -> list[list[Any]]:
     """What each rank would get from `DataLoader(build(), batch_size=None)`, with no process started.
 
+    A pipe with no `shard` is not refused here: every rank gets all of it.
+
     Args:
         build: Makes the pipe. It is called for each rank and worker, with torchrun's variables set.
         world_size: The number of ranks.

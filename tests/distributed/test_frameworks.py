@@ -3,7 +3,9 @@
 import io
 import runpy
 from contextlib import redirect_stdout
+from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from torch.utils.data import DataLoader
 
 import clippipes as cp
 from tests.distributed.launch import run_ranks
-from tests.loader.tools import in_turn, numbers
+from tests.loader.tools import in_turn, numbers, refused
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -48,14 +50,14 @@ def _lightning(_, folder):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1)
 
-    def fit(limit, checkpoint=None, callbacks=(), **options):
+    def fit(limit, checkpoint=None, callbacks=(), data=None, epochs=3, **options):
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         saving = {"callbacks": list(callbacks), "enable_checkpointing": bool(callbacks)}
         trainer = lightning.Trainer(
-            accelerator="cpu", devices=2, max_epochs=3, limit_train_batches=limit, **saving, **quiet
+            accelerator="cpu", devices=2, max_epochs=epochs, limit_train_batches=limit, **saving, **quiet
         )
         loader, val = cp.Loader(numbers(12), **options), cp.Loader(numbers(4)) if limit == 3 else None
-        trainer.fit(model := Recorder(), loader, val, ckpt_path=checkpoint)
+        trainer.fit(model := Recorder(), data or loader, val, ckpt_path=checkpoint)
         loader.close()
         return model.seen
 
@@ -66,6 +68,16 @@ def _lightning(_, folder):
         runs[limit, "whole"] = fit(limit, callbacks=[steps, epochs], num_workers=1, persistent_workers=True)
         for name in [*(f"step={step}" for step in range(1, 2 * limit + 1)), "epoch=0", "epoch=1"]:
             runs[limit, name] = fit(limit, folder / f"{limit}" / f"{name}.ckpt")
+    for wrap in (cp.Pipe, partial(DataLoader, batch_size=None)):
+        with pytest.raises(cp.UsageError, match="repeat epoch 0"):
+            fit(2, data=wrap(numbers(12)))
+        with pytest.raises(cp.UsageError, match="no shard"):
+            fit(2, data=wrap(cp.Pipe(range(12))))
+    steps = ModelCheckpoint(folder / "small", "{step}", every_n_train_steps=2)
+    fit(3, callbacks=[steps], data=cp.Loader(numbers(12, batch_size=1)), epochs=1)
+    larger_steps = cp.Loader(numbers(12))  # As with more ranks: Lightning's count is too high.
+    with pytest.raises(cp.CheckpointError, match=r"2 steps of this epoch are left.* after 1"):
+        fit(3, folder / "small" / "step=2.ckpt", data=larger_steps)
     return runs, printed_by("train_lightning.py")
 
 
@@ -94,18 +106,21 @@ def test_the_lightning_example(lightning_ranks):
 
 
 def _accelerate(_):
-    from accelerate import Accelerator
+    from accelerate import Accelerator, DataLoaderConfiguration
 
-    accelerator, pipe = Accelerator(cpu=True), cp.Pipe(range(24)).shard()
-    prepared = list(accelerator.prepare(cp.Loader(pipe)))
-    sharded_twice = [
-        n for batch in accelerator.prepare(DataLoader(pipe, batch_size=2)) for n in batch.tolist()
-    ]
-    return prepared, sharded_twice, printed_by("train_accelerate.py")
+    whole, split = cp.Pipe(range(24)), []
+    for dispatches, workers in product((True, False), (0, 2)):
+        config = DataLoaderConfiguration(dispatch_batches=dispatches)
+        accelerator = Accelerator(cpu=True, dataloader_config=config)
+        with refused(r"split the DataLoader again.*cp\.Loader"):
+            list(accelerator.prepare(DataLoader(whole.shard(), batch_size=2, num_workers=workers)))
+        loader = accelerator.prepare(DataLoader(whole, batch_size=2, num_workers=workers))
+        split.append([n for batch in loader for n in batch.tolist()])
+    return list(accelerator.prepare(cp.Loader(whole.shard()))), split, printed_by("train_accelerate.py")
 
 
-def test_accelerate_sees_each_sample_once_through_a_loader_and_not_through_a_dataloader():
-    prepared, sharded_twice, printed = zip(*launch("accelerate", _accelerate), strict=True)
+def test_accelerate_sees_each_sample_once_or_is_refused():
+    prepared, split, printed = zip(*launch("accelerate", _accelerate), strict=True)
     assert in_turn(prepared) == list(range(24))
-    assert len(set(in_turn(sharded_twice))) == 12
+    assert [sorted(first + second) for first, second in zip(*split, strict=True)] == [list(range(24))] * 4
     assert printed[0] == f"trained on videos {list(range(12))}\n"

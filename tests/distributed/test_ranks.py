@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader
 
 import clippipes as cp
@@ -19,6 +20,7 @@ from tests.loader.tools import (
     in_turn,
     indices,
     numbers,
+    refused,
     resources,
     score,
     summary,
@@ -100,6 +102,34 @@ def test_arguments_come_before_torchruns_variables(monkeypatch):
         list(pipe)
 
 
+SBATCH = {"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}
+SRUN = {"SLURM_PROCID": "1", "SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "2"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank", "world_size"),
+    [
+        (SBATCH, 0, 1),
+        (SRUN, 1, 2),
+        (SRUN | {"OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_SIZE": "3"}, 2, 3),
+        (SBATCH | {"PMI_RANK": "2", "PMI_SIZE": "3"}, 2, 3),
+        (SRUN | {"RANK": "3", "WORLD_SIZE": "4", "SLURM_PTY_PORT": "1"}, 3, 4),
+    ],
+)
+def test_ranks_come_from_the_innermost_launcher(monkeypatch, variables, rank, world_size):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert list(cp.Loader(cp.Pipe(range(12)).shard())) == list(range(rank, 12, world_size))
+
+
+def test_an_interactive_srun_of_several_tasks_is_refused(monkeypatch):
+    for name, value in (SRUN | {"SLURM_PTY_PORT": "1"}).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(cp.UsageError, match="pass world_size=1"):
+        numbers()
+    assert list(cp.Loader(cp.Pipe(range(3)).shard(world_size=1))) == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
@@ -138,6 +168,8 @@ def test_ranks_given_one_parents_pipe_keep_their_own_epochs():
 def _spawned_workers(rank):
     os.environ.update(RANK="0", WORLD_SIZE="1")  # The process group comes first.
     method = ("spawn", "forkserver")[rank]
+    with refused("each of the 2 ranks would get all"):
+        list(DataLoader(cp.Pipe(range(4)), num_workers=1, multiprocessing_context="forkserver"))
     return list(cp.Loader(numbers(), num_workers=1, multiprocessing_context=method))
 
 
@@ -153,6 +185,13 @@ def _groups(rank, dataset):
     group = groups[rank % 2]
     batches = list(cp.Loader(numbers(group=group), num_workers=rank % 2))
     scores = score(evaluation(dataset, group=group))
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    assert list(numbers(group=mesh)) == list(numbers(group=mesh["dp"])) == batches
+    assert score(evaluation(dataset, group=mesh)) == scores
+    hybrid = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp_replicate", "dp_shard"))
+    assert list(numbers(group=hybrid)) == list(numbers(rank=rank, world_size=4))
+    with pytest.raises(cp.UsageError, match="which dimensions"):
+        numbers(group=init_device_mesh("cpu", (2, 2)))
     dist.barrier()  # Rank 0 holds the store that the other group needs.
     return batches, scores
 

@@ -4,8 +4,11 @@ import os
 import pickle
 import random
 import signal
+import subprocess
+import sys
 import time
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -15,7 +18,7 @@ from torch.utils.data import DataLoader
 
 import clippipes as cp
 from tests.distributed.launch import run_ranks
-from tests.loader.tools import indices, noisy, numbers, resources, shown, summary, train
+from tests.loader.tools import indices, noisy, numbers, refused, resources, shown, summary, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -262,12 +265,85 @@ def test_bad_options_are_refused_by_name(options):
         cp.Loader(numbers(), **options)
 
 
-def test_a_listing_that_every_rank_would_run_whole_is_warned_of(dataset, monkeypatch, recwarn):
+def plain(pipe, **options):
+    return DataLoader(pipe, batch_size=None, **options)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("loader", [cp.Loader, plain])
+def test_a_pipe_that_every_rank_would_run_whole_is_refused(monkeypatch, loader, workers):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    videos = cp.list_videos(dataset)
-    for pipe in (videos.shard(), videos.shard(world_size=1), [1, 2]):
-        list(cp.Loader(pipe))
-    assert not recwarn
-    with pytest.warns(cp.ClipPipesWarning, match="each of the 2 ranks gets all"):
-        assert len(list(cp.Loader(videos))) == 12
+    pipe = cp.Pipe(range(4))
+    with refused(r"each of the 2 ranks would get all.*world_size=1"):
+        list(loader(pipe, num_workers=workers))
+    assert list(pipe) == list(loader(pipe.shard(world_size=1), num_workers=workers)) == [0, 1, 2, 3]
+
+
+def test_workers_that_would_repeat_or_lose_items_are_refused():
+    batches = cp.Pipe(range(8)).batch(2)
+    with refused("each of the 2 workers would give all"):
+        list(plain(batches.unbatch(), num_workers=2))
+    with refused(r"sharding_filter\(\) after shard"):
+        list(plain(batches.shard().sharding_filter(), num_workers=2))
+    assert list(plain(batches.unbatch().shard(), num_workers=2)) == list(range(8))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_workers": 2},
+        {"num_workers": 1, "persistent_workers": True},
+        {"num_workers": 1, "multiprocessing_context": "forkserver"},
+    ],
+)
+def test_a_dataloader_repeats_a_shuffled_epoch_only_when_told_to(options):
+    pipe = numbers()
+    loader, first = plain(pipe, **options), list(pipe)
+    assert list(loader) == first
+    with refused(r"repeat epoch 0.*set_epoch"):
+        list(loader)
+    pipe.set_epoch(0)
+    assert list(loader) == list(pipe) == first
+
+
+def test_a_dataloader_repeats_an_unshuffled_pipe():
+    loader = plain(cp.Pipe(range(4)).shard())
+    assert list(loader) == list(loader) == [0, 1, 2, 3]
+
+
+def test_a_loop_that_stops_at_len_moves_on_to_the_next_epoch():
+    loader, exhausted = cp.Loader(numbers()), cp.Loader(numbers())
+    epochs = [list(exhausted), list(exhausted)]
+    assert [list(islice(loader, len(loader))) for _ in range(2)] == epochs
+    loader.set_epoch(1)
+    assert list(loader) == epochs[1]
+
+
+WITHOUT_DATAPIPES = """
+import sys
+from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
+
+for name in [name for name in sys.modules if name.startswith("torch.utils.data.datapipes")]:
+    sys.modules[name] = None
+import clippipes as cp
+from tests.loader.tools import refused
+
+pipe = cp.Pipe(type("Numbers", (), {"__iter__": lambda _: iter(range(8))})())
+assert isinstance(pipe, IterableDataset) and not isinstance(pipe, IterDataPipe)
+assert list(cp.Loader(pipe, num_workers=2)) == list(range(8))
+pipe = cp.Pipe(range(8)).shuffle_epochs().batch(2).shard()
+loader = cp.Loader(pipe, num_workers=2, persistent_workers=True)
+plain = DataLoader(pipe, batch_size=None, num_workers=2)
+for epoch in range(2):
+    pipe.set_epoch(epoch)
+    assert list(loader) == list(plain) == list(pipe)
+loader.close()
+with refused("repeat epoch 1"):
+    list(plain)
+"""
+
+
+def test_pipes_work_once_torch_has_removed_its_datapipes():
+    subprocess.run([sys.executable, "-c", WITHOUT_DATAPIPES], check=True, cwd=Path(__file__).parents[2])

@@ -6,10 +6,13 @@ import multiprocessing
 import random
 import shutil
 import threading
+import traceback
+from contextlib import contextmanager
 from itertools import islice
 
 import numpy as np
 import psutil
+import pytest
 import torch
 
 import clippipes as cp
@@ -72,6 +75,14 @@ def damaged(dataset, folder, videos):
     for number in videos:
         paths[number].write_bytes(b"not a video" * 20)
     return root, [str(paths[number]) for number in videos]
+
+
+@contextmanager
+def refused(match):
+    """Also frees a DataLoader's iterator, which takes 5 s for each worker if left to the collector."""
+    with pytest.raises(cp.UsageError, match=match) as raised:
+        yield
+    traceback.clear_frames(raised.tb)
 
 
 def resources():
