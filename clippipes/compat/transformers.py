@@ -112,6 +112,8 @@ class Trainer(_Base):  # type: ignore[misc]
                 epochs = math.ceil((max_steps - ahead) / updates)
             else:
                 max_steps += ahead
+            if step >= max_steps:  # The Trainer checks this only after another step.
+                epochs = self._resumed.epoch
         return epochs, updates, *counts, max_steps
 
     def get_batch_samples(self, *arguments: Any, **options: Any) -> Any:

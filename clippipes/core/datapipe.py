@@ -141,9 +141,9 @@ class StagePipe(IterDataPipe[T]):
         dataset = _unwrapped(callers.dataloader_dataset())
         if dataset is None:
             return [] if callers.lightning_fetcher() else None
-        found = list(_within(dataset, set())) if isinstance(dataset, IterDataPipe) else []
-        if not any(part is self for part in found):
+        if not isinstance(dataset, IterDataPipe) or not any(pipe is self for pipe in _pipes_in(dataset)):
             return None
+        found = _within(dataset, set())
         return [part for part in found if isinstance(part, IterDataPipe) and not isinstance(part, StagePipe)]
 
     def _check_split(self, wrappers: list[Any], workers: int) -> None:
@@ -159,6 +159,11 @@ class StagePipe(IterDataPipe[T]):
                 )
             if not callers.is_split_by_accelerate():
                 self._require_shard()
+        elif workers > 1 and any(torch_pipes.is_torchs(part) and not _pipes_in(part) for part in wrappers):
+            raise UsageError(
+                f"the {workers} workers would split this pipe, and not the source that is joined to it: "
+                "pass cp.Pipe(...) of the whole chain"
+            )
 
     def _require_shard(self) -> None:
         if not self._stage.facts.ranks and (world_size := self._job.resolve()[1]) > 1:
@@ -238,6 +243,10 @@ def _first_stage(source: Any) -> tuple[Stage, list[StagePipe[Any]]]:
     ):
         return Indexable(source, inner).after(), pipes
     return Foreign(source, inner, [part for part in found if not isinstance(part, StagePipe)]).after(), pipes
+
+
+def _pipes_in(wrapper: Any) -> list[StagePipe[Any]]:
+    return [part for part in _within(wrapper, set()) if isinstance(part, StagePipe)]
 
 
 def _is_iterable(value: Any) -> bool:

@@ -136,7 +136,9 @@ def test_accumulation_resumes_on_more_ranks(ranks, run, trained, steps):
     assert weights[0] == weights[1] != 0 and ends == (steps, steps)
 
 
-@pytest.mark.parametrize(("options", "end", "steps"), [({}, 56, 9), ({"max_steps": 6}, 40, 6)])
+@pytest.mark.parametrize(
+    ("options", "end", "steps"), [({}, 56, 9), ({"max_steps": 6}, 40, 6), ({"max_steps": 1}, 12, 1)]
+)
 def test_accumulation_resumes_on_fewer_ranks(root, ranks, options, end, steps):
     seen, _, step = accumulate(root / "narrowed", root / "accumulated" / "checkpoint-1", **options)
     assert (seen, step) == (two_epochs()[12:end], steps)

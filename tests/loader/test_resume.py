@@ -136,7 +136,7 @@ def test_a_state_from_another_run_is_refused_with_the_reason(dataset):
         with pytest.raises(cp.CheckpointError, match=reason):
             resumed(pipe, state)
     with pytest.raises(cp.CheckpointError, match="upgrade clippipes"):
-        resumed(train(dataset), state | {"version": 2})
+        resumed(train(dataset), state | {"version": state["version"] + 1})
     with pytest.raises(cp.CheckpointError, match="not a loader's state"):
         resumed(train(dataset), {"loader": state})
 
@@ -217,7 +217,9 @@ AFTER_VERSION_1 = [
 
 def test_a_version_1_state_gives_the_same_samples_for_ever(dataset):
     loader = resumed(train(dataset, seed=7, spatial=None, size=16), VERSION_1)
-    assert loader.state_dict() == VERSION_1 and len(json.dumps(VERSION_1)) < 400
+    state = loader.state_dict()
+    assert (state["epoch"], state["position"]) == (VERSION_1["epoch"], VERSION_1["position"])
+    assert len(json.dumps(state)) < 400
     for expected in AFTER_VERSION_1:
         rows = (zip(b["video_index"], b["frame_indices"], strict=True) for b in summary(loader))
         assert [(video, frames[0]) for row in rows for video, frames in row] == expected

@@ -15,6 +15,7 @@ import psutil
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import clippipes as cp
 from tests.distributed.launch import run_ranks
@@ -286,6 +287,10 @@ def test_workers_that_would_repeat_or_lose_items_are_refused():
         list(plain(batches.unbatch(), num_workers=2))
     with refused(r"sharding_filter\(\) after shard"):
         list(plain(batches.shard().sharding_filter(), num_workers=2))
+    pairs = cp.Pipe(range(3)).shard().zip(IterableWrapper(range(3)))
+    with refused("not the source that is joined to it"):
+        list(plain(pairs, num_workers=2))
+    assert list(plain(cp.Pipe(pairs), num_workers=2)) == [[0, 0], [1, 1], [2, 2]]
     assert list(plain(batches.unbatch().shard(), num_workers=2)) == list(range(8))
 
 
