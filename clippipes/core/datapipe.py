@@ -20,7 +20,7 @@ from clippipes.core.ranks import Ranks
 from clippipes.core.relabel import Relabel
 from clippipes.core.run import GAP, Run, Start
 from clippipes.core.runner import run_pass, steps_left
-from clippipes.core.shared_ints import _PAIR, SharedInts
+from clippipes.core.shared_ints import SharedInts
 from clippipes.core.stage import Stage, upstream
 from clippipes.core.torch_pipes import IterDataPipe
 from clippipes.errors import UsageError, check_int
@@ -130,7 +130,7 @@ class StagePipe(IterDataPipe[T]):
             self._check_split(wrappers, info.num_workers if info else 1)
             if self._stage.facts.shuffled and not (info and info.id):
                 self._refuse_repeat(setting)
-        with closing(run_pass(self._stage, run)) as steps:
+        with closing(run_pass(self._stage, relabel.tracing(run) if relabel else run)) as steps:
             yield from (relabel(item) if relabel else item for item in steps if item is not GAP)
 
     def _wrappers_in_loader(self) -> list[Any] | None:
@@ -179,8 +179,7 @@ class StagePipe(IterDataPipe[T]):
                 "and crops: use cp.Loader, or call pipe.set_epoch(epoch) before each pass, with the same "
                 "epoch if a repeat is meant"
             )
-        # Written in place, where `set` would take a copy, so that the next pass's workers see it.
-        _PAIR.pack_into(self._last_pass._arena.memory, self._last_pass._offset, *setting)
+        self._last_pass.publish(*setting)
 
     def _check_callers(self) -> None:
         callers.refuse_plain_trainer()

@@ -85,6 +85,9 @@ class Foreign(Stage):
             else "start from a list"
         )
         self.facts = replace(facts_through(self.iterable, self.inner), stream=f"{self!r} is a stream: {fix}")
+        self.declare(
+            batched=torch_pipes.batches_items(self.wrappers, any(s.facts.batched for s in self.inner))
+        )
         self._shufflers = torch_pipes.Shufflers(self.wrappers)
         self._used, self._merges = False, False
         if not getattr(self.iterable, "classes", None) and torch_pipes.joins_items(self.wrappers):

@@ -1,6 +1,6 @@
 """Renumber the items of one dataset, so that they can stand beside those of others."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass, replace
 from numbers import Integral
@@ -79,11 +79,9 @@ class Relabel:
             {} if dataset_index is None else {c: None for c in whole.columns if c not in own.columns}
         )
 
-    def of(self, items: Callable[[Run], Iterable[Any]], run: Run) -> Iterator[Any]:
-        """The items of a run, in which labels are traced if the user's code could hide them."""
-        traces = bool(self._user_code) and not self._same_labels
-        found = items(replace(run, traces_labels=True) if traces else run)
-        return (self(item, run.traces_labels) for item in found)
+    def tracing(self, run: Run) -> Run:
+        """The run in which to ask for the items: it traces labels if the user's code could hide them."""
+        return replace(run, traces_labels=True) if self._user_code and not self._same_labels else run
 
     def __call__(self, item: Any, keeps_tracing: bool = False) -> Any:
         if isinstance(item, Video | Record | Digit):

@@ -56,6 +56,10 @@ class SharedInts:
 
     def set(self, first: int, second: int) -> None:
         self.claim()
+        self.publish(first, second)
+
+    def publish(self, first: int, second: int) -> None:
+        """Write in place, so that a worker's parent and its later workers see it too."""
         _PAIR.pack_into(self._arena.memory, self._offset, first, second)
 
     def claim(self) -> None:

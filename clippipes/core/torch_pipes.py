@@ -49,6 +49,10 @@ def filters_items(wrappers: list[Any]) -> bool:
     return _has(wrappers, "Filter")
 
 
+def batches_items(wrappers: list[Any], were_batched: bool) -> bool:
+    return _has(wrappers, "Batcher") or (were_batched and not _has(wrappers, "UnBatcher"))
+
+
 def shards_items(wrappers: list[Any]) -> bool:
     return _has(wrappers, "ShardingFilter")
 

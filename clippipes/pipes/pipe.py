@@ -298,9 +298,9 @@ class Pipe(StagePipe[T]):
         """Give each rank the same number of items, which its workers take in turns.
 
         Args:
-            rank: With `world_size`, in place of those of the process group or of torchrun.
+            rank: With `world_size`, in place of those of the process group or of the launcher.
             world_size: 1 alone makes a pipe that one rank runs whole.
-            group: The process group to split among, if not the default one.
+            group: The process group or `DeviceMesh` to split among, if not the default one.
             tail: What does not fill a last step is dropped, or padded with copies whose `valid` is False.
                 "keep" pads only when there are several ranks.
         """

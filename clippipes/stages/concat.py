@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import Any, Literal, get_args
 
@@ -71,8 +70,9 @@ class Concat(Plan):
         return (next(streams[source]) for source in sources.tolist())
 
     def of_source(self, source: int, ids: Ints, run: Run) -> Iterator[Any]:
-        parent = self.parents[source]
-        return self._relabels[source].of(lambda run: exactly(parent.by_id(ids, run), len(ids), parent), run)
+        parent, relabel = self.parents[source], self._relabels[source]
+        items = exactly(parent.by_id(ids, relabel.tracing(run)), len(ids), parent)
+        return (relabel(item, run.traces_labels) for item in items)
 
     def column_of(self, key: Key, epoch: int) -> Any:
         if key == FILE:
@@ -114,8 +114,9 @@ class Concat(Plan):
         last_rows = np.cumsum([parent.facts.rows or 0 for parent in self.parents])
         own = int(np.searchsorted(last_rows, item.index, "right"))
         for source in sorted(self.sources_in_use(), key=lambda source: source != own):
-            search = partial(Stage.stand_ins, self.parents[source], item, any_class=any_class)
-            yield from self._relabels[source].of(search, run)
+            relabel = self._relabels[source]
+            others = Stage.stand_ins(self.parents[source], item, relabel.tracing(run), any_class)
+            yield from (relabel(other, run.traces_labels) for other in others)
 
     def sources_in_use(self) -> Iterable[int]:
         return range(len(self.parents))

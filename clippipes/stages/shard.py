@@ -161,8 +161,8 @@ class Shard(Stage):
         if posts is not None and len(posts) < self.world_size:
             message = (
                 f"only {len(posts)} of {self.world_size} ranks began this pipe within "
-                f"{AGREEMENT_TIMEOUT_SECONDS:.0f} s, so the others' listings are unchecked. "
-                "For a pipe that one rank runs alone, pass world_size=1"
+                f"{AGREEMENT_TIMEOUT_SECONDS:.0f} s, and this rank gets only its own share. "
+                "For a pipe that one rank runs whole, pass world_size=1"
             )
             warn(message)
         self._agreed = True

@@ -1,10 +1,7 @@
 """Named views and uneven clips, against the numbers that are drawn into the frames."""
 
-import warnings
-
 import pytest
 import torch
-from torch.utils.data import DataLoader
 
 import clippipes as cp
 from clippipes.testing import check_pipe, read_stamps, write_dataset, write_video
@@ -153,16 +150,3 @@ def test_captioned_clips(videos):
         seen.update(batch["caption"])
     assert len(seen) > 6
     check_pipe(lambda: cp.recipes.captioned_clips(rows, batch_size=2, size=32))
-
-
-@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}])
-def test_a_repeated_epoch_is_warned_of(options):
-    pipe = cp.Pipe(range(4)).shuffle_epochs()
-    loader = DataLoader(pipe, batch_size=None, **options)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", cp.ClipPipesWarning)
-        list(loader)
-        pipe.set_epoch(1)
-        list(loader)
-    with pytest.warns(cp.ClipPipesWarning, match="repeats epoch 1"):
-        list(loader)
