@@ -14,6 +14,7 @@ import pyarrow.csv
 from clippipes.containers.parquet import class_names, parquet
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.delimited import find_header, read_cells
+from clippipes.labels.expansion import CELL_BYTES, check_expansion, check_parquet
 from clippipes.labels.extras import record_columns, typed
 from clippipes.labels.json_records import read_records
 from clippipes.labels.numbering import label_cell
@@ -118,8 +119,11 @@ def read_table(url: str, content: bytearray, notes: Notes, columns: Columns | No
     if content.startswith(PARQUET_MAGIC):
         table = _parquet(url, content)
     elif re.match(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*(\]\s*$|"[^"]*"\s*[,\]])', content):
-        table = from_records(url, *read_records(url, content, notes))
+        records, where = read_records(url, content, notes)
+        check_expansion(url, len(content), CELL_BYTES * len(records) * len(set().union(*records)))
+        table = from_records(url, records, where)
     elif (header := find_header(content, PATH_NAMES, columns)) is not None:
+        check_expansion(url, len(content), CELL_BYTES * content.count(b"\n") * len(header.names))
         cells, lines = read_cells(url, content, header, notes if header.line else Notes())
         pairs = _named(url, header.names, cells)
         filled = {name: v for name, v in pairs.items() if header.line or v.null_count < len(v)}
@@ -165,12 +169,21 @@ def join_tables(url: str, tables: list[Table]) -> Table:
 
 def _parquet(url: str, content: bytearray) -> Table:
     try:
+        check_parquet(url, content)
         table = parquet().ParquetFile(pa.BufferReader(content)).read()
         table.validate(full=True)
         return from_arrow(url, table)
     except DatasetError:
         raise
-    except (pa.ArrowException, OSError, ValueError) as error:
+    except (
+        pa.ArrowException,
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise DatasetError(f"{url}: not a whole Parquet file ({error}); write it again") from None
 
 
