@@ -2,71 +2,98 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from fractions import Fraction
-from itertools import pairwise
 from typing import Any
 
+from clippipes.containers import series
 from clippipes.containers.members import is_video
-from clippipes.errors import warn
+from clippipes.errors import DatasetError, warn
 from clippipes.storage import urls
 
 ENTRY = "images:"
+STILLS = "stills"
 
 _IMAGE = re.compile(r"\.(?:jpe?g|png)$", re.I)
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
-_FLOW = re.compile(r"(?:flow_?)?[xyuv]_|flow_?[xyuv]?", re.I)
 
 
 def is_image(name: str) -> bool:
     return _IMAGE.search(urls.without_query(name)[-5:]) is not None
 
 
-def find_frames(names: Iterable[str], where: str, alone: Iterable[str] = ()) -> dict[str, list[str]]:
+def find_frames(
+    names: Iterable[str],
+    where: str,
+    alone: Iterable[str] = (),
+    choice: str | None = None,
+    report: Callable[[str], None] = warn,
+) -> dict[str, list[str]]:
     """The frames of each video among relative `names`: a folder's in order, and none for a lone image.
 
-    A folder is a video if its images are one numbered series, and it holds no video file. Optical flow and
-    unnumbered pictures beside the series are passed over. The images in `alone` are never frames.
+    The images in `alone` are never frames. `choice` is `STILLS`, or a glob for the names of frames.
     """
-    folders, mixed, found = defaultdict(list), set(), {name: [] for name in alone}  # type: ignore[var-annotated]
+    found: dict[str, list[str]] = {name: [] for name in alone}
+    folders, videos, strays = defaultdict(list), Counter[str](), []
     for name in names:
         folder, _, base = name.rpartition("/")
         if is_image(base) and name not in found:
             folders[folder].append(base)
         elif is_video(base):
-            mixed.add(folder)
-    gapped = []
+            videos[folder] += 1
     for folder, images in folders.items():
-        if folder not in mixed and (series := frames_among(images)):
-            found[folder] = series
-            numbers = [_number(name) for name in series]
-            gapped += [folder] * (len({b - a for a, b in pairwise(numbers)}) > 1)
+        shown = f"{where}/{folder}".removesuffix("/")
+        if choice == STILLS:
+            frames = []
+        elif choice and (chosen := series.matching(images, choice)):
+            frames = _chosen_frames(chosen, choice, shown)
         else:
-            found |= {f"{folder}/{base}".removeprefix("/"): [] for base in images}
-    if gapped:
-        warn(
-            f"{where}: the images' numbers have gaps in {len(gapped)} folder(s), such as {gapped[0]!r}, and "
-            "they are taken as consecutive frames. For separate pictures, name them by a pattern such as "
-            "`*/*.jpg`, without frame_folders"
-        )
+            frames, left_out = _proven_frames(images, videos[folder], shown)
+            strays += [f"{shown}/{name}" for name in left_out]
+        found |= {folder: frames} if frames else {f"{folder}/{base}".removeprefix("/"): [] for base in images}
+    if strays:
+        report(f"{len(strays)} image(s) beside the frames of videos are left out, such as {strays[0]}")
     return found
 
 
-def frames_among(images: list[str]) -> list[str]:
-    """The one series of a folder's images, in numeric order, or nothing."""
-    series = defaultdict(list)
-    for name in images:
-        if match := _NUMBERED.fullmatch(name):
-            series[match[1], match[3].rpartition(".")[0]].append((int(match[2]), name))
-    pictures = [frames for (head, _), frames in series.items() if not _FLOW.fullmatch(head)] or list(
-        series.values()
+def _chosen_frames(chosen: list[str], choice: str, folder: str) -> list[str]:
+    if not (frames := series.in_order(chosen)):
+        raise DatasetError(
+            f"{folder}: the images that match frame_folders={choice!r} have no one order; pass a "
+            "narrower pattern, or rename them so that each frame has a whole number of its own"
+        )
+    return frames
+
+
+def _proven_frames(images: list[str], videos: int, folder: str) -> tuple[list[str], list[str]]:
+    """A folder's frames and the numbered images beside them; nothing for separate pictures."""
+    groups = series.group_series(images)
+    main, unnumbered = series.main_series(groups), sum(not re.search("[0-9]", name) for name in images)
+    if videos > 1 or 2 * (len(images) - unnumbered) <= unnumbered:  # They are posters, or named pictures.
+        return [], []
+    if len(main) == 1:
+        return main if not videos and _is_first(main[0]) else [], []
+    if not videos and not series.is_from_camera(main) and (frames := series.evenly_numbered(main)):
+        return frames, [name for group in groups[1:] for name in group]
+    if len(doubtful := series.may_be_frames(groups)) < (series.FEW if videos else 1):
+        return [], []
+    pattern = series.pattern_for(doubtful, images)
+    fix = f"pass frame_folders={pattern!r} or another pattern" if pattern else "give each a number of its own"
+    raise DatasetError(
+        f"{folder}: the names of its images, such as {doubtful[0]!r} and {doubtful[-1]!r}, do not prove them "
+        f"to be one video's frames. If they are, {fix}; for separate pictures, pass frame_folders={STILLS!r}"
     )
-    if len(pictures) != 1:
-        return []
-    frames = [name for _, name in sorted(pictures[0])]
-    is_lone = len(frames) == 1 and not re.search(r"(^|_|0)0*[01]\.\w+$", frames[0])
-    return [] if is_lone or 2 * len(frames) <= len(images) - sum(map(len, series.values())) else frames
+
+
+def _is_first(name: str) -> bool:
+    return re.search(r"(^|_|0)0*[01]\.\w+$", name) is not None
+
+
+def frames_among(images: list[str]) -> list[str]:
+    """The frames of a folder that is known to be a video, in order; nothing where they are in doubt."""
+    groups = series.group_series(images)
+    return series.in_order(series.main_series(groups) or [name for group in groups for name in group])
 
 
 def images_entry(frames: list[Any] | None, rate: Fraction | None = None) -> str:
@@ -94,7 +121,3 @@ def read_images_entry(entry: str) -> tuple[list[Any] | None, Fraction]:
 
 def _spelled_out(head: Any, first: Any, tail: Any, count: Any) -> list[str]:
     return [head + str(n).zfill(len(first)) + tail for n in range(int(first), int(first) + count)]
-
-
-def _number(name: str) -> int:
-    return int(re.findall("[0-9]{1,18}", name)[-1])

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -33,6 +33,8 @@ class Found(NamedTuple):
     """The images of those `videos` that are no video files."""
     metadata: tuple[str, ...] = ()
     """Hugging Face's tables beside the videos."""
+    left_out: Sequence[str] = ()
+    """Notes on files that were passed over."""
 
     def table(self, storage: Storage, wanted: Wanted, known: KnownMembers | None) -> pa.Table:
         return file_table(storage, self.root, self.videos, self.archives, known, wanted, self.frames)
@@ -91,7 +93,8 @@ def _sort_out(storage: Storage, root: str, listing: Mapping[str, FileInfo], want
     videos = {name: info for name, info in listing.items() if members.is_video(name)}
     others = [name for name in listing if name not in videos]
     archives = {name: listing[name] for name in others if members.is_archive(name)}
-    if frames := find_frames(listing, root) if wanted.frame_rate else {}:
+    left_out: list[str] = []
+    if frames := find_frames(listing, root, (), None, left_out.append) if wanted.frame_rate else {}:
         videos = {name: listing.get(name, UNKNOWN) for name in sorted([*videos, *frames])}
     if not videos and not archives:
         if packed := next(filter(members.is_compressed_tar, others), None):
@@ -100,7 +103,7 @@ def _sort_out(storage: Storage, root: str, listing: Mapping[str, FileInfo], want
         if shards and holds_videos(storage, urls.join(root, shards[0]), wanted):
             archives = {name: listing[name] for name in shards}
     metadata = tuple(name for name in others if re.search(r"(^|/)metadata\.(csv|jsonl|parquet)$", name))
-    return Found(root, videos, archives, frames, metadata if videos else ())
+    return Found(root, videos, archives, frames, metadata if videos else (), left_out)
 
 
 def _kind(storage: Storage, url: str, wanted: Wanted) -> str:

@@ -1,0 +1,143 @@
+"""What the numbers in the names of a folder's images prove: one video, separate pictures, or neither."""
+
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from itertools import chain, pairwise
+from statistics import median_low
+from typing import Any
+
+_INTEGER = re.compile(r"[0-9]{1,24}")
+_DECIMAL = re.compile(r"[0-9]{1,24}(?:\.[0-9]{1,9})?")
+_FLOW = re.compile(r"(?:(?:flow_?)?[xyuv]_|flow_?[xyuv]?)[0-9]+[^0-9]*", re.I)
+_CAMERA = re.compile(r"[A-Z_][A-Z0-9_]{3}[0-9]{4}\.(?:JPG|jpg)")  # As in `DSC_0042.JPG` and `P1010042.JPG`.
+FEW = 5
+"""Fewer numbers than this may be evenly spaced by chance. A series also outnumbers strays by this factor."""
+
+
+def group_series(images: Iterable[str]) -> list[list[str]]:
+    """The numbered images by the text around their numbers, largest group first. Flow yields to others."""
+    numbered = [name for name in images if _INTEGER.search(name)]
+    pictures = [name for name in numbered if not _FLOW.fullmatch(name)]
+    groups = _grouped(pictures, _shape)
+    flow = _grouped(set(numbered) - set(pictures), _shape)
+    is_mostly_flow = flow and len(flow[0]) >= FEW * len(pictures)  # As beside a thumbnail.
+    return flow + groups if is_mostly_flow else groups
+
+
+def main_series(groups: Sequence[list[str]]) -> list[str]:
+    """The group beside which the others are strays, such as a thumbnail or a copy; or nothing."""
+    return groups[0] if groups and len(groups[0]) >= FEW * sum(map(len, groups[1:])) else []
+
+
+def evenly_numbered(series: list[str]) -> list[str]:
+    """The series in order, if a counter or a steady clock numbers it; or nothing."""
+    for number in (_INTEGER, _DECIMAL):
+        ordered, varying = _sorted(series, number)
+        if len(varying) == 1 and _is_even(varying[0]):
+            return ordered
+        # As in `0001_33ms.jpg`, `0002_67ms.jpg`.
+        counts = any(column[0] <= 1 and set(_steps(column)) == {1} for column in varying)
+        if counts and len(series) > 2 and all(min(_steps(column)) >= 0 for column in varying):
+            return ordered
+    return []
+
+
+def in_order(names: list[str]) -> list[str]:
+    """Images that are known to be frames, by their numbers; nothing unless those give exactly one order."""
+    is_one_shape = len(set(map(_shape, names))) == 1
+    if is_one_shape and (ordered := evenly_numbered(names)):
+        return ordered
+    as_integers, as_decimals = (_sorted(names, number)[0] for number in (_INTEGER, _DECIMAL))
+    keys = {_numbers(name, _INTEGER)[: None if is_one_shape else 1] for name in names}
+    is_one_order = len(keys) == len(names) and as_integers == as_decimals
+    return as_integers if is_one_order and len(set(map(_head, names))) == 1 else []
+
+
+def may_be_frames(groups: Sequence[list[str]]) -> list[str]:
+    """A series that is too regular to be taken for separate pictures on trust; or nothing."""
+    main = main_series(groups)
+    has_one_number = any(len(_sorted(main, number)[1]) == 1 for number in (_INTEGER, _DECIMAL))
+    if is_from_camera(main):
+        return main if len(groups) == 1 or evenly_numbered(main) else []
+    if has_one_number or (len(main) > 1 and not _sorted(main, _INTEGER)[1]):
+        return main
+    groups = [group for group in groups if not is_from_camera(group)]
+    for group in groups:
+        clock = sorted({int("".join(_INTEGER.findall(name))) for name in group})
+        if _is_regular(clock) or ((len(group) > 2 or clock[0] <= 1) and evenly_numbered(group)):
+            return group
+    # A counter before text that varies, as in `0001_9f2c.jpg`.
+    for group in _grouped(chain(*groups), _head):
+        firsts = sorted(_numbers(name, _INTEGER)[0] for name in group)
+        if len(group) >= FEW and firsts[0] <= 1 and set(_steps(firsts)) == {1}:
+            return group
+    return []
+
+
+def is_from_camera(series: list[str]) -> bool:
+    """Cameras number photographs as tools number frames."""
+    return bool(series) and all(map(_CAMERA.fullmatch, series))
+
+
+def matching(images: Iterable[str], pattern: str) -> list[str]:
+    return [name for name in images if fnmatchcase(name, pattern) and _INTEGER.search(name)]
+
+
+def pattern_for(series: list[str], images: list[str]) -> str | None:
+    """A glob that picks the series, in one format, out of `images`; if one does."""
+    head, *_, tail = map(glob.escape, _INTEGER.split(series[0]))
+    suffix = series[0][series[0].rfind(".") :]
+    for pattern in (f"{head or '[0-9]'}*{suffix}", f"{head}*{tail}", f"{head}*[0-9]{tail}"):
+        if set(in_order(matching(images, pattern))) >= {name for name in series if name.endswith(suffix)}:
+            return pattern
+    return None
+
+
+def _shape(name: str) -> str:
+    return _DECIMAL.sub("0", name.rpartition(".")[0])
+
+
+def _head(name: str) -> str:
+    return _INTEGER.split(name)[0]
+
+
+def _grouped(names: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name in sorted(names):
+        groups[key(name)].append(name)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _numbers(name: str, number: re.Pattern[str]) -> tuple[Any, ...]:
+    return tuple(map(int if number is _INTEGER else Decimal, number.findall(name)))
+
+
+def _sorted(series: list[str], number: re.Pattern[str]) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """The names by their numbers, and the values of each number that is not the same in all."""
+    rows = sorted((_numbers(name, number), name) for name in series)
+    columns = zip(*(numbers for numbers, _ in rows), strict=False)
+    return [name for _, name in rows], [column for column in columns if len(set(column)) > 1]
+
+
+def _steps(values: Sequence[Any]) -> list[Any]:
+    return [b - a for a, b in pairwise(values)]
+
+
+def _is_even(values: Sequence[Any]) -> bool:
+    """A clock may jitter, but not by as much as a missing frame."""
+    least, most = min(steps := _steps(values)), max(steps)
+    if least == most:
+        return bool(least > 0 and (least == 1 or len(values) > 2 or values[0] <= 1))
+    return bool(len(values) >= FEW and 2 * most <= 3 * least)
+
+
+def _is_regular(values: Sequence[int]) -> bool:
+    """Whether most steps are about the same. Between photographs they vary far more."""
+    if len(values) < FEW:
+        return False
+    usual = median_low(steps := _steps(values))
+    return 4 * sum(usual <= 2 * step <= 4 * usual for step in steps) >= 3 * len(steps)
