@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from clippipes.containers.members import LABEL_NAMES
-from clippipes.errors import DatasetError, UsageError, warn
+from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.classes import Classes
 from clippipes.labels.numbering import MAX_UNNAMED_CLASSES
 from clippipes.labels.rows import Notes, examples
@@ -130,7 +130,10 @@ def _without_header(lines: list[str], shown: str) -> list[str]:
         if not any(name.islower() for name in names[1:]):
             return names[1:]
         if shown.lower().endswith((".csv", ".tsv")):
-            warn(f"{shown}: {names[0]!r} is taken for a class; if it is a header, change it to `name`")
+            raise DatasetError(
+                f"{shown}: {names[0]!r} may be a header or a class; begin the file with the header `name`, "
+                "or pass the names as a list"
+            )
     return names
 
 

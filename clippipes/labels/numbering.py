@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from clippipes.errors import DatasetError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.roles import shown
-from clippipes.labels.rows import Notes, Rows, examples
+from clippipes.labels.rows import Rows, examples
 
 MAX_UNNAMED_CLASSES = 1_000_000
 """Numeric labels from here up are taken for ids in the wrong column."""
@@ -38,7 +38,7 @@ def label_cell(value: Any) -> str | None:
 
 
 def encode_labels(
-    rows: Rows, classes: Sequence[str] | None, notes: Notes
+    rows: Rows, classes: Sequence[str] | None, notes: object = None
 ) -> tuple[dict[str, pa.Array], list[str] | None]:
     """The catalog's `label` (null where a row gives none) and `labels` columns, and the class names."""
     known = rows.classes if classes is None else classes
@@ -58,7 +58,7 @@ def encode_labels(
     for cell, names in enumerate(parts):
         for name in names:
             first_cell.setdefault(name, cell)
-    numbers, known = _number(list(first_cell), known, rows, lambda name: where(first_cell[name]), notes)
+    numbers, known = _number(list(first_cell), known, rows, lambda name: where(first_cell[name]))
     found = [list(dict.fromkeys(numbers[name] for name in names)) for names in parts]
     if several:
         lists = pa.array([[n for n in labels if n >= 0] for labels in found] + [[]], pa.list_(pa.int64()))
@@ -133,7 +133,7 @@ def _bracketed(cell: str) -> list[str] | None:
 
 
 def _number(
-    names: list[str], known: Sequence[str] | None, rows: Rows, where: Callable[[str], str], notes: Notes
+    names: list[str], known: Sequence[str] | None, rows: Rows, where: Callable[[str], str]
 ) -> tuple[dict[str, int], list[str] | None]:
     if not names:
         return {}, None if known is None else list(known)
@@ -152,14 +152,11 @@ def _number(
             )
         known = sorted(names)
         for alike in ClassFinder(known).lookalikes()[:1]:
-            message = (
+            raise DatasetError(
                 f"{where(max(alike, key=names.index))}: the classes {examples(alike)} differ only in "
                 "spelling; make them agree, or pass classes= with one to merge them, or all to keep them"
                 + _other_column(rows)
             )
-            if not rows.names_only:  # Two folders are surely meant as two, but two cells are often a slip.
-                raise DatasetError(message)
-            notes.add(message)
     finder = ClassFinder(known)
     return {name: finder.label(name, where(name)) for name in names}, list(known)
 

@@ -25,6 +25,7 @@ _TIME_FORMS = (
     "{}",
 )
 _CLOCK = re.compile(r"(?:(?:([0-9]{1,4}):)?([0-9]{1,4}):)?([0-9]*[.,]?[0-9]+)\s*s?")
+_PAST_ZERO = r"^[0:.,]*[1-9][0-9:.,]*$"
 BOUNDS = ("start", "end", "start_frame", "end_frame", "last_frame")
 
 
@@ -60,7 +61,7 @@ def bounding_columns(table: Table, path: str, given: Columns, notes: Notes) -> d
     stated = {role: table.given(role, given[role]) for role in BOUNDS if role in given}
     if any(role.endswith("frame") for role in stated) or {"start", "end"} <= set(stated):
         return stated
-    start, end = _time_columns(table.without(*stated.values()), path, Notes() if stated else notes)
+    start, end = _time_columns(table.without(*stated.values()), path, None if stated else notes)
     found = {"start": start, "end": end} | stated
     links = table.without(path).find("url", "video_url", "youtube_url", "youtube_id", "ytid", "yt_id")
     if (start or end) and links and not stated:
@@ -73,7 +74,7 @@ def bounding_columns(table: Table, path: str, given: Columns, notes: Notes) -> d
     return found
 
 
-def _time_columns(table: Table, path: str, notes: Notes) -> tuple[str | None, str | None]:
+def _time_columns(table: Table, path: str, notes: Notes | None) -> tuple[str | None, str | None]:
     start = table.find(*(form.format(word) for form in _TIME_FORMS for word in ("start", "begin")))
     end = table.find(*(form.format(word) for form in _TIME_FORMS for word in ("end", "stop")))
     # Kinetics' times are those of the uncut video, whatever table they were copied into.
@@ -85,13 +86,18 @@ def _time_columns(table: Table, path: str, notes: Notes) -> tuple[str | None, st
     others = [name for name in table.columns if name not in (start, end)]
     unread = [name for name in others if re.search(r"(?i)(^|[ _])(start|begin|end|stop)(?![a-z])", name)]
     unread += [name for name in others if start and spelling(name) in ("duration", "length")]
-    if unread and not (start and end):
+    if notes and unread and not (start and end):
         roles = ("start_frame", "end_frame") if "frame" in unread[0].lower() else ("start", "end")
         guess = dict(zip(roles, unread, strict=False)) if len(unread) > 1 else {"start": start, "end": end}
-        notes.add(
+        message = (
             f"{table.url}: clips are not bounded by {examples(unread)}; for segments, name the columns, as "
             f"in {shown(guess)}. For whole videos, pass {shown(start=None, end=None)}"
         )
+        # Diving48's rows all start at 0: they only describe whole files.
+        starts = [start] if start else [name for name in unread if re.search(r"(?i)start|begin", name)]
+        if any(pc.match_substring_regex(table.text(name), _PAST_ZERO).true_count for name in starts):
+            raise DatasetError(message)
+        notes.add(message)
     return start, end
 
 

@@ -11,6 +11,7 @@ import clippipes as cp
 from clippipes.labels import text
 from clippipes.labels.roles import parse_columns
 from clippipes.sources.videos import kept_catalog, load
+from tests.catalog.trees import tree
 from tests.video.zoo import h264
 
 pytestmark = pytest.mark.filterwarnings("error::clippipes.errors.ClipPipesWarning")
@@ -66,6 +67,48 @@ def test_a_message_shows_the_columns_that_settle_it(listed, content, expected):
 )
 def test_ids_without_a_suffix(listed, content):
     assert [(v.path[-6:], v.label) for v in listed(content)] == [("c0.mp4", 1), ("c1.mp4", 0)]
+
+
+@pytest.mark.parametrize(("start", "end"), [("start_frame", "stop_frame"), ("start", "duration")])
+def test_a_segment_is_never_half_read(listed, start, end):
+    content = f"path,label,{start},{end}\nc0.mp4,0,0,9\nc1.mp4,1,5,9"
+    with pytest.raises(cp.DatasetError, match="not bounded") as error:
+        listed(content)
+    part, whole = map(ast.literal_eval, re.findall(r"columns=(\{.*?\})", str(error.value)))
+    videos = listed(content, columns=part)[1], listed(content, columns=whole)[1]
+    assert [video.start_frame or video.start_seconds for video in videos] == [5, None]
+
+
+def test_a_first_class_that_may_be_a_header(tmp_path):
+    (path := tmp_path / "classes.csv").write_text("action\ncomedy")
+    with pytest.raises(cp.DatasetError, match="header `name`"):
+        cp.list_videos([("a.mp4", 1)], classes=path)
+    path.write_text("name\naction\ncomedy")
+    assert cp.list_videos([("a.mp4", 1)], classes=path).classes == ["action", "comedy"]
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "expected"),
+    [
+        (range(1, 11), [str(n) for n in range(11)], [1, 10, *range(2, 10)]),
+        (["ice hockey", "ice_hockey"], ["ice hockey"], [0, 0]),
+        (["A", "a"], ["a", "A"], [1, 0]),
+    ],
+)
+def test_class_folders_with_two_readings(tmp_path, names, classes, expected):
+    tree(tmp_path, *(f"{name}/1.mp4" for name in names))
+    with pytest.raises(cp.DatasetError, match="classes="):
+        cp.list_videos(tmp_path)
+    assert labels(cp.list_videos(tmp_path, classes=classes)) == expected
+
+
+def test_broken_metadata_is_not_passed_over(tmp_path):
+    tree(tmp_path, "a/1.mp4", "b/1.mp4").joinpath("metadata.jsonl").write_text(
+        '{"file_name": "a/1.mp4"}\n{"fi'
+    )
+    with pytest.raises(cp.DatasetError, match=r"metadata\.jsonl, line 2") as error:
+        cp.list_videos(tmp_path)
+    assert labels(cp.list_videos(str(error.value).split("`")[-2])) == [0, 1]
 
 
 def test_activitynet(listed, tmp_path):

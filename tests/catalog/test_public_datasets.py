@@ -142,7 +142,7 @@ def test_something_something_takes_its_class_from_the_template(tmp_path):
     write(lists / "validation.json", json.dumps(rows))
     write(lists / "test.json", '[{"id": "3"}]')
     write(lists / "test-answers.csv", "3;Moving something up\n")
-    with pytest.warns(ClipPipesWarning, match="no labels.json"):
+    with pytest.raises(DatasetError, match=r"no labels.json.*classes="):
         load(root, annotations=lists / "validation.json")
     write(lists / "labels.json", '{"Lifting something, then dropping it": "1", "Moving something up": "0"}')
     catalog = load(root, annotations=lists, split="val")

@@ -77,8 +77,11 @@ def test_only_the_wanted_images_are_fetched_from_a_bucket(frames, s3, monkeypatc
 
 def test_lists_of_frame_folders(frames):
     (frames / "list.txt").write_text("dog/b 12 3\ncat/a 13 1\n")
-    with pytest.warns(cp.ClipPipesWarning, match="line 2: it states 13 frames, and the folder has 12"):
-        matched = cp.list_videos(frames, annotations=frames / "list.txt", frame_folders=True)
+    options = {"annotations": frames / "list.txt", "frame_folders": True}
+    with pytest.raises(cp.DatasetError, match=r'line 2: it states 13 .* has 12.*"path": 0, "label": 2'):
+        cp.list_videos(frames, **options)
+    with pytest.warns(cp.ClipPipesWarning, match="portrait"):
+        matched = cp.list_videos(frames, columns={"path": 0, "label": 2}, **options)
     for videos in (matched, cp.list_videos(frames / "list.txt", frame_folders=True)):
         samples = videos.sample_clips(cp.SegmentFrames(12)).decode_clips()
         assert [(s["label"], s["frame_indices"].tolist()) for s in samples] == [

@@ -5,6 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clippipes.errors import DatasetError
 from clippipes.labels.class_files import classes_beside
 from clippipes.labels.extras import extras_column
 from clippipes.labels.readers.columns import choose_rows, video_column
@@ -24,9 +25,9 @@ def read_something(table: Table, query: Query, notes: Notes) -> Rows:
     key, template, caption = table.need("id"), table.find("template"), table.find("label")
     classes = query.classes or classes_beside(query.storage, table.url, _CLASS_FILES)
     if classes is None and template is not None:
-        notes.add(
-            f"{table.url}: there is no labels.json beside it, so the classes are numbered in sorted order; "
-            "pass that file as classes="
+        raise DatasetError(
+            f"{table.url}: there is no labels.json beside it to number the classes; pass that file, or the "
+            "templates without their brackets, as classes="
         )
     others: dict[str, pa.Array] = table.others(key, template, caption)
     return Rows(

@@ -1,6 +1,7 @@
 """Give a table of files its labels: from annotations, or else from what comes with them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,40 +11,50 @@ from numpy.typing import NDArray
 
 from clippipes.containers.images import is_images, read_images_entry
 from clippipes.errors import DatasetError, UsageError
-from clippipes.labels.annotations import read_annotations
+from clippipes.labels.annotations import LABEL_FILE, read_annotations
 from clippipes.labels.matching import match_rows
 from clippipes.labels.numbering import encode_labels
-from clippipes.labels.rows import Notes, Query, Rows
+from clippipes.labels.readers.split_lists import UCF101_LIST
+from clippipes.labels.roles import shown
+from clippipes.labels.rows import Notes, Query, Rows, is_split
+from clippipes.sources.train_split import NoVideosError
 from clippipes.sources.videos.catalog import Catalog
+from clippipes.sources.videos.folders import folder_rows
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.own_labels import metadata_rows, own_rows
+from clippipes.sources.videos.train_classes import TrainFinder, has_names, numbered_like
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 
 
 def label_files(
-    root: str, files: pa.Table, listing: Listing, query: Query, notes: Notes, metadata: Sequence[str] = ()
+    root: str,
+    files: pa.Table,
+    listing: Listing,
+    query: Query,
+    notes: Notes,
+    finder: TrainFinder | None,
+    metadata: Sequence[str] = (),
 ) -> Catalog:
     """The catalog of `files`, in their order, or in the order of the `annotations` or `metadata`.
 
     `files` needs `name`. It may have `sidecar` (see `files.sidecar_cell`), and `file` for an archive's
-    members. Any other columns, such as offsets, reach the catalog as they are.
+    members. Any other columns, such as offsets, reach the catalog as they are. With a `finder`, classes
+    that are numbered by sorting their names take the numbers of the training split.
     """
     if not files.num_rows:
-        raise DatasetError(
+        raise NoVideosError(
             f"{root}: no videos there; check the path. Videos are known by their suffix, such "
             "as .mp4; for another suffix, pass a pattern such as `folder/*/*.dat`"
             + ("" if listing.frame_folders else ". For folders of images, pass frame_folders=True")
         )
     given: Any = listing.annotations
     rows = places = None
+    tables = []
     if given is not None:
-        source = (
-            list(map(urls.normalize, given))
-            if isinstance(given, list | tuple) and given
-            else urls.normalize(given)
-        )
-        rows = read_annotations(source, listing.annotation_format, query, notes)
+        is_list = isinstance(given, list | tuple) and given
+        tables = list(map(urls.normalize, given if is_list else [given]))
+        rows = read_annotations(tables if is_list else tables[0], listing.annotation_format, query, notes)
     elif listing.annotation_format is not None:
         raise UsageError(
             f"annotation_format={listing.annotation_format!r} cannot apply without annotations=; pass "
@@ -51,16 +62,32 @@ def label_files(
         )
     elif metadata:
         rows = metadata_rows(root, metadata, query, notes)
+        tables = [rows.origin] if rows and LABEL_FILE.search(rows.origin) else []
     if rows is None:
         rows = own_rows(root, files, query, notes)
     else:
         rows, places = match_rows(rows, root, files["name"].combine_chunks(), notes)
-        _compare_frame_counts(files, rows, places, notes)
+        _compare_frame_counts(files, rows, places)
     files = files.select([name for name in files.column_names if name != "sidecar"])
-    return build_catalog(root, files, rows, query, notes, places)
+    catalog = build_catalog(root, files, rows, query, notes, places)
+    # Without `classInd.txt`, a UCF101 list sorts the names that it has.
+    is_stated = rows.classes is not None and not UCF101_LIST.search(rows.origin)
+    if finder is None or is_stated or not (has_names(catalog) or (rows.names_only and catalog.classes)):
+        return catalog
+    if tables:
+        return numbered_like(finder.of_tables(tables, rows.origin), catalog, rows.origin)
+    by_folder = rows.names_only and places is None
+    train = finder.of_videos(by_folder, "file" not in files.column_names and is_split(query.split or ""))
+    if by_folder and train and set(train[1]).isdisjoint(catalog.classes or ()):
+        # A split with one class looks like a folder around the classes, or the reverse.
+        deeper = folder_rows(root, files, query.split, train[1], Notes())
+        if not set(train[1]).isdisjoint(deeper.labels.unique().to_pylist()):
+            catalog = build_catalog(root, files, replace(deeper, columns=rows.columns), query, Notes())
+    return numbered_like(train, catalog, finder.source[0])
 
 
-def _compare_frame_counts(files: pa.Table, rows: Rows, places: NDArray[np.int64], notes: Notes) -> None:
+def _compare_frame_counts(files: pa.Table, rows: Rows, places: NDArray[np.int64]) -> None:
+    """A list that also serves optical flow counts one frame less."""
     if rows.frame_counts is None or "entry" not in files.column_names:
         return
     entries, stated = files["entry"].take(places.clip(0)).to_pylist(), rows.frame_counts.to_pylist()
@@ -69,11 +96,11 @@ def _compare_frame_counts(files: pa.Table, rows: Rows, places: NDArray[np.int64]
         for row, e in enumerate(entries)
         if is_images(e) and places[row] >= 0
     }
-    if wrong := [row for row, count in counts.items() if count and count != stated[row]]:
-        notes.add(
+    if wrong := [row for row, count in counts.items() if count and count - stated[row] not in (0, 1)]:
+        raise DatasetError(
             f"{rows.where(wrong[0])}: it states {stated[wrong[0]]} frames, and the folder has "
-            f"{counts[wrong[0]]}; "
-            f"{len(wrong)} folder(s) differ in all, and their images are taken as they are"
+            f"{counts[wrong[0]]}; {len(wrong)} folder(s) differ in all. Extract their frames again, or pass "
+            f"{shown(path=0, label=2)} to take the images as they are"
         )
 
 
@@ -86,7 +113,7 @@ def build_catalog(
     places: NDArray[np.int64] | None = None,
 ) -> Catalog:
     """Join `rows` to `files`: row by row, or by each row's place among them, where -1 leaves it out."""
-    labels, classes = encode_labels(rows, query.classes, notes)
+    labels, classes = encode_labels(rows, query.classes)
     keep = np.ones(len(rows.keys), bool) if rows.wanted is None else rows.wanted
     if places is not None:
         keep, files = keep & (places >= 0), files.take(places.clip(0))
@@ -107,6 +134,10 @@ def build_catalog(
 
 def labelled(root: str, files: pa.Table, storage: Storage, listing: Listing) -> Catalog:
     """`label_files`, with its doubts reported."""
-    catalog = label_files(root, files, listing, listing.query(storage), notes := Notes(listing.strict))
+    finder, notes = (
+        TrainFinder(storage, listing, [root]) if listing.classes is None else None,
+        Notes(listing.strict),
+    )
+    catalog = label_files(root, files, listing, listing.query(storage), notes, finder)
     catalog.notes = notes.report()
     return catalog

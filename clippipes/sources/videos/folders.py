@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from clippipes.errors import UsageError
+from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import Notes, Rows, examples, is_split, split_name, strings
 from clippipes.masking import redact
@@ -63,15 +63,11 @@ def folder_rows(
             f"({examples(names.filter(loose).to_pylist())}); move them into one, or pass annotations="
         )
     found = sorted({label for label in labels if label is not None})
-    if classes is None and all(map(str.isdecimal, found)) and found != sorted(found, key=int):
-        notes.add(
-            f"{root}: class folders are sorted as text, which gives {examples(found, 4)}; "
-            "pass classes= to choose the order"
-        )
+    if classes is None and found and all(map(str.isdecimal, found)):
+        _refuse_numbered(root, found)
     if classes is None and found and split is None and not depth and (empty := _empty_folders(root)):
         notes.add(
-            f"{root}: empty folders ({examples(empty)}) are not classes, so the labels after them move up; "
-            "pass classes= to keep their places"
+            f"{root}: empty folders ({examples(empty)}) are left out; pass classes= to count them as classes"
         )
     return Rows(
         root,
@@ -81,6 +77,15 @@ def folder_rows(
         wanted=wanted,
         names_only=True,
     )
+
+
+def _refuse_numbered(root: str, names: list[str]) -> None:
+    """Folders `0` to `11` may be labels, or names that sort as text. Sparse numbers can only be names."""
+    if names != (by_number := sorted(names, key=int)) and int(by_number[-1]) < 2 * len(names):
+        raise DatasetError(
+            f"{root}: its class folders sort as text into {examples(names, 4)}. For their numbers as labels, "
+            f"pass classes=[str(n) for n in range({int(by_number[-1]) + 1})]; or pass the names in any order"
+        )
 
 
 def _empty_folders(root: str) -> list[str]:
@@ -105,9 +110,4 @@ def _class_depth(root: str, folders: list[list[str]], classes: Sequence[str] | N
             notes.add(f"{root}: the splits {examples(tops)} are listed together; pass split= to choose one")
         elif len(tops) > 1 or () in below or (len(below) == 1 and classes is None):
             return depth
-        elif classes is None and not is_split(tops[0]):
-            notes.add(
-                f"{root}: every video is under {tops[0]!r}, so the folders inside that are taken as the "
-                "classes; name it as the source, or pass classes="
-            )
         depth += 1

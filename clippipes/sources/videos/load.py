@@ -24,6 +24,7 @@ from clippipes.sources.videos.finding import Found, find_files, holds_videos, so
 from clippipes.sources.videos.kept_catalog import kept_catalog
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.python_source import as_arrow, listed_rows, spilled, table_rows
+from clippipes.sources.videos.train_classes import TrainFinder, has_names, numbered_like
 from clippipes.storage import urls
 from clippipes.storage.derived import keep_while_alive
 from clippipes.storage.store import Storage
@@ -40,10 +41,7 @@ def load_catalog(
     as one warning and kept in `Catalog.notes`, or raised if `strict`.
     """
     loading = _Loading(listing, listing.query(storage), Notes(listing.strict), known_members)
-    if isinstance(source, str | os.PathLike):
-        catalog = loading.url(source_url(source))
-    else:
-        catalog = loading.objects(list(source) if isinstance(source, Iterator) else source)
+    catalog = loading.source(source)
     catalog.notes = loading.notes.report()
     return catalog
 
@@ -54,15 +52,39 @@ class _Loading:
     query: Query
     notes: Notes
     known_members: KnownMembers | None
+    alone: bool = False
+    """Whether to number the classes without looking for a training split."""
+
+    def source(self, source: Any) -> Catalog:
+        if isinstance(source, str | os.PathLike):
+            return self.url(source_url(source))
+        return self.objects(list(source) if isinstance(source, Iterator) else source)
+
+    def finder(self, source: list[str]) -> TrainFinder | None:
+        def load(train: Any, listing: Listing) -> Catalog:
+            known = self.known_members if listing.split else None  # An index names archives under one root.
+            return _Loading(listing, listing.query(storage), Notes(), known, alone=True).source(train)
+
+        storage, is_settled = self.query.storage, self.alone or self.query.classes is not None
+        return None if is_settled else TrainFinder(storage, self.listing, source, load)
+
+    def like_train(self, catalog: Catalog, tables: list[str]) -> Catalog:
+        """It follows the cache of catalogs, so that a change of the training split is seen."""
+        if (finder := self.finder(tables)) is None or not has_names(catalog):
+            return catalog
+        return numbered_like(finder.of_tables(tables), catalog, tables[0])
 
     def url(self, url: str) -> Catalog:
         if (found := find_files(self.query.storage, url, self.listing.wanted)) is not None:
-            return self.files(found)
+            return self.files(found, [url])
         options = replace(self.listing, classes=self.query.classes)
-        return kept_catalog(self.query.storage, url, repr(options), self.notes, lambda: self.manifest(url))
+        catalog = kept_catalog(self.query.storage, url, repr(options), self.notes, lambda: self.manifest(url))
+        return self.like_train(catalog, [url])
 
-    def files(self, found: Found) -> Catalog:
+    def files(self, found: Found, source: list[str]) -> Catalog:
         query, archives = self.query, found.archives
+        for message in found.left_out:
+            self.notes.add(message)
         if self.listing.annotations is None and (split := query.split) is not None:
             # Spare the other splits' archives their scans.
             shards = of_split([name for name in archives if name.lower().endswith(".parquet")], split)
@@ -70,7 +92,9 @@ class _Loading:
             found = found._replace(archives={name: archives[name] for name in kept})
             query = replace(query, split=None) if shards else query
         files = found.table(query.storage, self.listing.wanted, self.known_members)
-        return label_files(found.root, files, self.listing, query, self.notes, found.metadata)
+        return label_files(
+            found.root, files, self.listing, query, self.notes, self.finder(source), found.metadata
+        )
 
     def manifest(self, source: str | list[str]) -> Catalog:
         shown = source if isinstance(source, str) else source[0]
@@ -89,7 +113,7 @@ class _Loading:
     def named(self, root: str, rows: Rows) -> Catalog:
         files = _named_files(self.query.storage, root, rows, self.listing.wanted, self.known_members)
         if self.listing.annotations is not None:
-            return label_files(root, files, self.listing, self.query, self.notes)
+            return label_files(root, files, self.listing, self.query, self.notes, self.finder([root]))
         return build_catalog(root, files, rows, self.query, self.notes)
 
     def objects(self, source: Any) -> Catalog:
@@ -97,9 +121,8 @@ class _Loading:
         if (table := as_arrow(source)) is not None:
             if (path := spilled(table, self.query)) is None:
                 return self.named(*table_rows(table, self.query, self.notes))
-            catalog = self.files(
-                Found(str(path.parent), {}, {path.name: storage.info(str(path))._replace(version=None)})
-            )
+            shard = {path.name: storage.info(str(path))._replace(version=None)}
+            catalog = replace(self, alone=True).files(Found(str(path.parent), {}, shard), [str(path)])
             keep_while_alive(path, catalog)
             return catalog
         root, rows = listed_rows(source)
@@ -109,16 +132,16 @@ class _Loading:
         names = [] if labelled else rows.keys.to_pylist()
         are_tables = bool(names) and all(LABEL_FILE.search(urls.without_query(name)) for name in names)
         if are_tables and not holds_videos(storage, urls.join(root, names[0]), listing.wanted):
-            return self.manifest([urls.join(root, name) for name in names])
+            tables = [urls.join(root, name) for name in names]
+            return self.like_train(self.manifest(tables), tables)
         if listing.annotations is None and not are_tables:
             refuse_split_and_fold("a Python list", listing.split, listing.fold)
         archives = {n: storage.info(urls.join(root, n)) for n in names if are_tables or members.is_archive(n)}
         if not listing.frame_folders:
             _refuse_folder(storage, root, names)
         if archives:
-            return self.files(
-                Found(root, {name: UNKNOWN for name in names if name not in archives}, archives)
-            )
+            loose = {name: UNKNOWN for name in names if name not in archives}
+            return self.files(Found(root, loose, archives), [urls.join(root, name) for name in archives])
         if listing.annotations is None and (listing.annotation_format or listing.columns):
             raise UsageError(
                 "annotation_format= and columns= cannot apply without annotations=; leave them out"

@@ -113,8 +113,9 @@ def metadata_rows(root: str, metadata: Sequence[str], query: Query, notes: Notes
                 url := urls.join(root, name), read_content(query.storage, url), notes, query.columns
             )
         except DatasetError as error:
-            notes.add(f"{error}. The videos are listed without it")
-            return None
+            raise DatasetError(
+                f"{error}. To list the videos without it, pass a pattern such as `{root}/**/*.mp4`"
+            ) from None
         if table is None or "file_name" not in table.columns:
             return None
         folders = pc.replace_substring_regex(table.text("file_name"), "[^/]*$", "").unique()

@@ -1,0 +1,134 @@
+"""Find the training split beside a held-out one, and number the held-out classes as it does."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+
+from clippipes.errors import DatasetError, MissingFileError, StorageError, UsageError
+from clippipes.labels.annotations import LABEL_FILE
+from clippipes.labels.classes import ClassFinder
+from clippipes.labels.rows import examples
+from clippipes.storage import urls
+from clippipes.storage.children import children
+from clippipes.storage.store import Storage
+
+_WORD = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{})(?=list|set|[^a-z]|$)"
+_HELD_OUT = re.compile(_WORD.format("val|valid|validate|validation|dev|test|testing|eval|evaluation"))
+_TRAIN = re.compile(_WORD.format("train|training"))
+_SUFFIX = re.compile(r"(?:\.[A-Za-z][A-Za-z0-9]*)*$")
+_SHARD_NUMBER = re.compile(r"[-_.]?(?:[0-9]+|\{[0-9]+\.\.[0-9]+\})(?:-of-[0-9]+)?$")
+_FIRST_SHARD = re.compile(r"(?:00[01]|-of-[0-9]+|(?:part|shard|chunk)[-_]?0*[01])$")
+_WILDCARD = re.compile(r"[*?]|\[.+\]|\{.*,.*\}")
+_LEVELS = 3
+
+
+class NoVideosError(DatasetError):
+    """A source holds no videos, so it is no training split either."""
+
+
+def train_beside(storage: Storage, url: str, levels: int = _LEVELS) -> list[str]:
+    """The training split's folder, file, pattern or shards, if one of the last `levels` names is a split's.
+
+    `val/*/*.mp4` gives `train/*/*.mp4`, and `k400_val-{00..09}.tar` every `k400_train-<number>.tar`.
+    """
+    folder, name = urls.parent(url), url.rpartition("/")[2]
+    is_top = url == "/" or (not urls.is_local(url) and url.count("/") < 3)  # Other buckets are not ours.
+    is_signed = urls.without_query(url) != url  # A signature opens one file only.
+    if not levels or is_top or is_signed or _TRAIN.search(name):
+        return []
+    if _WILDCARD.search(name):
+        above = train_beside(storage, folder, levels)
+        renamed = _HELD_OUT.sub("train", name)
+        return [f"{(above or [folder])[0]}/{renamed}"] if above or renamed != name else []
+    if _HELD_OUT.search(name) and (found := _in_folder(storage, folder, name)):
+        return found
+    above = train_beside(storage, folder, levels - 1)
+    return _in_folder(storage, above[0], name) if above else []
+
+
+def _in_folder(storage: Storage, folder: str, name: str) -> list[str]:
+    """What stands for `name` in `folder`: its shards, or the same name, or failing that a shorter one."""
+    stem, word = _SUFFIX.sub("", name), _HELD_OUT.search(name)
+    wanted = _HELD_OUT.sub("train", stem)
+    head = name[: word.start()] if word else ""
+    starts = [head + "t", head + "T"] if word else [_SHARD_NUMBER.sub("", stem)]
+    if (names := _names(storage, folder, starts)) is None:
+        exact = f"{folder}/{wanted}{name[len(stem) :]}"
+        with _unless_hidden():
+            return [exact] if _WILDCARD.search(folder) or storage.exists(exact) else []
+        return []
+    is_table = bool(LABEL_FILE.search(name))
+    stems = {
+        n: _TRAIN.sub("train", _SUFFIX.sub("", n)) for n in names if bool(LABEL_FILE.search(n)) == is_table
+    }
+    for sought in (wanted, head + "train")[: 1 + bool(word)]:
+        same = [n for n in stems if stems[n] == sought]
+        family = _SHARD_NUMBER.sub("", sought)
+        shards = [
+            n
+            for n in stems
+            if family == _SHARD_NUMBER.sub("", stems[n]) != stems[n] and n.endswith(name[len(stem) :])
+        ]
+        # A short number on a label file or a folder is a fold's, or a dataset's as in `train_400.csv`.
+        if not any(_FIRST_SHARD.search(stems[n]) for n in shards) and (is_table or stem == name):
+            shards = []
+        if found := shards or sorted(same, key=lambda n: not n.endswith(name[len(stem) :]))[:1]:
+            return [f"{folder.removesuffix('/')}/{n}" for n in found]
+    return []
+
+
+def _names(storage: Storage, folder: str, starts: list[str]) -> list[str] | None:
+    """None where the folder cannot be listed, though its files may still be read."""
+    if not urls.is_http(folder):
+        with _unless_hidden():
+            return sorted({name for start in starts for name, _ in children(storage, folder, start)})
+    return None
+
+
+@contextmanager
+def _unless_hidden() -> Iterator[None]:
+    """An outage must raise: taken for absence, it would give two ranks different labels."""
+    try:
+        yield
+    except StorageError as error:
+        if not (isinstance(error, MissingFileError) or "access denied" in str(error)):
+            raise
+
+
+@contextmanager
+def reading_train(held_out: str) -> Iterator[None]:
+    """Pass over a training split that is not there, and refuse one that is there and cannot be read."""
+    try:
+        yield
+    except (MissingFileError, NoVideosError):
+        pass
+    except (DatasetError, UsageError, StorageError) as error:
+        kind = StorageError if isinstance(error, StorageError) else DatasetError
+        raise kind(
+            f"{held_out} takes its class numbers from the training split beside it, which cannot be listed; "
+            f"pass classes= to number it without that split. The cause: {error}"
+        ) from None
+
+
+def train_labels(own: Sequence[str], train: Sequence[str], held_out: str, beside: str) -> list[int] | None:
+    """The label that `train` gives each of the `own` classes; None where their own numbering stands.
+
+    It stands where the splits share no class, as in few-shot learning, and where it only adds to `train`.
+    """
+    finder = ClassFinder(train)
+    labels = [finder.label(name, held_out) for name in own if name in finder]
+    extra = [name for name in own if name not in finder]
+    if not labels or (labels == list(range(len(train))) and extra == list(own[len(train) :])):
+        return None
+    if extra or any(a >= b for a, b in pairwise(labels)):
+        cause = (
+            f"has classes that {beside} lacks ({examples(extra)})"
+            if extra
+            else f"and {beside} order their classes differently"
+        )
+        raise DatasetError(
+            f"{held_out} {cause}, so their labels would disagree; pass the same classes= to both, with "
+            "every class of either"
+        )
+    return labels

@@ -1,0 +1,43 @@
+"""What lies directly in a folder, fetched no further than it is read."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from clippipes.stats import Stats
+from clippipes.storage import urls
+from clippipes.storage.listing import is_hidden
+from clippipes.storage.retry import with_retries
+from clippipes.storage.store import Storage
+
+_FIRST_PAGE_KEYS = 16
+
+
+def children(storage: Storage, folder: str, start: str = "") -> Iterator[tuple[str, bool]]:
+    """Each name in `folder` that begins with `start`, and whether it is a folder. Not for web servers."""
+    scan = _local if urls.is_local(folder) else _s3 if urls.is_s3(folder) else _any
+    for name, is_folder in scan(storage, folder, start):
+        if name and name.startswith(start) and not is_hidden(name):
+            yield name, is_folder
+
+
+def _local(storage: Storage, folder: str, start: str) -> Iterator[tuple[str, bool]]:
+    with with_retries(folder, lambda: os.scandir(folder), Stats()) as entries:
+        yield from ((entry.name, os.path.isdir(entry)) for entry in entries if entry.name.startswith(start))
+
+
+def _s3(storage: Storage, folder: str, start: str) -> Iterator[tuple[str, bool]]:
+    prefix = f"{folder}/".split("/", 3)[3]
+    query: dict[str, Any] = {"Delimiter": "/", "MaxKeys": _FIRST_PAGE_KEYS}
+    while True:
+        page = storage.request(folder, lambda client: client.list_page(folder, prefix + start, **query))
+        yield from ((item["Key"].removeprefix(prefix), False) for item in page.get("Contents", ()))
+        yield from ((item["Prefix"][len(prefix) : -1], True) for item in page.get("CommonPrefixes", ()))
+        if not page["IsTruncated"]:
+            return
+        query.update(ContinuationToken=page["NextContinuationToken"], MaxKeys=1000)
+
+
+def _any(storage: Storage, folder: str, start: str) -> Iterator[tuple[str, bool]]:
+    for details in storage.request(folder, lambda client: client.entries(folder)):
+        yield details["name"].rstrip("/").rpartition("/")[2], details.get("type") == "directory"
