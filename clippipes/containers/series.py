@@ -22,10 +22,8 @@ def group_series(images: Iterable[str]) -> list[list[str]]:
     """The numbered images by the text around their numbers, largest group first. Flow yields to others."""
     numbered = [name for name in images if _INTEGER.search(name)]
     pictures = [name for name in numbered if not _FLOW.fullmatch(name)]
-    groups = _grouped(pictures, _shape)
-    flow = _grouped(set(numbered) - set(pictures), _shape)
-    is_mostly_flow = flow and len(flow[0]) >= FEW * len(pictures)  # As beside a thumbnail.
-    return flow + groups if is_mostly_flow else groups
+    is_mostly_flow = len(pictures) < FEW and len(numbered) > 2 * FEW * len(pictures)  # As beside a thumbnail.
+    return _grouped(numbered if is_mostly_flow else pictures, _shape)
 
 
 def main_series(groups: Sequence[list[str]]) -> list[str]:

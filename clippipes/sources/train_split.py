@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
+from clippipes.containers.members import is_archive
 from clippipes.errors import DatasetError, MissingFileError, StorageError, UsageError
 from clippipes.labels.annotations import LABEL_FILE
 from clippipes.labels.classes import ClassFinder
@@ -16,7 +17,7 @@ from clippipes.storage.store import Storage
 _WORD = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{})(?=list|set|[^a-z]|$)"
 _HELD_OUT = re.compile(_WORD.format("val|valid|validate|validation|dev|test|testing|eval|evaluation"))
 _TRAIN = re.compile(_WORD.format("train|training"))
-_SUFFIX = re.compile(r"(?:\.[A-Za-z][A-Za-z0-9]*)*$")
+_SUFFIX = re.compile(r"\.(?!train|val|test|dev|eval)[a-z][a-z0-9]*$", re.I)
 _SHARD_NUMBER = re.compile(r"[-_.]?(?:[0-9]+|\{[0-9]+\.\.[0-9]+\})(?:-of-[0-9]+)?$")
 _FIRST_SHARD = re.compile(r"(?:00[01]|-of-[0-9]+|(?:part|shard|chunk)[-_]?0*[01])$")
 _WILDCARD = re.compile(r"[*?]|\[.+\]|\{.*,.*\}")
@@ -49,33 +50,32 @@ def train_beside(storage: Storage, url: str, levels: int = _LEVELS) -> list[str]
 
 def _in_folder(storage: Storage, folder: str, name: str) -> list[str]:
     """What stands for `name` in `folder`: its shards, or the same name, or failing that a shorter one."""
-    stem, word = _SUFFIX.sub("", name), _HELD_OUT.search(name)
-    wanted = _HELD_OUT.sub("train", stem)
-    head = name[: word.start()] if word else ""
-    starts = [head + "t", head + "T"] if word else [_SHARD_NUMBER.sub("", stem)]
-    if (names := _names(storage, folder, starts)) is None:
-        exact = f"{folder}/{wanted}{name[len(stem) :]}"
+    (stem, suffix), word = _parts(name), _HELD_OUT.search(name)
+    wanted, head = _HELD_OUT.sub("train", stem), name[: word.start()] if word else ""
+    names = _names(storage, folder, [head + "t", head + "T"] if word else [_SHARD_NUMBER.sub("", stem)])
+    if names is None:
+        exact = f"{folder}/{wanted}{suffix}"
         with _unless_hidden():
             return [exact] if _WILDCARD.search(folder) or storage.exists(exact) else []
         return []
     is_table = bool(LABEL_FILE.search(name))
-    stems = {
-        n: _TRAIN.sub("train", _SUFFIX.sub("", n)) for n in names if bool(LABEL_FILE.search(n)) == is_table
-    }
-    for sought in (wanted, head + "train")[: 1 + bool(word)]:
-        same = [n for n in stems if stems[n] == sought]
+    alike = [n for n in names if _parts(n)[1] == suffix]
+    related = [n for n in names if (LABEL_FILE.search(n) if is_table else is_archive(n) or not _parts(n)[1])]
+    stems = {n: _TRAIN.sub("train", _parts(n)[0]) for n in names}
+    for sought in [wanted, head + "train"] if word else [wanted]:
         family = _SHARD_NUMBER.sub("", sought)
-        shards = [
-            n
-            for n in stems
-            if family == _SHARD_NUMBER.sub("", stems[n]) != stems[n] and n.endswith(name[len(stem) :])
-        ]
+        shards = [n for n in alike if family == _SHARD_NUMBER.sub("", stems[n]) != stems[n]]
         # A short number on a label file or a folder is a fold's, or a dataset's as in `train_400.csv`.
-        if not any(_FIRST_SHARD.search(stems[n]) for n in shards) and (is_table or stem == name):
+        if (is_table or not suffix) and not any(_FIRST_SHARD.search(stems[n]) for n in shards):
             shards = []
-        if found := shards or sorted(same, key=lambda n: not n.endswith(name[len(stem) :]))[:1]:
+        if found := shards or [n for n in alike + related if stems[n] == sought][:1]:
             return [f"{folder.removesuffix('/')}/{n}" for n in found]
     return []
+
+
+def _parts(name: str) -> tuple[str, str]:
+    stem = _SUFFIX.sub("", name)
+    return stem, name[len(stem) :]
 
 
 def _names(storage: Storage, folder: str, starts: list[str]) -> list[str] | None:

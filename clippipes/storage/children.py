@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from clippipes.stats import Stats
@@ -22,8 +23,11 @@ def children(storage: Storage, folder: str, start: str = "") -> Iterator[tuple[s
 
 
 def _local(storage: Storage, folder: str, start: str) -> Iterator[tuple[str, bool]]:
+    """A link back to an ancestor is passed over."""
     with with_retries(folder, lambda: os.scandir(folder), Stats()) as entries:
-        yield from ((entry.name, os.path.isdir(entry)) for entry in entries if entry.name.startswith(start))
+        for entry in (entry for entry in entries if entry.name.startswith(start)):
+            if not (entry.is_symlink() and Path(folder).resolve().is_relative_to(os.path.realpath(entry))):
+                yield entry.name, os.path.isdir(entry)
 
 
 def _s3(storage: Storage, folder: str, start: str) -> Iterator[tuple[str, bool]]:

@@ -55,6 +55,7 @@ def labels(videos):
         ("train/train_256/{}/1.mp4", "val/val_256/{}/1.mp4", "val/val_256", {}),
         ("train/rgb/{}/v/1.jpg", "val/rgb/{}/v/1.jpg", "val/rgb", {"frame_folders": True}),
         ("train.csv", "val.csv", "val.csv", {}),
+        ("k.training.txt", "k.test.csv", "k.test.csv", {}),
         ("train.csv", "val.csv", ".", {"annotations": "val.csv"}),
         ("l/k400_train.txt", "l/k400_validate.csv", ".", {"annotations": "l/k400_validate.csv"}),
         ("l/trainlist.txt", "l/testlist.txt", ".", {"annotations": "l", "split": "testlist"}),
@@ -74,6 +75,7 @@ def labels(videos):
 def test_every_layout(tmp_path, monkeypatch, train, held_out, source, options):
     build(tmp_path, train, "abc")
     build(tmp_path, held_out, "ac")
+    write(tmp_path / "train.py", "a, b = 1, 2")
     if "annotations" in options:
         tree(tmp_path, "a.mp4", "c.mp4")
     monkeypatch.chdir(tmp_path)
@@ -103,6 +105,7 @@ def test_the_number_of_a_fold_or_a_dataset_is_no_shards(tmp_path):
 
 def test_one_class_of_subfolders_is_no_wrapper(tmp_path):
     tree(tmp_path, "train/a/1.mp4", "train/b/1.mp4", "val/b/x/1.mp4", "val/b/y/1.mp4")
+    (tmp_path / "train/again").symlink_to(tmp_path / "train")
     assert labels(cp.list_videos(tmp_path / "val")) == ("ab", [1, 1])
 
 

@@ -66,9 +66,7 @@ def folder_rows(
     if classes is None and found and all(map(str.isdecimal, found)):
         _refuse_numbered(root, found)
     if classes is None and found and split is None and not depth and (empty := _empty_folders(root)):
-        notes.add(
-            f"{root}: empty folders ({examples(empty)}) are left out; pass classes= to count them as classes"
-        )
+        notes.add(f"{root}: empty folders ({examples(empty)}) hold no videos, and are left out")
     return Rows(
         root,
         names,

@@ -113,7 +113,7 @@ class TrainFinder:
             is_frame = bool(self.listing.frame_folders) and is_image(name)
             return is_video(name) or is_archive(name) or is_frame or name.endswith(suffix)
 
-        def has_example(folder: str, levels: int = 16) -> bool:  # A link may lead back to an ancestor.
+        def has_example(folder: str, levels: int = 16) -> bool:  # Links may form a loop.
             return levels > 0 and any(
                 has_example(f"{folder}/{name}", levels - 1) if is_folder else is_example(name)
                 for name, is_folder in children(self.storage, folder)
