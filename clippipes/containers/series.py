@@ -39,7 +39,7 @@ def evenly_numbered(series: list[str]) -> list[str]:
             return ordered
         # As in `0001_33ms.jpg`, `0002_67ms.jpg`.
         counts = any(column[0] <= 1 and set(_steps(column)) == {1} for column in varying)
-        if counts and len(series) > 2 and all(min(_steps(column)) >= 0 for column in varying):
+        if counts and len(series) >= FEW and all(min(_steps(column)) >= 0 for column in varying):
             return ordered
     return []
 
@@ -71,7 +71,7 @@ def may_be_frames(groups: Sequence[list[str]]) -> list[str]:
     # A counter before text that varies, as in `0001_9f2c.jpg`.
     for group in _grouped(chain(*groups), _head):
         firsts = sorted(_numbers(name, _INTEGER)[0] for name in group)
-        if len(group) >= FEW and firsts[0] <= 1 and set(_steps(firsts)) == {1}:
+        if len(group) > 2 and firsts[0] <= 1 and set(_steps(firsts)) == {1}:
             return group
     return []
 
@@ -138,4 +138,5 @@ def _is_regular(values: Sequence[int]) -> bool:
     if len(values) < FEW:
         return False
     usual = median_low(steps := _steps(values))
-    return 4 * sum(usual <= 2 * step <= 4 * usual for step in steps) >= 3 * len(steps)
+    jitter = usual // 8 if len(values) >= 3 * FEW else 0
+    return 4 * sum(abs(step - usual) <= jitter for step in steps) >= 3 * len(steps)

@@ -77,6 +77,7 @@ def test_separate_pictures(names):
         (FRAMES[:5] + FRAMES[6:], []),
         (FRAMES[:5] + FRAMES[6:], ["img_00006 (1).jpg"]),
         (FRAMES, ["clip.mp4"]),
+        (["0001_33ms.jpg", "0002_67ms.jpg", "0003_100ms.jpg"], []),
         ([f"2021-03-04_12-00-{n // 10:02d}-{n % 10}00.jpg" for n in range(30)], []),
         ([f"{n:04d}_{n * 7919 % 4096:x}e.jpg" for n in range(12)], []),
         (named("n01440764_{}.JPEG", SCATTERED), []),
