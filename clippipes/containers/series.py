@@ -69,7 +69,7 @@ def may_be_frames(groups: Sequence[list[str]]) -> list[str]:
         if _is_regular(clock) or ((len(group) > 2 or clock[0] <= 1) and evenly_numbered(group)):
             return group
     # A counter before text that varies, as in `0001_9f2c.jpg`.
-    for group in _grouped(chain(*groups), _head):
+    for group in _grouped(chain(*groups), _head)[:1]:
         firsts = sorted(_numbers(name, _INTEGER)[0] for name in group)
         if len(group) > 2 and firsts[0] <= 1 and set(_steps(firsts)) == {1}:
             return group

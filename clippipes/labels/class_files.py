@@ -55,7 +55,7 @@ def read_classes(storage: Storage, url: str) -> list[str]:
         return _from_json(parse_json(text, url), shown)
     is_parquet = text.startswith(PARQUET_MAGIC)
     lines = [] if is_parquet else [line for _, line in numbered_lines(text)]
-    lines = [line for line in lines if not line.startswith("# ") and line.strip(",;")]
+    lines = [line for line in lines if not line.startswith(("# ", "sep=")) and line.strip(",;")]
     if is_parquet or text.lstrip().startswith(b"[") or any(map(_is_header, lines[:5])):
         table = read_table(url, text, Notes(), {"path": _NUMBERS, "label": _NAMES})
         if table is not None:

@@ -160,6 +160,7 @@ def test_wrong_columns_are_refused(listed, columns):
     ("content", "expected"),
     [
         ("action\nBaking\nRowing", ["Baking", "Rowing"]),
+        ("sep=,\nname\nbake\nrow", ["bake", "row"]),
         ("action\ncomedy", ["action", "comedy"]),
         ("id,label\nA000,row\nA001,bake", ["row", "bake"]),
         ('Verbs\n\nid,key,instances,category\n1,roll,"[a, b]",move\n0,lift,[c],move', ["lift", "roll"]),
