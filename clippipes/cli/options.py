@@ -44,6 +44,10 @@ ColumnsOption = Annotated[
     Option("--columns", metavar="ROLE=COLUMN", help="A table's columns, such as path=0,label=verb,end=none."),
 ]
 FrameFolders = Annotated[bool, Option("--frame-folders", help="Take folders of images for videos.")]
+Frames = Annotated[
+    str | None,
+    Option(metavar="PATTERN", help="Which images are frames, such as 'img_*.jpg'; or stills, for none."),
+]
 FrameRate = Annotated[float | None, Option(metavar="RATE", help="Their frames a second. By default, 30.")]
 
 
@@ -67,6 +71,7 @@ class SourceOptions:
     ] = False
     columns: ColumnsOption = None
     frame_folders: FrameFolders = False
+    frames: Frames = None
     frame_rate: FrameRate = None
     index: Annotated[str | None, Option(metavar="PATH", help="An index from `clippipes index`.")] = None
     storage_option: StorageOptions = None
@@ -79,6 +84,7 @@ class SourceOptions:
     def labelling(self) -> Listing:
         given = {field.name: getattr(self, field.name) for field in fields(Listing)}
         given["columns"] = parse_columns(self.columns or ()) or None
+        given["frame_folders"] = self.frames or self.frame_folders
         return Listing(**given)
 
     def keywords(self) -> dict[str, Any]:

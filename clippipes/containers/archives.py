@@ -34,6 +34,8 @@ class Wanted(NamedTuple):
     """Set where images are wanted, as frames."""
     column: Any = None
     """The Parquet column that holds the videos, where it is named."""
+    frames: str | None = None
+    """Which images are frames, where that is stated: `find_frames`' choice."""
 
 
 VIDEO_FILES = Wanted()
@@ -47,7 +49,12 @@ class Container(NamedTuple):
 
 
 CONTAINERS = (
-    Container((".tar",), b"ustar", 257, lambda reader, wanted: scan_tar(reader, bool(wanted.frame_rate))),
+    Container(
+        (".tar",),
+        b"ustar",
+        257,
+        lambda reader, wanted: scan_tar(reader, bool(wanted.frame_rate), wanted.frames),
+    ),
     Container((".h5", ".hdf5", ".hdf"), b"\x89HDF\r\n\x1a\n", 0, lambda reader, _: scan_hdf5(reader)),
     Container((".parquet",), b"PAR1", 0, lambda reader, wanted: parquet.scan_parquet(reader, wanted.column)),
 )
@@ -126,7 +133,7 @@ def _members(
         kind = next((kind for kind in CONTAINERS if suffix in kind.suffixes), None)
         return (kind or container_of(bytes(reader.read(0, 512))) or CONTAINERS[0]).scan(reader, wanted)
 
-    return scanned_once(url, info, scan, bool(wanted.frame_rate), wanted.column)
+    return scanned_once(url, info, scan, bool(wanted.frame_rate), wanted.column, wanted.frames)
 
 
 def scanned_once(

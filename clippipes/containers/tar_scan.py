@@ -63,7 +63,7 @@ def read_sidecars(video: str, sidecars: Mapping[str, bytes], archive: str) -> tu
     return label, extras
 
 
-def scan_tar(reader: Reader, images: bool = False) -> list[Member]:
+def scan_tar(reader: Reader, images: bool = False, choice: str | None = None) -> list[Member]:
     """Reads only headers and sidecars. A link stands for its target; of two equal names, the last counts."""
     if bytes(reader.read(0, 8)).startswith(_COMPRESSED):
         raise compressed_error(reader.name)
@@ -81,7 +81,7 @@ def scan_tar(reader: Reader, images: bool = False) -> list[Member]:
     described = [
         n for n in files if is_image(n) and any(s in sidecars for s in sidecar_names(n, _ALL_SIDECARS))
     ]
-    for name, frames in find_frames(files, reader.name, described).items():
+    for name, frames in find_frames(files, reader.name, described, choice).items():
         infos = [files[posixpath.join(name, frame)] for frame in frames] or [files[name]]
         entry = images_entry([(info.offset_data, info.size) for info in infos])
         size = sum(info.size for info in infos)

@@ -65,7 +65,7 @@ def build_index(
     dest: urls.StrPath,
     *,
     columns: Columns | None = None,
-    frame_folders: bool = False,
+    frame_folders: bool | str = False,
     frame_rate: float | Fraction | None = None,
     storage_options: Mapping[str, Any] | None = None,
     num_workers: int | None = None,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError
 from clippipes.labels.numbering import FORMULA_MARKS, encode_labels
-from clippipes.labels.rows import Notes, Rows, strings
+from clippipes.labels.rows import Rows, strings
 from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog
 from clippipes.storage import urls
 from clippipes.storage.patterns import relative_name
@@ -60,7 +60,7 @@ def _cells(labels: pa.ChunkedArray, names: Sequence[object]) -> list[str]:
 def _reads_back(cells: list[str], table: pa.Table, key: str, classes: list[str]) -> bool:
     rows = Rows("", table["name"], strings(cell or None for cell in cells), str, plural=key == "labels")
     with suppress(DatasetError):
-        found, names = encode_labels(rows, None, Notes())
+        found, names = encode_labels(rows, None)
         if names == classes and ("labels" in found) == (key == "labels"):
             labels = found[key] if key == "labels" else found[key].fill_null(-1)
             return bool(labels.to_pylist() == table[key].to_pylist())

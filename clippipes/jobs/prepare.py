@@ -107,7 +107,7 @@ def prepare(
     classes: Classes | None = None,
     strict: bool = False,
     columns: Columns | None = None,
-    frame_folders: bool = False,
+    frame_folders: bool | str = False,
     frame_rate: float | Fraction | None = None,
     index: urls.StrPath | None = None,
     storage_options: Mapping[str, Any] | None = None,

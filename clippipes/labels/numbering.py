@@ -37,9 +37,7 @@ def label_cell(value: Any) -> str | None:
     return None if value is None else str(int(value) if isinstance(value, bool) else value)
 
 
-def encode_labels(
-    rows: Rows, classes: Sequence[str] | None, notes: object = None
-) -> tuple[dict[str, pa.Array], list[str] | None]:
+def encode_labels(rows: Rows, classes: Sequence[str] | None) -> tuple[dict[str, pa.Array], list[str] | None]:
     """The catalog's `label` (null where a row gives none) and `labels` columns, and the class names."""
     known = rows.classes if classes is None else classes
     encoded = rows.labels.dictionary_encode()

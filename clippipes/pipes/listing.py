@@ -32,7 +32,7 @@ def list_videos(
     classes: Sequence[str] | StrPath | None = None,
     strict: bool = False,
     columns: Columns | None = None,
-    frame_folders: bool = False,
+    frame_folders: bool | str = False,
     frame_rate: float | Fraction | None = None,
     index: StrPath | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -51,6 +51,7 @@ def list_videos(
         strict: Raise where the listing would warn, as of a row without a file.
         columns: A table's column for each role, such as {"path": "vid_name", "label": 2, "end": None}.
         frame_folders: Take a folder of numbered images for a video, and a lone image for one of one frame.
+            Where names do not prove which: a pattern of the frames, such as "flow_x_*.jpg", or "stills".
         frame_rate: Their frames a second, by default 30.
         index: A file that `build_index` wrote. A prepared dataset brings its own.
         storage_options: For fsspec, such as an endpoint and keys.

@@ -89,6 +89,19 @@ def test_lists_of_frame_folders(frames):
         ]
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_pattern_chooses_the_frames(frames, tmp_path, packed):
+    for n in range(12):
+        draw(frames / f"cat/a/img_{n + 1:05d}.png", 255)
+    source = shutil.make_archive(tmp_path / "shard", "tar", frames) if packed else frames
+    with pytest.raises(cp.DatasetError, match=r"frame_folders='img_\*\.jpg'"):
+        cp.list_videos(source, frame_folders=True)
+    options = {"frame_folders": "img_*.jpg", "frame_rate": 12}
+    cp.build_index(source, tmp_path / "index.parquet", num_workers=0, **options)
+    assert_shades(cp.list_videos(source, index=tmp_path / "index.parquet", **options))
+    assert [video.label for video in cp.list_videos(source, frame_folders="stills")] == [0] * 36 + [1] * 13
+
+
 def test_the_option_is_suggested(frames):
     with pytest.raises(cp.DatasetError, match="frame_folders=True"):
         cp.list_videos(frames)

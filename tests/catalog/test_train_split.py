@@ -12,6 +12,7 @@ from clippipes.storage import children
 from clippipes.storage.clients.s3 import S3Client
 from clippipes.testing import write_dataset
 from tests.catalog.trees import tree, write, write_tar
+from tests.released.cases import STORED
 
 pytestmark = pytest.mark.filterwarnings(
     "error::clippipes.errors.ClipPipesWarning", "ignore:scanning archives"
@@ -174,3 +175,18 @@ def test_index_and_prepare(tmp_path):
         cp.list_videos(tmp_path / "out"),
     ):
         assert labels(videos) == ("".join(classes), [0, 2])
+    # With no training split beside its source, it meets one only where it is prepared.
+    cp.prepare((tmp_path / "val").rename(tmp_path / "far"), tmp_path / "small/val", copy=True, num_workers=0)
+    cp.prepare(tmp_path / "train", tmp_path / "small/train", copy=True, num_workers=0)
+    assert labels(cp.list_videos(tmp_path / "small", split="val")) == ("".join(classes), [0, 2])
+
+
+def test_tfrecords(tmp_path):
+    content = (STORED / "records/ant.tfrecord").read_bytes()
+    for name in ("train/a-0-of-2", "train/a-1-of-2", "train/b", "train/c", "val/a", "val/c"):
+        write(tmp_path / f"{name}.tfrecord", content)
+    records = cp.list_tfrecords(tmp_path / "val")
+    assert (records.classes, {(r.path[-10], r.label) for r in records}) == (list("abc"), {("a", 0), ("c", 2)})
+    assert {record.label for record in cp.list_tfrecords(tmp_path / "train/a-*")} == {-1}
+    names = iter(["z"] * len(records) + ["y", "z"] * len(records))
+    assert {r.label for r in cp.list_tfrecords(tmp_path / "val", label=lambda _: next(names))} == {1}

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from clippipes.process import thread_pool
 from clippipes.progress import track
 from clippipes.sources.origin import Origin
 from clippipes.sources.tfrecords.scan import scan, verify
+from clippipes.sources.train_split import reading_train, train_beside, train_labels
 from clippipes.storage import urls
 from clippipes.storage.listing import is_folder, list_files
 from clippipes.storage.patterns import common_root, is_pattern, list_pattern, relative_name
@@ -79,6 +80,27 @@ class RecordTable:
 def load_records(
     source: Source, storage: Storage, label: Callable[[bytes], Any] | None, classes: Sequence[str] | None
 ) -> RecordTable:
+    """Without `classes`, a held-out split's names take the numbers of the training split beside it."""
+    table = _load(source, storage, label, classes)
+    is_numbered = label is not None and table.classes == [str(n) for n in range(len(table.classes or ()))]
+    if classes or not table.classes or is_numbered or not isinstance(source, str | os.PathLike):
+        return table
+    found, train = [], None
+    with reading_train(url := urls.normalize(source)):
+        found = train_beside(storage, url)
+        train = found and (
+            _load(found, storage, label, None).classes
+            if label
+            else _file_classes(_files(found, storage)[0])[1]
+        )
+    if not train or (labels := train_labels(table.classes, train, url, found[0])) is None:
+        return table
+    return replace(table, labels=np.array([*labels, -1])[table.labels], classes=train)
+
+
+def _load(
+    source: Source, storage: Storage, label: Callable[[bytes], Any] | None, classes: Sequence[str] | None
+) -> RecordTable:
     if label is not None and not callable(label):
         raise UsageError(f"label={label!r} is not valid: pass a function from a record's bytes to its label")
     files, given = _files(source, storage)
@@ -96,12 +118,21 @@ def load_records(
         labels, classes = _numbered(values, classes, lambda row: redact(files[owners[row]].url))
     else:
         if not given:
-            root = common_root([file.url for file in files])
-            given = [_SUFFIX.sub("", relative_name(root, file.url).partition("?")[0]) for file in files]
-            classes = classes or list(dict.fromkeys(given))
+            given, in_file_order = _file_classes(files)
+            classes = classes or in_file_order
         labels, classes = _numbered(given, classes, lambda row: redact(files[row].url))
         labels = labels[owners]
     return RecordTable(files, owners, np.concatenate(frames), labels, classes, storage)
+
+
+def _file_classes(files: list[Location]) -> tuple[list[Any], list[str]]:
+    """Each file's class, and the classes. Shards share one, and the shards of a single set have none."""
+    root = common_root([file.url for file in files])
+    stems = [_SUFFIX.sub("", relative_name(root, file.url).partition("?")[0]) for file in files]
+    names = [re.sub(r"-\d+-of-\d+$", "", stem) for stem in stems]
+    if names != stems and len(set(names)) == 1:
+        return [None] * len(names), []
+    return names, list(dict.fromkeys(names))
 
 
 def _files(source: Source, storage: Storage) -> tuple[list[Location], list[Any]]:

@@ -94,7 +94,7 @@ def _sort_out(storage: Storage, root: str, listing: Mapping[str, FileInfo], want
     others = [name for name in listing if name not in videos]
     archives = {name: listing[name] for name in others if members.is_archive(name)}
     left_out: list[str] = []
-    if frames := find_frames(listing, root, (), None, left_out.append) if wanted.frame_rate else {}:
+    if frames := find_frames(listing, root, (), wanted.frames, left_out.append) if wanted.frame_rate else {}:
         videos = {name: listing.get(name, UNKNOWN) for name in sorted([*videos, *frames])}
     if not videos and not archives:
         if packed := next(filter(members.is_compressed_tar, others), None):

@@ -6,6 +6,7 @@ from fractions import Fraction
 from numbers import Real
 
 from clippipes.containers.archives import Wanted
+from clippipes.containers.images import STILLS
 from clippipes.errors import UsageError, check_int
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes
@@ -29,7 +30,7 @@ class Listing:
     classes: Classes | None = None
     strict: bool = False
     columns: Columns | None = None
-    frame_folders: bool = False
+    frame_folders: bool | str = False
     frame_rate: float | Fraction | None = None
 
     def __post_init__(self) -> None:
@@ -41,6 +42,15 @@ class Listing:
             check_int("fold", self.fold, 0)
         if self.columns is not None:
             check_columns(self.columns)
+        if (
+            isinstance(choice := self.frame_folders, str)
+            and choice != STILLS
+            and ("*" not in choice or "/" in choice)
+        ):
+            raise UsageError(
+                f"frame_folders={choice!r} is not valid: pass True, a pattern of file names such as "
+                f"'img_*.jpg', or {STILLS!r}"
+            )
         rate = self.frame_rate
         if rate is not None and not (
             self.frame_folders and isinstance(rate, Real) and 0.001 <= float(rate) <= 1e6
@@ -52,7 +62,8 @@ class Listing:
     @property
     def wanted(self) -> Wanted:
         rate = exact(self.frame_rate or _FRAME_RATE) if self.frame_folders else None
-        return Wanted(rate, (self.columns or {}).get("path"))
+        choice = self.frame_folders if isinstance(self.frame_folders, str) else None
+        return Wanted(rate, (self.columns or {}).get("path"), choice)
 
     def query(self, storage: Storage, *, is_source: bool = False) -> Query:
         """It reads any class file."""

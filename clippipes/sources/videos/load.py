@@ -40,7 +40,8 @@ def load_catalog(
     Listings are sorted by name; manifests, annotations and Python objects keep their order. Doubts are given
     as one warning and kept in `Catalog.notes`, or raised if `strict`.
     """
-    loading = _Loading(listing, listing.query(storage), Notes(listing.strict), known_members)
+    known = None if listing.wanted.frames else known_members  # An index does not say which frames it chose.
+    loading = _Loading(listing, listing.query(storage), Notes(listing.strict), known)
     catalog = loading.source(source)
     catalog.notes = loading.notes.report()
     return catalog
@@ -174,6 +175,11 @@ def _named_files(
     if not mentions(names, ".tar", ".tgz", ".h5", ".hdf", ".parquet/"):
         if not wanted.frame_rate:
             return pa.table({"name": names})
+        if wanted.frames and not all(members.is_video(name) or is_image(name) for name in names.to_pylist()):
+            raise UsageError(
+                f"frame_folders={wanted.frames!r} cannot apply to the folders that {rows.origin} names; "
+                "they are not listed; pass it as annotations=, and their parent folder as the source"
+            )
         entries = [
             None
             if members.is_video(name)

@@ -27,6 +27,7 @@ from clippipes.sources.videos.folders import folders_of, in_split
 from clippipes.sources.videos.index import attach_index, known_members, open_index
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.load import load_catalog
+from clippipes.sources.videos.train_classes import has_names, numbered_like, prepared_train
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.store import Storage
@@ -55,7 +56,10 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
         files = files if name in files.column_names else files.append_column(name, table[name])
     files = _choose(root, files, marker, Query(storage, split, listing.fold, None))
     files, classes = _relabel(root, files, marker.classes, listing.classes, storage)
-    return attach_index(Catalog(root, files, classes, storage), opened)
+    catalog = Catalog(root, files, classes, storage)
+    if listing.classes is None and has_names(catalog):  # Their sources may not have been side by side.
+        catalog = numbered_like(prepared_train(storage, root), catalog, root)
+    return attach_index(catalog, opened)
 
 
 def _find_prepared(

@@ -141,6 +141,13 @@ class TrainFinder:
         return classes
 
 
+def prepared_train(storage: Storage, root: str) -> Train | None:
+    with reading_train(root):
+        for url in train_beside(storage, root)[:1]:
+            return (url, marker.classes or []) if (marker := read_marker(storage, url)) else None
+    return None
+
+
 def _is_table(url: str, *more: str) -> bool:
     """Whether it is one label file, and no folder, pattern or list."""
     return not more and LABEL_FILE.search(url) is not None and not is_pattern(url)
