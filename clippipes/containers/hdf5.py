@@ -37,6 +37,8 @@ def read_entry(storage: Storage, file: Location, entry: str, start: int, end: in
         dataset = _files.get().get(key, lambda: import_h5py().File(Reader.at(storage, file).open(), "r"))[
             name
         ]
+        if dataset.is_virtual or dataset.external:  # A scan leaves these out, but an index could name one.
+            raise ValueError("its data lies in another file")
         if not row:
             return bytes(dataset[start:end].tobytes())
         # HDF5 reads a variable-length element only whole.

@@ -26,7 +26,7 @@ def field_of(item: Any, key: Key) -> Any:
     """`key(item)`, or else the item's extra column, attribute or entry of that name or position."""
     if callable(key):
         value = key(item)
-    elif key != "label" and key in getattr(item, "extras", ()):
+    elif isinstance(key, str) and key != "label" and key in getattr(item, "extras", ()):
         value = item.extras[key]
     elif isinstance(key, str) and not isinstance(item, Mapping) and hasattr(item, key):
         value = getattr(item, key)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from clippipes.errors import DatasetError, MissingFileError, UsageError, check_choice
-from clippipes.labels.paths import tidy_paths
+from clippipes.labels.paths import refuse_local_paths, tidy_paths
 from clippipes.labels.readers.charades import is_charades, read_charades, read_charades_segments
 from clippipes.labels.readers.columns import path_column, read_columns
 from clippipes.labels.readers.kinetics import is_kinetics, read_kinetics
@@ -109,6 +109,7 @@ def rooted(table: Table, root: str, query: Query) -> Table:
     """`table`, with paths that were relative to its own folder as names under `root`."""
     path = path_column(table, query.columns)
     paths = tidy_paths(table.filled(path), urls.parent(table.url), root)
+    refuse_local_paths(paths, table.url)
     return replace(table, columns=table.columns | {path: paths})
 
 

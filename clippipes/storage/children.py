@@ -7,6 +7,7 @@ from typing import Any
 
 from clippipes.stats import Stats
 from clippipes.storage import urls
+from clippipes.storage.clients.s3 import split_url
 from clippipes.storage.listing import is_hidden
 from clippipes.storage.retry import with_retries
 from clippipes.storage.store import Storage
@@ -31,7 +32,7 @@ def _local(storage: Storage, folder: str, start: str) -> Iterator[tuple[str, boo
 
 
 def _s3(storage: Storage, folder: str, start: str) -> Iterator[tuple[str, bool]]:
-    prefix = f"{folder}/".split("/", 3)[3]
+    prefix = split_url(f"{folder}/")["Key"]
     query: dict[str, Any] = {"Delimiter": "/", "MaxKeys": _FIRST_PAGE_KEYS}
     while True:
         page = storage.request(folder, lambda client: client.list_page(folder, prefix + start, **query))

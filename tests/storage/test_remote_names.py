@@ -2,16 +2,18 @@
 
 import shutil
 
+import h5py
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import clippipes as cp
+from clippipes.cli import main
 from clippipes.compat.pytorchvideo.data.labeled_video_paths import LabeledVideoPaths
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.store import Storage
-from tests.jobs.tools import evaluation, seen, write_tar
+from tests.jobs.tools import evaluation, seen, write_archive, write_tar
 from tests.storage.tools import server
 
 
@@ -82,3 +84,50 @@ def test_the_pytorchvideo_drop_in_keeps_to_the_bucket(s3, videos):
     assert list(LabeledVideoPaths.from_path(f"{s3.bucket}/train", **options)) == [(url, {"label": 0})]
     with pytest.raises(cp.DatasetError, match="it names the local file"):
         LabeledVideoPaths.from_path(s3.upload(f"{videos[0]} 0".encode()), **options)
+
+
+def test_a_doubled_slash_makes_no_class(s3, videos, tmp_path):
+    for n, key in enumerate(["train//cat/0.mp4", "train//dog/1.mp4", "train/dog//2.mp4"]):
+        s3.upload(videos[n], key)
+    root, options = f"{s3.bucket}/train", {"storage_options": s3.storage_options}
+    cp.build_index(root, tmp_path / "index", num_workers=0, **options)
+    cp.prepare(root, tmp_path / "out", copy=True, num_workers=0, **options)
+    flags = [
+        f"--storage-option={name}={s3.storage_options[name]}" for name in ("endpoint_url", "key", "secret")
+    ]
+    assert main(["check", root, "--num-workers", "0", "--manifest", f"{root}/clean.csv", *flags]) == 0
+    for pipe in (
+        evaluation(root, index=tmp_path / "index", **options),
+        evaluation(s3.bucket, split="train", **options),
+        evaluation(f"{root}/*/*.mp4", **options),
+        evaluation(f"{root}/clean.csv", **options),
+        evaluation(tmp_path / "out"),
+    ):
+        assert (pipe.classes, seen(pipe)) == (["cat", "dog"], [(0, 0), (1, 1), (2, 1)])
+
+
+@pytest.mark.parametrize("path", ["{}", "file://{}", "LOCAL://{}", "~/a.mp4", "/a.tar/b.mp4"])
+def test_a_remote_manifest_may_not_name_a_local_file(s3, videos, path):
+    rows, options = f"path,label\n{path.format(videos[0])},a\n".encode(), s3.storage_options
+    shards = [s3.upload(rows, name) for name in ("0.csv", "1.csv")]
+    for source in shards[0], shards:
+        with pytest.raises(cp.DatasetError, match=r"0\.csv: it names the local file .* annotations="):
+            cp.list_videos(source, storage_options=options)
+    if path == "{}":
+        assert seen(evaluation(videos[0], annotations=shards[0], storage_options=options)) == [(0, 0)]
+
+
+def test_an_index_may_not_name_a_local_file(s3, dataset, videos, tmp_path):
+    archive, index = write_archive(tmp_path, dataset, "chunked"), tmp_path / "index"
+    with h5py.File(archive, "a") as file:
+        size = videos[0].stat().st_size
+        file.create_dataset("outside", (size,), "u1", external=[(str(videos[0]), 0, size)])
+    with pytest.warns(cp.ClipPipesWarning, match="keep their data elsewhere"):
+        cp.build_index(archive, index, num_workers=0)
+    url, options = s3.upload(archive), {"index": index, "storage_options": s3.storage_options}
+    with_column(index, "entry", [f'images:30:["{videos[0]}"]'] * 12)
+    with pytest.raises(cp.DatasetError, match="lie outside its archive"):
+        cp.list_videos(url, frame_folders=True, **options)
+    with_column(index, "entry", [":outside"] * 12)
+    with pytest.warns(cp.ClipPipesWarning), pytest.raises(cp.StorageError, match="lies in another file"):
+        list(evaluation(url, **options))

@@ -20,7 +20,7 @@ def folders_of(files: pa.Table) -> list[list[str]]:
     archives = files["file"].to_pylist() if "file" in files.column_names else [None] * len(names)
     found = []
     for name, archive in zip(names, archives, strict=True):
-        outer = [] if urls.is_absolute(name) else (archive or name).split("/")[:-1]
+        outer = [] if urls.is_absolute(name) else urls.parts(archive or name)[:-1]
         if archive and name.startswith(archive + "/"):
             outer += name[len(archive) + 1 :].split("/")[:-1]
         found.append(outer)

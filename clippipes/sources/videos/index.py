@@ -94,6 +94,8 @@ def _member(row: dict[str, object]) -> Member:
         raise ValueError("a member has no name or size")
     if min(size, offset or 0) < 0 or (offset is None) == (entry is None):
         raise ValueError(f"{name} has no place")
+    if is_images(str(entry)) and '"' in str(entry):  # Names, in place of spans of bytes, could be any path.
+        raise ValueError(f"the images of {name} lie outside its archive")
     entry = None if entry is None else at_rate(str(entry), None) if is_images(str(entry)) else str(entry)
     return Member(name, offset, size, entry, label, dict(extras))
 

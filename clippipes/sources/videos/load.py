@@ -14,7 +14,7 @@ from clippipes.containers.archives import Wanted
 from clippipes.containers.images import images_entry, is_image
 from clippipes.errors import DatasetError, MissingFileError, UsageError
 from clippipes.labels.annotations import LABEL_FILE, of_split, read_annotations
-from clippipes.labels.paths import mentions, tidy_paths
+from clippipes.labels.paths import mentions, refuse_local_paths, tidy_paths
 from clippipes.labels.readers.path_list import all_videos
 from clippipes.labels.rows import Notes, Query, Rows, is_split, refuse_split_and_fold, split_name, strings
 from clippipes.sources.videos.build import build_catalog, label_files
@@ -109,7 +109,8 @@ class _Loading:
                 "the source"
             )
         root = urls.parent(rows.origin)
-        return self.named(root, replace(rows, keys=tidy_paths(rows.keys, root, root)))
+        refuse_local_paths(names := tidy_paths(rows.keys, root, root), rows.origin)
+        return self.named(root, replace(rows, keys=names))
 
     def named(self, root: str, rows: Rows) -> Catalog:
         files = _named_files(self.query.storage, root, rows, self.listing.wanted, self.known_members)
