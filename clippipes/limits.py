@@ -10,6 +10,9 @@ MAX_IDX_BYTES = 64 << 30
 MAX_RECORD_BYTES = 2 << 30
 MAX_ARCHIVE_VIDEOS = 20_000_000
 MAX_PATTERN_NAMES = 2_000_000
+TABLE_BYTES_ALWAYS_ALLOWED = 128 << 20
+MAX_TABLE_EXPANSION = 1000
+"""Times a label file's size. Captioned rows expand under 10 times, and numbered paths a few hundred."""
 
 
 def max_rows(file_bytes: int, row_bytes: int) -> int:
@@ -19,4 +22,4 @@ def max_rows(file_bytes: int, row_bytes: int) -> int:
 
 def max_unpacked_bytes(file_bytes: int) -> int:
     """How far the tables in a file of this size may expand. Videos hardly expand at all."""
-    return max(128 << 20, 100 * file_bytes)
+    return max(TABLE_BYTES_ALWAYS_ALLOWED, 100 * file_bytes)

@@ -12,7 +12,7 @@ from clippipes.containers import parquet
 from clippipes.containers.hdf5 import read_entry
 from clippipes.containers.hdf5_scan import scan_hdf5
 from clippipes.containers.images import is_images
-from clippipes.containers.members import Member, archive_of
+from clippipes.containers.members import PARQUET_ENTRY, Member, archive_of
 from clippipes.containers.tar_scan import scan_tar
 from clippipes.errors import MissingFileError, warn
 from clippipes.process import Memo, PerProcess, thread_pool
@@ -67,7 +67,7 @@ def container_of(head: bytes) -> Container | None:
 
 def open_member(storage: Storage, location: Location, name: str | None = None) -> Reader:
     """A reader of one video's bytes, whether it is a loose file or an archive's member."""
-    is_row = (location.entry or "").startswith(parquet.ENTRY)
+    is_row = (location.entry or "").startswith(PARQUET_ENTRY)
     read = parquet.read_entry if is_row else read_entry
     reader = Reader.at(storage, verified(storage, location), name, read, lambda: verified(storage, location))
     reader.remote |= is_row  # It is as costly to reach, so its bytes are fetched once and held.
@@ -82,7 +82,7 @@ def verified(storage: Storage, location: Location) -> Location:
     url, listed, entry = location.url, location.file, location.entry or ""
     if location.listed_as is None or listed is None or (now := storage.info(url)) == listed:
         return location
-    column = parquet.leaf_of(entry) if entry.startswith(parquet.ENTRY) else None
+    column = parquet.leaf_of(entry) if entry.startswith(PARQUET_ENTRY) else None
     wanted = Wanted(Fraction(1) if is_images(entry) else None, column)
 
     def scan() -> set[int]:

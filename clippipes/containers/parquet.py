@@ -24,7 +24,6 @@ from clippipes.process import Memo, PerProcess
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 
-ENTRY = PARQUET_ENTRY
 _LARGE_GROUP_BYTES = 32 << 20
 _VALUE_BYTES = 32  # About the least that a value takes in Python.
 
@@ -148,13 +147,13 @@ def scan_parquet(reader: Reader, wanted: Any = None) -> list[Member]:
         name = ((row.pop(column, None) or {}).get("path") or "").rpartition("/")[2]
         name = f"{at}-{name}" if is_video(name) else f"{at}.mp4"
         extras = json.loads(json.dumps(row, default=str))
-        members.append(Member(name, None, 0, f"{ENTRY}{at}:{heavy[column]}", None, extras))
+        members.append(Member(name, None, 0, f"{PARQUET_ENTRY}{at}:{heavy[column]}", None, extras))
     return members
 
 
 def read_entry(storage: Storage, file: Location, entry: str, start: int, end: int) -> bytes:
     """Bytes [start, end) of a row's video. Parquet gives no less than its column of the row group."""
-    key, (row, _, leaf) = (storage.token, file), entry.removeprefix(ENTRY).partition(":")
+    key, (row, _, leaf) = (storage.token, file), entry.removeprefix(PARQUET_ENTRY).partition(":")
     reader = Reader.at(storage, file)
 
     def read_footer() -> Any:

@@ -10,10 +10,7 @@ import pyarrow.compute as pc
 
 from clippipes.containers.parquet import parquet
 from clippipes.errors import DatasetError
-
-TABLE_BYTES_ALWAYS_ALLOWED = 128 << 20
-MAX_TABLE_EXPANSION = 1000
-"""Times the file's size. Captioned rows expand under 10 times, and numbered paths a few hundred."""
+from clippipes.limits import MAX_TABLE_EXPANSION, TABLE_BYTES_ALWAYS_ALLOWED
 
 CELL_BYTES = 8
 _BATCH_BYTES = 32 << 20

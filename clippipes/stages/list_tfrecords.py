@@ -18,7 +18,7 @@ class Records(Plan):
     table: RecordTable
 
     def setup(self) -> None:
-        columns = (self.table.frames["checksum"], self.table.labels.astype("<i8"))
+        columns = (self.table.frames["checksum"], self.table.hashed_labels.astype("<i8"))
         self._fingerprint = digest(*(column.tobytes() for column in columns))[:16]
         self.declare(
             classes=self.table.classes, rows=len(self), listing=self.NAME, storage=self.table.storage

@@ -190,3 +190,15 @@ def test_tfrecords(tmp_path):
     assert {record.label for record in cp.list_tfrecords(tmp_path / "train/a-*")} == {-1}
     names = iter(["z"] * len(records) + ["y", "z"] * len(records))
     assert {r.label for r in cp.list_tfrecords(tmp_path / "val", label=lambda _: next(names))} == {1}
+
+
+def test_a_state_over_shards_that_were_each_a_class_still_loads(tmp_path):
+    for number, name in enumerate(("ant", "bee")):
+        content = (STORED / f"records/{name}.tfrecord").read_bytes()
+        write(tmp_path / f"train-0000{number}-of-00002.tfrecord", content)
+    sequence = [
+        {"stage": "list_tfrecords", "examples": 8, "dataset": "a1d60652a9650883"}
+    ]  # As 818ad67 wrote it.
+    loader = cp.Loader(cp.list_tfrecords(tmp_path))
+    loader.load_state_dict({"version": 1, "epoch": 0, "position": 6, "sequence": sequence})
+    assert [record.index for record in loader] == [6, 7]

@@ -68,6 +68,8 @@ class RecordTable:
     labels: NDArray[np.int64]
     classes: list[str] | None
     storage: Storage
+    hashed_labels: NDArray[np.int64]
+    """What a checkpoint hashes: the labels before shards share one, and before `train` renumbers them."""
 
     def records(self, rows: NDArray[np.int64]) -> Iterable[Record]:
         origin = Origin(self.storage, self.classes)
@@ -116,19 +118,26 @@ def _load(
         raise DatasetError(f"{files[0].url}: no records there, or in any other file of the source")
     if label is not None:
         labels, classes = _numbered(values, classes, lambda row: redact(files[owners[row]].url))
-    else:
-        if not given:
-            given, in_file_order = _file_classes(files)
-            classes = classes or in_file_order
-        labels, classes = _numbered(given, classes, lambda row: redact(files[row].url))
-        labels = labels[owners]
-    return RecordTable(files, owners, np.concatenate(frames), labels, classes, storage)
+        return RecordTable(files, owners, np.concatenate(frames), labels, classes, storage, labels)
+    by_name = not given and not classes
+    if not given:
+        given, in_file_order = _file_classes(files)
+        classes = classes or in_file_order
+    labels, classes = _numbered(given, classes, lambda row: redact(files[row].url))
+    hashed = _numbered(stems := _stems(files), list(dict.fromkeys(stems)), str)[0] if by_name else labels
+    return RecordTable(
+        files, owners, np.concatenate(frames), labels[owners], classes, storage, hashed[owners]
+    )
+
+
+def _stems(files: list[Location]) -> list[str]:
+    root = common_root([file.url for file in files])
+    return [_SUFFIX.sub("", relative_name(root, file.url).partition("?")[0]) for file in files]
 
 
 def _file_classes(files: list[Location]) -> tuple[list[Any], list[str]]:
     """Each file's class, and the classes. Shards share one, and the shards of a single set have none."""
-    root = common_root([file.url for file in files])
-    stems = [_SUFFIX.sub("", relative_name(root, file.url).partition("?")[0]) for file in files]
+    stems = _stems(files)
     names = [re.sub(r"-\d+-of-\d+$", "", stem) for stem in stems]
     if names != stems and len(set(names)) == 1:
         return [None] * len(names), []

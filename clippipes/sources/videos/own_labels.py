@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clippipes.containers import parquet
-from clippipes.containers.members import LABEL_KEY, LABEL_NAMES
+from clippipes.containers.members import LABEL_KEY, LABEL_NAMES, PARQUET_ENTRY
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.annotations import rooted
 from clippipes.labels.extras import extras_column, record_columns
@@ -32,7 +32,7 @@ def own_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> Rows:
     cells = files["sidecar"].to_pylist() if "sidecar" in files.column_names else []
     own, names = [json.loads(cell or "[null, {}]") for cell in cells], files["name"].combine_chunks()
     keys = [extras.pop(LABEL_KEY, "label") for _, extras in own]
-    are_rows = "entry" in files.column_names and (files["entry"][0].as_py() or "").startswith(parquet.ENTRY)
+    are_rows = "entry" in files.column_names and (files["entry"][0].as_py() or "").startswith(PARQUET_ENTRY)
 
     def where(row: int) -> str:
         return redact(urls.join(root, names[row].as_py()))
