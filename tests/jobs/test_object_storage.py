@@ -160,6 +160,8 @@ def test_a_script_without_a_main_guard_is_told_so(dataset, tmp_path, monkeypatch
     (script := tmp_path / "script.py").write_text(
         "import multiprocessing\nmultiprocessing.get_context('spawn').Process().start()\n"
     )
+    # Workers get a copy of memory://, and Python never ends a long write to one that has died.
+    monkeypatch.setattr("fsspec.implementations.memory.MemoryFileSystem.store", {})
     monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(script), __spec__=None))
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "spawn")
     with pytest.raises(WorkerError, match='under `if __name__ == "__main__":`'):

@@ -160,7 +160,7 @@ def test_the_real_damaged_files(shared_data):
 
 
 @pytest.mark.filterwarnings("ignore:.*has changed since it was indexed")
-def test_a_change_that_alters_the_number_of_planned_clips_is_refused(tmp_path):
+def test_a_change_that_alters_the_number_of_planned_clips_is_followed_or_refused(tmp_path, monkeypatch):
     def write(count):
         data = encode("mp4", frames=pictures(count, seed=count))
         (tmp_path / "in/v.mp4").write_bytes(
@@ -171,6 +171,10 @@ def test_a_change_that_alters_the_number_of_planned_clips_is_refused(tmp_path):
     write(8)
     cp.build_index(tmp_path / "in", tmp_path / "index", num_workers=0)
     write(16)
+    assert (
+        len(cp.list_videos(tmp_path / "in", index=tmp_path / "index").sample_clips(cp.UniformClips(4))) == 4
+    )
+    monkeypatch.setattr("clippipes.sources.videos.index._CHECKED_VIDEOS", 0)  # As in a large copy.
     videos = cp.list_videos(tmp_path / "in", index=tmp_path / "index")
     assert [len(sample["video"]) for sample in videos.sample_clips(cp.RandomClips(4)).decode_clips()] == [4]
     with pytest.raises(cp.DatasetError, match="has 4 clips where the index gave 2"):
