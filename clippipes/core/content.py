@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from numbers import Number
@@ -52,7 +53,8 @@ def _stable_parts(value: Any) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         return shown_fields(value)
     if hasattr(value, "__array__"):  # Such as a table or column of pandas or Arrow.
-        return np.asarray(value[:: max(1, len(value) >> 16)])
+        with suppress(TypeError, ValueError, LookupError, RuntimeError):
+            return np.asarray(value[:: max(1, len(value) >> 16)])
     return [getattr(value, "__dict__", {}).get(name) for name in _DATASET_PARTS]
 
 
@@ -75,10 +77,14 @@ def _plain(value: Any, describe: Callable[[Any], Any]) -> Any:
 
 
 def _elements(array: Any) -> Any:
-    if isinstance(array, torch.Tensor) and array.layout != torch.strided:
+    if isinstance(array, torch.Tensor) and (
+        array.layout != torch.strided or array.is_meta or array.is_quantized
+    ):
         return None
     if array.nbytes > _MOST_BYTES:
         array = array[:: -(-array.nbytes // _MOST_BYTES)]
-    if isinstance(array, torch.Tensor):
-        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+    if isinstance(array, torch.Tensor):  # numpy lacks torch's narrow floats.
+        array = (array.float() if array.is_floating_point() and array.itemsize < 4 else array).numpy(
+            force=True
+        )
     return array.tolist() if array.dtype.hasobject else array.tobytes()

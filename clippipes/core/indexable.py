@@ -71,7 +71,7 @@ class Indexable(Plan):
         if self.inner:
             return (self._wrapped_item(number, run) for number in ids.tolist())
         items = map(self.values.__getitem__, ids.tolist())
-        return map(_traced_pair, items) if run.traces_labels and self.facts.classes else items
+        return map(_traced_pair, items) if run.traces_labels else items
 
     def _wrapped_item(self, number: int, run: Run) -> Any:
         with inside(Outer(run)):
@@ -115,6 +115,6 @@ class Indexable(Plan):
 
 
 def _traced_pair(item: Any) -> Any:
-    """A dataset that names its classes gives (input, label) pairs, by torch's convention."""
+    """A dataset's pairs are (input, label), by torch's convention."""
     is_pair = type(item) is tuple and len(item) == 2
     return (item[0], traced_label(item[1])) if is_pair and np.ndim(item[1]) == 0 else item

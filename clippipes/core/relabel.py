@@ -80,15 +80,15 @@ class Relabel:
         )
 
     def tracing(self, run: Run) -> Run:
-        """The run in which to ask for the items: it traces labels if the user's code could hide them."""
-        return replace(run, traces_labels=True) if self._user_code and not self._same_labels else run
+        """The run in which to ask for the items. It traces any labels that will change."""
+        return run if self._same_labels else replace(run, traces_labels=True)
 
     def __call__(self, item: Any, keeps_tracing: bool = False) -> Any:
         if isinstance(item, Video | Record | Digit):
             return self._record(item)
         seen: set[str] = set()
         result = self._part(item, seen, keeps_tracing)
-        if seen == {"other"} and self._renumbers:
+        if seen == {"number"} and self._renumbers:
             raise UsageError(
                 "combining these datasets renumbers their labels, which cannot be found in the "
                 f"{type(item).__name__} that {self._user_code} gives: keep the label under the key 'label', "
@@ -96,37 +96,32 @@ class Relabel:
             )
         return result
 
-    def _part(self, value: Any, seen: set[str], keeps_tracing: bool) -> Any:
-        """`value` renumbered. `seen` gains "label" for a label, and "other" for what could hide one."""
+    def _part(self, value: Any, seen: set[str], keeps_tracing: bool, in_sample: bool = False) -> Any:
+        """`value` renumbered. `seen` gains "label" for a label, and "number" for what could hide one.
 
-        def part(inner: Any, name: Any = None) -> Any:
-            return label(inner) if name == "label" else self._part(inner, seen, keeps_tracing)
-
-        def label(old: Any) -> Any:
-            seen.add("label")
-            return traced_label(self.label(old)) if keeps_tracing else self.label(old)
-
+        Inside a sample, a deeper key called `label` belongs to one of its columns, and is left alone.
+        """
         if isinstance(value, Video | Record | Digit):
             seen.add("label")
             return self._record(value)
-        if isinstance(value, _Label) or getattr(value, "is_label", None) is True:
-            return label(value)
-        if isinstance(value, Mapping):
-            changed = {name: part(inner, name) for name, inner in value.items()}
-            is_same = all(new is old for new, old in zip(changed.values(), value.values(), strict=True))
-            return self._sample(value if is_same else _updated(value, changed))
-        if isinstance(value, list | tuple):
-            if hasattr(value, "_fields"):
-                return type(value)(*map(part, value, value._fields))
-            parts = list(map(part, value))
-            return parts if isinstance(value, list) else tuple(parts)
-        if is_dataclass(value) and not isinstance(value, type):
-            return replace(
-                value, **{f.name: part(getattr(value, f.name), f.name) for f in fields(value) if f.init}
-            )
-        if not isinstance(value, str | bytes | None) and getattr(value, "ndim", 0) < 3:
-            seen.add("other")
-        return value
+        if isinstance(value, _Label) or (torch.is_tensor(value) and hasattr(value, "is_label")):
+            return self._found(value, seen, keeps_tracing)
+        if (parts := _parts_of(value)) is None:
+            if not isinstance(value, str | bytes | None) and getattr(value, "ndim", 0) < 3:
+                seen.add("number")
+            return value
+        is_sample, changes = "label" in parts and not in_sample, {}
+        for name, old in parts.items():
+            if is_sample and name == "label":
+                changes[name] = self._found(old, seen, keeps_tracing)
+            elif (new := self._part(old, seen, keeps_tracing, in_sample or is_sample)) is not old:
+                changes[name] = new
+        value = _with_parts(value, changes) if changes else value
+        return self._sample(value) if is_sample and isinstance(value, dict) else value
+
+    def _found(self, label: Any, seen: set[str], keeps_tracing: bool) -> Any:
+        seen.add("label")
+        return traced_label(self.label(label)) if keeps_tracing else self.label(label)
 
     def label(self, label: Any) -> Any:
         """A label, or a list, array or tensor of them, or a multi-hot tensor, in the merged classes."""
@@ -183,8 +178,22 @@ class Relabel:
         return {**item, **lacks, **item, index: rows, "dataset_index": 0 * rows + self._dataset_index}
 
 
-def _updated(mapping: Any, changes: dict[Any, Any]) -> Any:
-    """A copy of the same type, such as a tokenizer's `BatchEncoding`."""
-    mapping = copy(mapping) if hasattr(mapping, "update") else dict(mapping)
-    mapping.update(changes)
-    return mapping
+def _parts_of(value: Any) -> Mapping[Any, Any] | None:
+    """A container's parts, by key, field or position."""
+    if isinstance(value, list | tuple):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value) if field.init}
+    return value if isinstance(value, Mapping) else None
+
+
+def _with_parts(value: Any, changes: dict[Any, Any]) -> Any:
+    if hasattr(value, "_fields"):
+        return value._replace(**changes)
+    if isinstance(value, list | tuple):
+        return type(value)(changes.get(at, part) for at, part in enumerate(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **changes)
+    value = copy(value) if hasattr(value, "update") else dict(value)  # A `BatchEncoding` stays one.
+    value.update(changes)
+    return value

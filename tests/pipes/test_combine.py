@@ -205,10 +205,20 @@ def test_numbers_that_may_hide_a_label_are_refused_unless_no_label_changes(both,
     assert repr(mapped([both[1], both[1]])[5]) == repr(mapped([both[1]])[1])
 
 
+def test_a_column_with_a_label_of_its_own_is_left_alone(both):
+    rows = [{"path": both[1][0].path, "label": "ant", "box": {"label": 0}}]
+    pipe = cp.concat(
+        [p.sample_clips(cp.RandomClips(2)).decode_clips() for p in (both[0], cp.list_videos(rows))]
+    )
+    assert (pipe[6]["label"], pipe[6]["box"]) == (2, {"label": 0})
+
+
 def test_the_pairs_of_a_dataset_with_classes_are_renumbered():
     datasets = [TensorDataset(torch.arange(2) + first, torch.arange(2)) for first in (0, 2)]
     datasets[0].classes, datasets[1].classes = ["cat", "dog"], ["run", "cat"]
     assert [(int(x), int(y)) for x, y in cp.concat(datasets)] == [(0, 0), (1, 1), (2, 2), (3, 0)]
+    with pytest.raises(cp.DatasetError, match="a label of 1 has no name"):
+        list(cp.concat([datasets[0], [("x", 1)]]))
 
 
 @pytest.mark.parametrize("seed", range(15))
