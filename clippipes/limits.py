@@ -3,7 +3,7 @@
 MAX_FRAME_PIXELS = 8192 * 8192
 MAX_ASPECT_RATIO, MAX_THIN_PIXELS = 64, 2048 * 2048
 """A frame that is thinner than this ratio is scaled only if that needs no more than these pixels."""
-MAX_CLIP_BYTES = 8 << 30
+MAX_CLIP_BYTES, MAX_CLIP_FRAMES = 8 << 30, 1_000_000
 MAX_VIDEO_PACKETS = 20_000_000
 MAX_LINE_BYTES = 1 << 20
 MAX_IDX_BYTES = 64 << 30

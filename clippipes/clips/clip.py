@@ -75,8 +75,8 @@ class Clip(Video):
         row = {"video": self} if _takes_video(getattr(sampler.frames, "__func__", sampler.frames)) else {}
         try:
             frames = [operator.index(frame) for frame in sampler.frames(timeline, number, fraction, **row)]
-        except UsageError as error:
-            raise UsageError(f"{self.path}: {error}") from None
+        except (UsageError, VideoError) as error:
+            raise type(error)(f"{self.path}: {error}") from None
         if (
             not frames
             or sampler.num_frames not in (None, len(frames))

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import deque
 from collections.abc import Iterator
 from inspect import Parameter, signature
 from pathlib import Path
@@ -12,21 +11,17 @@ import torch
 import transformers
 from transformers.trainer_pt_utils import find_batch_size
 
-from clippipes.core.map import Map
+from clippipes.compat.valid_samples import RESTORED, marks_bad_files, valid_rows, with_valid_samples
 from clippipes.core.ranks import Ranks
 from clippipes.core.runner import steps_left
-from clippipes.core.stage import Stage
 from clippipes.errors import UsageError
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.device import map_tensors
 from clippipes.runtime.loader import Loader
-from clippipes.stages.collate_clips import CollateClips
-from clippipes.stages.collate_digits import CollateDigits
 from clippipes.stages.shard import Shard
 from clippipes.storage.local import replacing
 
 STATE_FILE = "clippipes_state.json"
-_RESTORED = "valid was restored"
 
 _Base: Any = transformers.Trainer
 _find_batch_size: Any = find_batch_size
@@ -182,7 +177,7 @@ class Trainer(_Base):  # type: ignore[misc]
     def _loader_of(self, data: Pipe[Any] | Loader[Any], *, evaluates: bool) -> Loader[Any]:
         pipe = data.pipe if isinstance(data, Loader) else data
         if evaluates:
-            pipe = pipe._ending_in(_keeping_valid(pipe._stage))
+            pipe = pipe._ending_in(with_valid_samples(pipe._stage))
         ranks = pipe._stage.facts.ranks or Ranks()
         self._split_by_replica(ranks, evaluates=evaluates)
         if self.args.world_size > 1 and pipe._stage.facts.ranks is None:
@@ -210,18 +205,17 @@ class _Batches:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        for batch in self.loader:
-            if not self._takes_valid and _has_marked_file(batch):
-                raise UsageError(
-                    "this model takes no `valid`, so it would train on a bad file's black frames: "
-                    "pass on_error='replace' in place of 'mark'"
-                )
-            yield self._for_model(batch)
+        if not self._takes_valid and marks_bad_files(self.loader.pipe._stage):
+            raise UsageError(
+                "this model takes no `valid`, so it would train on a bad file's black frames: "
+                "pass on_error='replace' in place of 'mark'"
+            )
+        return map(self._for_model, self.loader)
 
     def _for_model(self, batch: Any) -> Any:
-        if not isinstance(batch, dict) or (self._takes_valid and _RESTORED not in batch):
+        if not isinstance(batch, dict) or (self._takes_valid and RESTORED not in batch):
             return batch
-        return {key: value for key, value in batch.items() if key not in ("valid", _RESTORED)}
+        return {key: value for key, value in batch.items() if key not in ("valid", RESTORED)}
 
 
 class _ValidBatches(_Batches):
@@ -244,7 +238,7 @@ class _ValidBatches(_Batches):
             valid = valid if valid.ndim else valid.expand(size)
             self.count = int(valid.sum())
             self.total += self.count
-            yield self._for_model(_rows(batch, valid) if 0 < self.count < len(valid) else batch)
+            yield self._for_model(valid_rows(batch, valid) if 0 < self.count < len(valid) else batch)
         self.loader.set_epoch(epoch)  # Every evaluation sees the same clips.
 
     def counted(self, count: int) -> list[int]:
@@ -267,54 +261,3 @@ class _ValidBatches(_Batches):
         return list(
             self._accelerator.gather(torch.tensor([number], device=self._accelerator.device)).tolist()
         )
-
-
-def _has_marked_file(batch: Any) -> bool:
-    has_flags = isinstance(batch, dict) and {"failed", "valid"} <= batch.keys()
-    return has_flags and bool((batch["failed"] & ~batch["valid"]).any())
-
-
-def _rows(value: Any, valid: torch.Tensor) -> Any:
-    """The valid samples' part. A tensor may have several rows for each, as when views are flattened."""
-    if isinstance(value, dict):
-        return {key: _rows(part, valid) for key, part in value.items()}
-    if isinstance(value, torch.Tensor) and value.ndim and len(value) % len(valid) == 0:
-        return value[valid.repeat_interleave(len(value) // len(valid)).to(value.device)]
-    if (
-        isinstance(value, list)
-        and value
-        and all(torch.is_tensor(v) and v.ndim > 4 and len(v) == len(valid) for v in value)
-    ):
-        return [_rows(pathway, valid) for pathway in value]
-    if isinstance(value, list) and len(value) == len(valid):
-        return [part for part, is_valid in zip(value, valid, strict=True) if is_valid]
-    return value
-
-
-class _CarryValid(Map):
-    """One of a pair that takes `valid` past the user's own maps, which may leave it out."""
-
-    def __init__(self, carried: deque[Any], restores: bool) -> None:
-        self._carried, self._restores = carried, restores
-
-    def apply(self, item: Any) -> Any:
-        if not self._restores:
-            self._carried.append(item.get("valid", True))
-            return item
-        valid = self._carried.pop()
-        return item if "valid" in item else {**item, "valid": valid, _RESTORED: True}
-
-
-def _keeping_valid(stage: Stage) -> Stage:
-    maps = []
-    while isinstance(stage, Map) and not isinstance(stage, CollateClips | CollateDigits):
-        maps.append(stage)
-        stage = stage.parent
-    if isinstance(stage, CollateClips | CollateDigits):
-        carried: deque[Any] = deque(maxlen=1)
-        maps = [_CarryValid(carried, True), *maps, _CarryValid(carried, False)]
-    elif len(stage.parents) == 1 and stage.facts.layout:  # Such as a shard after the maps.
-        stage = stage.after(_keeping_valid(stage.parent))
-    for later in reversed(maps):
-        stage = later.after(stage)
-    return stage

@@ -14,7 +14,7 @@ from clippipes.containers.hdf5_scan import scan_hdf5
 from clippipes.containers.images import is_images
 from clippipes.containers.members import PARQUET_ENTRY, Member, archive_of
 from clippipes.containers.tar_scan import scan_tar
-from clippipes.errors import MissingFileError, warn
+from clippipes.errors import DatasetError, MissingFileError, warn
 from clippipes.process import Memo, PerProcess, thread_pool
 from clippipes.storage import urls
 from clippipes.storage.derived import derived_bytes
@@ -86,7 +86,10 @@ def verified(storage: Storage, location: Location) -> Location:
     wanted = Wanted(Fraction(1) if is_images(entry) else None, column)
 
     def scan() -> set[int]:
-        return {member.checksum() for member in list_archives(storage, [(url, now)], wanted)[0]}
+        try:
+            return {member.checksum() for member in list_archives(storage, [(url, now)], wanted)[0]}
+        except DatasetError:  # It is damaged, or its frames were chosen by a pattern that is not known here.
+            return set()
 
     if now.contradicts(listed) or location.listed_as not in _checksums.get().get((url, now, wanted), scan):
         raise changed_error(url)

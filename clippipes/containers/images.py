@@ -70,7 +70,8 @@ def _proven_frames(images: list[str], videos: int, folder: str) -> tuple[list[st
     """A folder's frames and the numbered images beside them; nothing for separate pictures."""
     groups = series.group_series(images)
     main, unnumbered = series.main_series(groups), sum(not re.search("[0-9]", name) for name in images)
-    if videos > 1 or 2 * (len(images) - unnumbered) <= unnumbered:  # They are posters, or named pictures.
+    are_posters = videos > 1 and len(images) < series.FEW * videos
+    if are_posters or 2 * (len(images) - unnumbered) <= unnumbered:  # Or most are named pictures.
         return [], []
     if len(main) == 1:
         return main if not videos and _is_first(main[0]) else [], []
@@ -78,8 +79,11 @@ def _proven_frames(images: list[str], videos: int, folder: str) -> tuple[list[st
         return frames, [name for group in groups[1:] for name in group]
     if len(doubtful := series.may_be_frames(groups)) < (series.FEW if videos else 1):
         return [], []
-    pattern = series.pattern_for(doubtful, images)
-    fix = f"pass frame_folders={pattern!r} or another pattern" if pattern else "give each a number of its own"
+    patterns = series.patterns_for(doubtful, images)
+    choices = " or ".join(
+        f"frame_folders={pattern!r} for {count} frames" for pattern, count in patterns.items()
+    )
+    fix = f"pass {choices}, or another pattern" if patterns else "give each a number of its own"
     raise DatasetError(
         f"{folder}: the names of its images, such as {doubtful[0]!r} and {doubtful[-1]!r}, do not prove them "
         f"to be one video's frames. If they are, {fix}; for separate pictures, pass frame_folders={STILLS!r}"
@@ -93,7 +97,9 @@ def _is_first(name: str) -> bool:
 def frames_among(images: list[str]) -> list[str]:
     """The frames of a folder that is known to be a video, in order; nothing where they are in doubt."""
     groups = series.group_series(images)
-    return series.in_order(series.main_series(groups) or [name for group in groups for name in group])
+    names = series.main_series(groups) or [name for group in groups for name in group]
+    has_cameras = len(groups) == 1 and len(names) > 1 and not series.has_one_number(names)
+    return series.evenly_numbered(names) if has_cameras else series.in_order(names)
 
 
 def images_entry(frames: list[Any] | None, rate: Fraction | None = None) -> str:

@@ -100,7 +100,7 @@ def read_limited(
             c for c in chunks if "BYTE" in c.physical_type and re.search("DICT|DELTA_BYTE", str(c.encodings))
         ]
         longest = sum(c.total_uncompressed_size * -(-c.num_values // max(1, rows)) for c in repeating)
-        check_unpacked_size(name, size, longest // 8)  # One row's lists, which no batch size can split.
+        check_unpacked_size(name, size, longest)  # One row's lists, which no batch size can split.
         step = min(max(1, limits.max_unpacked_bytes(size) // max(1, 8 * longest)), 1 << 16)
         found = 0
         for batch in file.iter_batches(step, [group], columns, use_threads=False):

@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from itertools import chain, pairwise
+from itertools import chain, count, pairwise
 from statistics import median_low
 from typing import Any
 
 _INTEGER = re.compile(r"[0-9]{1,24}")
 _DECIMAL = re.compile(r"[0-9]{1,24}(?:\.[0-9]{1,9})?")
 _FLOW = re.compile(r"(?:(?:flow_?)?[xyuv]_|flow_?[xyuv]?)[0-9]+[^0-9]*", re.I)
-_CAMERA = re.compile(r"[A-Z_][A-Z0-9_]{3}[0-9]{4}\.(?:JPG|jpg)")  # As in `DSC_0042.JPG` and `P1010042.JPG`.
+# As in `DSC_0042.JPG`, `DSC00042.JPG` and `P1010042.JPG`.
+_CAMERA = re.compile(r"(?:[A-Z_]{3}[A-Z0-9_]|P[0-9]{3})[0-9]{4}\.(?:JPG|jpg)")
 FEW = 5
 """Fewer numbers than this may be evenly spaced by chance. A series also outnumbers strays by this factor."""
 
@@ -38,7 +39,7 @@ def evenly_numbered(series: list[str]) -> list[str]:
         if len(varying) == 1 and _is_even(varying[0]):
             return ordered
         # As in `0001_33ms.jpg`, `0002_67ms.jpg`.
-        counts = any(column[0] <= 1 and set(_steps(column)) == {1} for column in varying)
+        counts = any(set(_steps(column)) == {1} for column in varying)
         if counts and len(series) >= FEW and all(min(_steps(column)) >= 0 for column in varying):
             return ordered
     return []
@@ -58,10 +59,13 @@ def in_order(names: list[str]) -> list[str]:
 def may_be_frames(groups: Sequence[list[str]]) -> list[str]:
     """A series that is too regular to be taken for separate pictures on trust; or nothing."""
     main = main_series(groups)
-    has_one_number = any(len(_sorted(main, number)[1]) == 1 for number in (_INTEGER, _DECIMAL))
+    has_counter = any(
+        len(values := set(own)) >= FEW and max(values) - min(values) < len(values)
+        for own in _sorted(main, _INTEGER)[1]
+    )
     if is_from_camera(main):
         return main if len(groups) == 1 or evenly_numbered(main) else []
-    if has_one_number or (len(main) > 1 and not _sorted(main, _INTEGER)[1]):
+    if has_one_number(main) or has_counter or (len(main) > 1 and not _sorted(main, _INTEGER)[1]):
         return main
     groups = [group for group in groups if not is_from_camera(group)]
     for group in groups:
@@ -71,9 +75,14 @@ def may_be_frames(groups: Sequence[list[str]]) -> list[str]:
     # A counter before text that varies, as in `0001_9f2c.jpg`.
     for group in _grouped(chain(*groups), _head)[:1]:
         firsts = sorted(_numbers(name, _INTEGER)[0] for name in group)
-        if len(group) > 2 and firsts[0] <= 1 and set(_steps(firsts)) == {1}:
+        if len(group) >= (3 if firsts[0] <= 1 else FEW) and set(_steps(firsts)) == {1}:
             return group
     return []
+
+
+def has_one_number(series: list[str]) -> bool:
+    """Whether a single number varies. A second may count cameras, and not time."""
+    return any(len(_sorted(series, number)[1]) == 1 for number in (_INTEGER, _DECIMAL))
 
 
 def is_from_camera(series: list[str]) -> bool:
@@ -85,14 +94,21 @@ def matching(images: Iterable[str], pattern: str) -> list[str]:
     return [name for name in images if fnmatchcase(name, pattern) and _INTEGER.search(name)]
 
 
-def pattern_for(series: list[str], images: list[str]) -> str | None:
-    """A glob that picks the series, in one format, out of `images`; if one does."""
+def patterns_for(series: list[str], images: list[str]) -> dict[str, int]:
+    """Globs that pick the series, in one format, out of `images`, and how many frames each gives."""
     head, *_, tail = map(glob.escape, _INTEGER.split(series[0]))
     suffix = series[0][series[0].rfind(".") :]
+    wanted, found = {name for name in series if name.endswith(suffix)}, {}
+    columns = list(zip(*map(_INTEGER.findall, series), strict=False))
+    if len(columns) > 1 and not has_one_number(series):  # As for one camera: only the counter varies.
+        counter, numbers = max(range(len(columns)), key=lambda at: len(set(columns[at]))), count()
+        pattern = _INTEGER.sub(lambda number: "*" if next(numbers) == counter else number[0], series[0])
+        if len(frames := in_order(matching(images, pattern))) >= FEW:
+            found[pattern] = len(frames)
     for pattern in (f"{head or '[0-9]'}*{suffix}", f"{head}*{tail}", f"{head}*[0-9]{tail}"):
-        if set(in_order(matching(images, pattern))) >= {name for name in series if name.endswith(suffix)}:
-            return pattern
-    return None
+        if set(frames := in_order(matching(images, pattern))) >= wanted:
+            return found | {pattern: len(frames)}
+    return found
 
 
 def _shape(name: str) -> str:

@@ -39,6 +39,11 @@ def is_split_by_accelerate() -> bool:
     return any(name in _ACCELERATE_SPLITS for name in _functions(_callers(), "accelerate.data_loader"))
 
 
+def is_read_by_subset() -> bool:
+    """As after `random_split`."""
+    return any(name.startswith("Subset.") for name in _functions(_callers(), "torch.utils.data.dataset"))
+
+
 def dataloader_dataset() -> Any:
     """The dataset of the DataLoader that is fetching, here or as this worker's job, or else None."""
     fetching = (frame for frame in _callers() if _module(frame) == "torch.utils.data._utils.fetch")

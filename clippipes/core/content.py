@@ -1,10 +1,12 @@
 """Hashes of what a value holds, whatever its type."""
 
+import hashlib
 import os
+import random
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from numbers import Number
 from typing import Any
@@ -17,19 +19,55 @@ from clippipes.sources.videos.catalog import Video
 from clippipes.storage import urls
 from clippipes.storage.local import digest
 
-_MOST_BYTES = 256 << 20  # Of a larger array, evenly spaced rows are hashed.
+_MOST_BYTES = 64 << 20
 _DATASET_PARTS = ("dataset", "datasets", "indices", "tensors", "targets")
 """Where torch's and torchvision's datasets say which examples they have."""
 
 
-def content_hash(value: Any, describe: Callable[[Any], Any]) -> str:
-    """A hash of numbers, text, arrays and containers of them. `describe` turns anything else into those."""
-    return digest(repr(_plain(value, describe)))[:16]
+@dataclass(frozen=True)
+class Hasher:
+    """Hashes numbers, text, arrays and containers of them. `describe` turns anything else into those."""
 
+    describe: Callable[[Any], Any]
+    most_bytes: int = _MOST_BYTES
+    """Of a larger array, evenly spaced rows or elements are hashed."""
+    sorts_keys: bool = False
 
-def stable_hash(value: Any) -> str:
-    """A hash that is the same in every process, and wherever the files lie."""
-    return content_hash(value, _stable_parts)
+    def __call__(self, value: Any) -> str:
+        return digest(self._plain(value, ()))[:16]
+
+    def _plain(self, value: Any, within: tuple[int, ...]) -> Any:
+        if value is None or isinstance(value, str | range):
+            return value
+        if isinstance(value, int | float | np.generic | Number | Enum):
+            return str(value)
+        if isinstance(value, bytes):
+            return hashlib.sha256(value).hexdigest()
+        if id(value) in within:  # It holds itself.
+            return None
+        within = (*within, id(value))
+        if isinstance(value, Mapping | set | frozenset):
+            parts = [
+                self._plain(part, within) for part in (value.items() if isinstance(value, Mapping) else value)
+            ]
+            return sorted(parts, key=repr) if self.sorts_keys or not isinstance(value, Mapping) else parts
+        if isinstance(value, list | tuple | deque):
+            return [self._plain(part, within) for part in value]
+        if isinstance(value, np.ndarray | torch.Tensor):
+            return tuple(value.shape), str(value.dtype), self._plain(self._elements(value), within)
+        return self._plain(self.describe(value), within)
+
+    def _elements(self, array: Any) -> Any:
+        if isinstance(array, torch.Tensor):
+            if array.layout != torch.strided or array.is_meta or array.is_quantized:
+                return None
+            is_narrow = array.is_floating_point() and array.itemsize < 4  # numpy lacks most of those.
+            array = (array.float() if is_narrow else array).numpy(force=True)
+        if (step := array.nbytes // self.most_bytes) and len(array.shape) and len(array) >= 16 * step:
+            array = array[:: step + 1]  # Whole rows, so that little of a mapped file is read.
+        elif step:
+            array = array.flat[:: step | 1]
+        return array.tolist() if array.dtype.hasobject else array.tobytes()
 
 
 def example_of(value: Any) -> Any:
@@ -52,39 +90,20 @@ def _stable_parts(value: Any) -> Any:
         return example_of(value)
     if is_dataclass(value) and not isinstance(value, type):
         return shown_fields(value)
-    if hasattr(value, "__array__"):  # Such as a table or column of pandas or Arrow.
+    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random | torch.Generator):
+        state = getattr(value, "get_state", None) or getattr(value, "getstate", None)
+        return state() if state else value.bit_generator.state  # type: ignore[union-attr]
+    if hasattr(value, "__array__"):  # Such as a table of pandas or Arrow, or an HDF5 dataset.
         with suppress(TypeError, ValueError, LookupError, RuntimeError):
-            return np.asarray(value[:: max(1, len(value) >> 16)])
-    return [getattr(value, "__dict__", {}).get(name) for name in _DATASET_PARTS]
+            size = len(value) * np.asarray(value[:1]).nbytes
+            return np.asarray(value[:: max(1 + size // _MOST_BYTES, len(value) >> 16)])
+    seeds = getattr(value, "seed", None), getattr(value, "entropy", None)
+    return (
+        [seeds, *(getattr(value, "__dict__", {}).get(name) for name in _DATASET_PARTS)]
+        if not callable(value)
+        else None
+    )
 
 
-def _plain(value: Any, describe: Callable[[Any], Any]) -> Any:
-    if value is None or isinstance(value, str | range):
-        return value
-    if isinstance(value, np.generic | Number | Enum):
-        return str(value)
-    if isinstance(value, bytes):
-        return digest(value)
-    if isinstance(value, Mapping):
-        return [(_plain(key, describe), _plain(part, describe)) for key, part in value.items()]
-    if isinstance(value, list | tuple | deque):
-        return [_plain(part, describe) for part in value]
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_plain(part, describe)) for part in value)
-    if isinstance(value, np.ndarray | torch.Tensor):
-        return tuple(value.shape), str(value.dtype), _plain(_elements(value), describe)
-    return _plain(describe(value), describe)
-
-
-def _elements(array: Any) -> Any:
-    if isinstance(array, torch.Tensor) and (
-        array.layout != torch.strided or array.is_meta or array.is_quantized
-    ):
-        return None
-    if array.nbytes > _MOST_BYTES:
-        array = array[:: -(-array.nbytes // _MOST_BYTES)]
-    if isinstance(array, torch.Tensor):  # numpy lacks torch's narrow floats.
-        array = (array.float() if array.is_floating_point() and array.itemsize < 4 else array).numpy(
-            force=True
-        )
-    return array.tolist() if array.dtype.hasobject else array.tobytes()
+stable_hash = Hasher(_stable_parts, sorts_keys=True)
+"""It is the same in every process, and wherever the files lie."""

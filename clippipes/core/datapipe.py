@@ -10,7 +10,7 @@ from types import GeneratorType
 from typing import Any, TypeVar
 
 import numpy as np
-from torch.utils.data import Dataset, IterableDataset, get_worker_info
+from torch.utils.data import ChainDataset, Dataset, IterableDataset, get_worker_info
 
 from clippipes.core import callers, torch_pipes
 from clippipes.core.failures import Failure, record_failure
@@ -141,7 +141,9 @@ class StagePipe(IterDataPipe[T]):
         dataset = _unwrapped(callers.dataloader_dataset())
         if dataset is None:
             return [] if callers.lightning_fetcher() else None
-        if not isinstance(dataset, IterDataPipe) or not any(pipe is self for pipe in _pipes_in(dataset)):
+        if not isinstance(dataset, IterDataPipe | ChainDataset) or not any(
+            pipe is self for pipe in _pipes_in(dataset)
+        ):
             return None
         found = _within(dataset, set())
         return [part for part in found if isinstance(part, IterDataPipe) and not isinstance(part, StagePipe)]
@@ -152,6 +154,8 @@ class StagePipe(IterDataPipe[T]):
         if torch_pipes.shards_items(wrappers):
             if facts.ranks and max(workers, facts.world_size) > 1:
                 raise UsageError("sharding_filter() after shard() would lose samples: remove one")
+            if not any(getattr(part, "num_of_instances", 1) > workers for part in wrappers):
+                self._require_shard()  # torch splits among ranks only in a process group.
         elif not facts.ranks and all(map(torch_pipes.is_torchs, wrappers)):
             if wrappers and workers > 1:
                 raise UsageError(

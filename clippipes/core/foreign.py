@@ -16,6 +16,7 @@ from clippipes.core.run import Run, Start
 from clippipes.core.runner import replay, warn_of_waste
 from clippipes.core.stage import Stage, sequence_of, upstream
 from clippipes.errors import UsageError
+from clippipes.formats.checkpoint import CONTENT
 
 
 class Outer(NamedTuple):
@@ -102,6 +103,11 @@ class Foreign(Stage):
     def _check_level(self) -> None:
         if torch_pipes.filters_items(self.wrappers):
             self.facts.require_one_rank("a filter after shard()", "filter before shard()")
+        if self.facts.world_size > 1 and not all(stage.facts.ranks for stage in self.inner):
+            raise UsageError(
+                f"{self!r} joins a sharded pipe to one that every rank would get whole: shard() both, or "
+                "only the result, or use shard(world_size=1) if that is meant"
+            )
 
     def before_pass(self, workers: int) -> None:
         self._check_level()
@@ -112,7 +118,8 @@ class Foreign(Stage):
     def identity(self) -> dict[str, Any]:
         # The position counts this rank's items, so the wrapped pipes must keep their step as well.
         wrapped = [[stage.facts.step_samples, sequence_of(stage)] for stage in self.inner]
-        return {"wrapped": wrapped} if wrapped else {}
+        known = {"wrapped": wrapped, CONTENT: torch_pipes.identity(self.wrappers)}
+        return {name: value for name, value in known.items() if value}
 
     def epoch_samples(self) -> None:
         return None

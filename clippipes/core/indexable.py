@@ -79,9 +79,7 @@ class Indexable(Plan):
 
     def column_of(self, key: Key, epoch: int) -> Any:
         if key == FILE and isinstance(self.values, list | tuple):
-            return np.array(
-                [file_number(v.location) if isinstance(v, Video) else 0 for v in self.values], np.int64
-            )
+            return np.array([*map(_file_of, self.values)], np.int64)
         return super().column_of(key, epoch)
 
     def identity(self) -> dict[str, Any]:
@@ -108,10 +106,22 @@ class Indexable(Plan):
                 if True not in misses:
                     return found
         wrapped = [sequence_of(stage) for stage in self.inner]
-        return found | {CONTENT: stable_hash([self.values, wrapped])}
+        values = map(_own_data, self.values) if isinstance(self.values, list | tuple) else [self.values]
+        return found | {CONTENT: stable_hash([*values, wrapped])}
 
     def __repr__(self) -> str:
         return f"Pipe({type(self.values).__name__} of {len(self)})"
+
+
+def _file_of(item: Any) -> int:
+    if isinstance(item, dict) and {"path", "video_index"} <= item.keys():  # A decoded sample.
+        return hash(str(item["path"]))
+    return file_number(item.location) if isinstance(item, Video) else 0
+
+
+def _own_data(item: Any) -> Any:
+    """A list's item, with the public attributes that it has if it is an object of the user's own."""
+    return item, {name: part for name, part in getattr(item, "__dict__", {}).items() if name[0] != "_"}
 
 
 def _traced_pair(item: Any) -> Any:

@@ -26,16 +26,18 @@ class Plan(Stage):
 
     def after(self, *parents: Stage) -> Self:
         stage = super().after(*parents)
-        if type(stage).identity is Plan.identity:  # Now, before iterating fills any cache of the stage's.
-            attributes = {k: v for k, v in vars(stage).items() if k not in ("parents", "facts", "_content")}
-            vars(stage)["_content"] = stable_hash(attributes)
+        if type(stage).identity is Plan.identity:  # Now, before a pass fills any cache of the stage's.
+            own = {k: v for k, v in vars(stage).items() if k not in ("parents", "facts", "_identity")}
+            plain = {
+                k: v for k, v in settings_of(stage).items() if type(v) in (bool, int, float, str) and v == v
+            }
+            vars(stage)["_identity"] = plain, stable_hash([own, getattr(stage, "seed", None)])
         return stage
 
     def identity(self) -> dict[str, Any]:
         """By default the length, and the data in its attributes: numbers, text, arrays and containers."""
-        plain = {k: v for k, v in settings_of(self).items() if type(v) in (bool, int, float, str) and v == v}
-        known = {"settings": plain, "length": len(self), "batch_size": self.facts.batch_size}
-        return known | {CONTENT: vars(self).get("_content")}
+        plain, content = vars(self).get("_identity", ({}, None))
+        return {"settings": plain, "length": len(self), "batch_size": self.facts.batch_size, CONTENT: content}
 
     def epoch_samples(self) -> int | None:
         return len(self) * self.facts.batch_size

@@ -1,5 +1,6 @@
 """Renumber the items of one dataset, so that they can stand beside those of others."""
 
+import re
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass, replace
@@ -18,9 +19,20 @@ from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.catalog import Video
 
+_LIKE_A_LABEL = re.compile(
+    r"(?i)(^|_)(^y|labels?|targets?|class|classes|cls|one_?hot)(_ids?|_idx|_index|_?[ab0-9])?$"
+)
+
 
 class _Label(int):
     """A label on its way through the user's code, which can be found wherever that puts it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, _Label) or (torch.is_tensor(value) and hasattr(value, "is_label"))
 
 
 def traced_label(label: Any) -> Any:
@@ -71,6 +83,7 @@ class Relabel:
         places = {name: label for label, name in enumerate(whole.classes or ())}
         self._labels = np.array([*(places[name] for name in own.classes or ()), -1])  # -1 stays -1.
         self._same_labels, self._user_code = own.classes == whole.classes, own.user_code
+        self._columns, self._batched = own.columns, own.batched
         if self._same_labels:  # A name may stand twice.
             self._labels[:-1] = np.arange(len(self._labels) - 1)
         self._renumbers = (self._labels[:-1] != np.arange(len(self._labels) - 1)).any()
@@ -84,44 +97,69 @@ class Relabel:
         return run if self._same_labels else replace(run, traces_labels=True)
 
     def __call__(self, item: Any, keeps_tracing: bool = False) -> Any:
-        if isinstance(item, Video | Record | Digit):
+        if isinstance(item, Video | Record | Digit) and not self._user_code:
             return self._record(item)
         seen: set[str] = set()
-        result = self._part(item, seen, keeps_tracing)
-        if seen == {"number"} and self._renumbers:
+        result = self._part(item, "", seen, keeps_tracing, in_sample=False)
+        if self._renumbers and ("copy" in seen or ("number" in seen and "traced" not in seen)):
             raise UsageError(
-                "combining these datasets renumbers their labels, which cannot be found in the "
-                f"{type(item).__name__} that {self._user_code} gives: keep the label under the key 'label', "
-                "or combine the pipes first, or list the datasets with the same classes="
+                "combining these datasets renumbers their labels, which cannot all be found in the "
+                f"{type(item).__name__} that {self._user_code} gives: combine the pipes first, or pass the "
+                "label on as it is, or list the datasets with the same classes="
             )
         return result
 
-    def _part(self, value: Any, seen: set[str], keeps_tracing: bool, in_sample: bool = False) -> Any:
-        """`value` renumbered. `seen` gains "label" for a label, and "number" for what could hide one.
+    def _part(self, value: Any, name: Any, seen: set[str], keeps_tracing: bool, *, in_sample: bool) -> Any:
+        """`value` renumbered. A sample has a `label`; a deeper key of that name is in one of its columns.
 
-        Inside a sample, a deeper key called `label` belongs to one of its columns, and is left alone.
+        `seen` gains "traced" for a label outside any sample, "number" for other numbers there, and "copy" for
+        numbers that are named like a label and cannot be renumbered.
         """
-        if isinstance(value, Video | Record | Digit):
-            seen.add("label")
+
+        def inner(name: Any, part: Any) -> Any:
+            return self._part(part, name, seen, keeps_tracing, in_sample=in_sample or is_sample)
+
+        def renumbered(label: Any) -> Any:
+            return traced_label(self.label(label)) if keeps_tracing else self.label(label)
+
+        if is_sample := isinstance(value, Video | Record | Digit):
+            if isinstance(value, Video) and self._user_code:
+                value = replace(value, extras=inner("", value.extras))
             return self._record(value)
-        if isinstance(value, _Label) or (torch.is_tensor(value) and hasattr(value, "is_label")):
-            return self._found(value, seen, keeps_tracing)
+        if _is_traced(value):
+            seen.update(() if in_sample else ["traced"])
+            return renumbered(value)
+        if in_sample and (self._same_labels or not self._user_code or name in self._columns):
+            return value
         if (parts := _parts_of(value)) is None:
-            if not isinstance(value, str | bytes | None) and getattr(value, "ndim", 0) < 3:
-                seen.add("number")
+            if self._could_be_label(value):
+                seen.update(["copy"] if _LIKE_A_LABEL.search(str(name)) else () if in_sample else ["number"])
             return value
         is_sample, changes = "label" in parts and not in_sample, {}
-        for name, old in parts.items():
-            if is_sample and name == "label":
-                changes[name] = self._found(old, seen, keeps_tracing)
-            elif (new := self._part(old, seen, keeps_tracing, in_sample or is_sample)) is not old:
-                changes[name] = new
+        for key, old in parts.items():
+            if is_sample and key == "label":
+                is_class = not self._user_code or _is_traced(old) or self._is_class(old)
+                seen.update(() if is_class else ["copy"])
+                changes[key] = renumbered(old) if is_class else old
+            elif (new := inner(name if isinstance(value, list) else key, old)) is not old:
+                changes[key] = new
         value = _with_parts(value, changes) if changes else value
         return self._sample(value) if is_sample and isinstance(value, dict) else value
 
-    def _found(self, label: Any, seen: set[str], keeps_tracing: bool) -> Any:
-        seen.add("label")
-        return traced_label(self.label(label)) if keeps_tracing else self.label(label)
+    def _could_be_label(self, value: Any) -> bool:
+        """Whether it is a number or a one-hot row, or a batch of either. Token ids and pixels are not."""
+        if isinstance(value, str | bytes | bool | None):
+            return False
+        shape = (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
+        return not {shape, shape[self._batched :]}.isdisjoint([(), (1,), (len(self._labels) - 1,)])
+
+    def _is_class(self, label: Any) -> bool:
+        """Whether what the user's code put under `label` is a class, or a batch or multi-hot row of them."""
+        if not isinstance(label, np.ndarray | torch.Tensor):
+            return isinstance(label, Integral | str | list | tuple | None)
+        if "float" in str(label.dtype):
+            return tuple(label.shape[-1:]) == (len(self._labels) - 1,)
+        return label.ndim <= self._batched or label.shape[-1] == 1
 
     def label(self, label: Any) -> Any:
         """A label, or a list, array or tensor of them, or a multi-hot tensor, in the merged classes."""
@@ -181,9 +219,11 @@ class Relabel:
 def _parts_of(value: Any) -> Mapping[Any, Any] | None:
     """A container's parts, by key, field or position."""
     if isinstance(value, list | tuple):
+        if len(value) > 16 and type(value[0]) in (int, float):  # Such as token ids.
+            return None
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in fields(value) if field.init}
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
     return value if isinstance(value, Mapping) else None
 
 
@@ -193,7 +233,10 @@ def _with_parts(value: Any, changes: dict[Any, Any]) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(changes.get(at, part) for at, part in enumerate(value))
     if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **changes)
+        value = copy(value)  # `replace` would run `__post_init__` again.
+        for name, part in changes.items():
+            object.__setattr__(value, name, part)
+        return value
     value = copy(value) if hasattr(value, "update") else dict(value)  # A `BatchEncoding` stays one.
     value.update(changes)
     return value

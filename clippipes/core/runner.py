@@ -2,12 +2,14 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from clippipes.core.run import GAP, Run, Start
+from clippipes.core.seeding import seeded
 from clippipes.core.stage import Stage, exactly, upstream
 from clippipes.errors import warn
+from clippipes.sampling.hashing import key_of
 
 
 def run_pass(stage: Stage, run: Run) -> Generator[Any, None, None]:
@@ -41,6 +43,27 @@ def all_items(stage: Stage, run: Run) -> Iterator[Any]:
         return steps(stage, run.whole())
     items = steps(stage, replace(run.whole(), start=Start()))
     return replay((item for item in items if item is not GAP), run, stage)
+
+
+def own_share(stage: Stage, steps: Iterator[Any], run: Run, ranks: int = 1) -> Iterator[Any]:
+    """This worker's turns among `steps`, all of which every worker and each of the `ranks` makes for itself.
+
+    They must all make the same. So where items are dropped as they come, the global generators are seeded
+    alike for each step. A foreign iterable sees to its own seeds.
+    """
+    chain = list(upstream(stage))
+    if ranks * run.workers == 1 or chain[0].facts.stream or not any(before.facts.gaps for before in chain):
+        return run.own(steps)
+
+    def alike() -> Iterator[Any]:
+        for number in count(run.start.position):
+            with seeded(key_of(run.epoch, "stream", number)):
+                step = list(islice(steps, 1))
+            if not step:
+                return
+            yield step[0]
+
+    return run.own(alike())
 
 
 def replay(items: Iterable[Any], run: Run, stage: Stage) -> Iterator[Any]:

@@ -57,6 +57,12 @@ def shards_items(wrappers: list[Any]) -> bool:
     return _has(wrappers, "ShardingFilter")
 
 
+def identity(wrappers: list[Any]) -> list[Any]:
+    """Those of torch's wrappers that decide which items come, and in what order."""
+    kinds = ((_kind(type(wrapper)), getattr(wrapper, "buffer_size", None)) for wrapper in wrappers)
+    return [list(kind) for kind in kinds if kind[0] not in (None, "Mapper", "Collator", "IterableWrapper")]
+
+
 def keeps_items(wrappers: list[Any]) -> bool:
     """Whether the wrappers only reorder, join and regroup."""
     return all(_kind(type(wrapper)) in _KEEPING for wrapper in wrappers)

@@ -99,7 +99,7 @@ def _numbered(lines: list[str], shown: str) -> list[str] | None:
             found = [match for line in body if (match := pattern.fullmatch(line))]
             pairs = [(int(match["number"]), _unquoted(match["name"])) for match in found]
             numbers = sorted(number for number, _ in pairs)
-            is_run = bool(pairs) and numbers == list(range(min(numbers[0], 1), numbers[-1] + 1))
+            is_run = bool(pairs) and all(n == at for at, n in enumerate(numbers, min(numbers[0], 1)))
             if len(found) < len(body) or (skipped and not is_headed and not (is_run and len(body) > 2)):
                 continue
             if pattern is _NUMBER_FIRST:

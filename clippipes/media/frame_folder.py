@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from clippipes.containers.images import frames_among, is_image, read_images_entr
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS
 from clippipes.media.video.decoder import bare_packet, check_frame_size, ffmpeg_errors_of
-from clippipes.media.video.table import FrameTable, Route, StreamFormat
+from clippipes.media.video.table import FrameTable, Route, StreamFormat, TableMismatch
 from clippipes.process import pause, thread_pool
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
@@ -37,6 +38,7 @@ class FrameFolder:
         self.reader = Reader.at(storage, Location.pinned(location.url, location.file), name)
         self._listed, self._rate = read_images_entry(location.entry or "")
         self._held: dict[int, bytes] = {}
+        self._indexed = indexed
         self.outdated_table: FrameTable | None = None
 
     @cached_property
@@ -57,6 +59,9 @@ class FrameFolder:
 
     def read(self, work: Callable[[FrameTable], T], *, mend: bool = True, renumber: bool = False) -> T:
         with ffmpeg_errors_of(self.reader.name):
+            with suppress(TableMismatch):
+                return work(self.table)
+            self.outdated_table, self._table = self._table, None
             return work(self.table)
 
     def decode(
@@ -79,6 +84,9 @@ class FrameFolder:
                     [frame] = decoders[codec].decode(packet)
                 except (av.FFmpegError, ValueError):
                     raise self._damaged(number) from None
+                stated = self.table.format.coded_width, self.table.format.coded_height
+                if self.table is self._indexed and (frame.width, frame.height) != stated:
+                    raise TableMismatch  # The images may have been replaced since they were indexed.
                 self.reader.stats["frames_decoded"] += 1
                 yield number, frame
 
@@ -92,7 +100,7 @@ class FrameFolder:
         self._held = {}
 
     def count_by_decoding(self) -> int:
-        return sum(1 for _ in self.decode(range(self.table.num_frames)))
+        return self.read(lambda table: sum(1 for _ in self.decode(range(table.num_frames))))
 
     def _hold(self, numbers: list[int]) -> None:
         missing = [number for number in numbers if number not in self._held]

@@ -25,7 +25,7 @@ from clippipes.stages.bucket_by_class import BucketByClass, WhenFull
 from clippipes.stages.by_class import ClassKey
 from clippipes.stages.collate_clips import CollateClips, Uneven
 from clippipes.stages.collate_digits import CollateDigits
-from clippipes.stages.decode_clips import DecodeClips, OnError
+from clippipes.stages.decode_clips import DecodeClips, OnError, with_cut
 from clippipes.stages.filter import FilterOnce, FilterStream
 from clippipes.stages.flat_map import FlatMap
 from clippipes.stages.map import MapFunction
@@ -76,9 +76,10 @@ class Pipe(StagePipe[T]):
                 f"{stage.stage_name} is a cp.Plan with no items(self, positions, run): define it"
             )
         self._require_random_access(stage.stage_name)
-        return (
-            self._ending_in(before_shard(self._stage, stage)) if self._stage.facts.ranks else self._add(stage)
-        )
+        is_sharded = self._stage.facts.ranks is not None
+        last = before_shard(self._stage, stage) if is_sharded else stage.after(self._stage)
+        plan = last.parent if is_sharded else last
+        return self._ending_in(with_cut(last, stage.stage_name) if len(plan) < len(plan.parent) else last)
 
     def map(self, fn: Callable[[T], U], *, seed: int | None = None) -> "Pipe[U]":  # type: ignore[override]
         """Apply a function to each item, in the rank and worker that own it.
@@ -127,9 +128,10 @@ class Pipe(StagePipe[T]):
         """
         check_int("count", count, minimum=0)
         facts = self._stage.facts
-        return self._add(
-            TakeSteps(int(count), facts.ranks) if facts.stream or facts.ranks else Take(int(count))
-        )
+        stage = TakeSteps(int(count), facts.ranks) if facts.stream or facts.ranks else Take(int(count))
+        last = stage.after(self._stage)
+        is_whole = last.epoch_samples() == (self._stage.epoch_samples() or -1)
+        return self._ending_in(last if is_whole else with_cut(last, "take"))
 
     def split(
         self,
@@ -385,6 +387,22 @@ class Pipe(StagePipe[T]):
                 returns is merged in, and anything else goes under `data`.
         """
         return (self if self._stage.facts.read_ahead else self.read_ranges())._add(ParseRecords(fn))
+
+    def __getattr__(self, name: str) -> Any:
+        """torch's own methods, of which `concat` and `mux` would otherwise leave clashing labels."""
+        if name not in ("concat", "mux") or name not in IterDataPipe.functions:
+            return getattr(super(), "__getattr__", self.__getattribute__)(name)
+        return lambda *others: self._merging(IterDataPipe.functions[name](self, *others), others)
+
+    def __add__(self, other: Any) -> Any:
+        return self._merging(super().__add__(other), [other])
+
+    def _merging(self, joined: Any, others: Iterable[Any]) -> Any:
+        """torch's join of pipes, wrapped if their classes may clash, so that they are merged or refused."""
+        pipes = [pipe for pipe in (self, *others) if isinstance(pipe, Pipe) and pipe.classes]
+        first, *later = [pipe.classes or [] for pipe in pipes] or [[]]
+        clash = any(own != first or (own is not first and all(map(str.isdecimal, own))) for own in later)
+        return Pipe(joined) if clash else joined
 
     def _add(self, stage: Stage) -> "Pipe[Any]":
         return self._ending_in(stage.after(self._stage))

@@ -195,8 +195,8 @@ class Loader(Generic[T]):
         self.pipe._require_shard()
         self.pipe._begin(self._num_workers)
         left = steps_left(stage, start)
-        if start.position and left:
-            _check_lightnings_count(left, len(self))
+        if left:
+            _check_lightnings_count(left, self)
         self._move_to(start, restored=False)
         if not self._steps.begin(epoch, start):
             self._workers.stop()
@@ -247,10 +247,15 @@ class Loader(Generic[T]):
         }
 
 
-def _check_lightnings_count(left: int, length: int) -> None:
+def _check_lightnings_count(left: int, loader: Loader[Any]) -> None:
     """Lightning restores its own count of the epoch's steps, and ends the epoch when that reaches len()."""
     fetcher = lightning_fetcher()
-    if fetcher and fetcher.length == length and fetcher.fetched + left > length:
+    if (
+        fetcher
+        and fetcher.fetched
+        and fetcher.length == (length := len(loader))
+        and fetcher.fetched + left > length
+    ):
         raise CheckpointError(
             f"{left} steps of this epoch are left, and Lightning would stop after "
             f"{max(1, length - fetcher.fetched)}: resume with the devices= and batch size that saved "

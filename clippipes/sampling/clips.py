@@ -9,7 +9,8 @@ from typing import ClassVar, Literal, Protocol, get_args
 
 import numpy as np
 
-from clippipes.errors import UsageError, check_choice, check_int
+from clippipes.errors import UsageError, VideoError, check_choice, check_int
+from clippipes.limits import MAX_CLIP_FRAMES
 from clippipes.sampling.hashing import fraction_of
 from clippipes.sampling.timeline import Timeline, exact
 
@@ -309,6 +310,8 @@ class FramesAtRate:
         count = max(
             self._fewest, min(length, self.max_frames or length) // self.multiple_of * self.multiple_of
         )
+        if count > MAX_CLIP_FRAMES:
+            raise VideoError(f"its times span {count:,} frames at fps={self.fps}; pass max_frames=")
         if count == length:
             return timeline.frames_at(list(range(count)), rate)
         span = int(timeline.pts[-1] - timeline.pts[0]) * timeline.time_base  # Evenly in time, at any rate.

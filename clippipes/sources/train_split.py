@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from itertools import pairwise
 
 from clippipes.containers.members import is_archive
@@ -21,11 +22,17 @@ _SUFFIX = re.compile(r"\.(?!train|val|test|dev|eval)[a-z][a-z0-9]*$", re.I)
 _SHARD_NUMBER = re.compile(r"[-_.]?(?:[0-9]+|\{[0-9]+\.\.[0-9]+\})(?:-of-[0-9]+)?$")
 _FIRST_SHARD = re.compile(r"(?:00[01]|-of-[0-9]+|(?:part|shard|chunk)[-_]?0*[01])$")
 _WILDCARD = re.compile(r"[*?]|\[.+\]|\{.*,.*\}")
+_OTHER_FORM = re.compile(r"train([-_]?(val|labels?|annotations?|list|set|data|videos?|\d++(px?|-of-\d++)?))+")
 _LEVELS = 3
 
 
 class NoVideosError(DatasetError):
     """A source holds no videos, so it is no training split either."""
+
+
+def is_held_out(url: str) -> bool:
+    """Whether the file, or its folder, is named for a held-out split."""
+    return any(map(_HELD_OUT.search, url.split("/")[-2:]))
 
 
 def train_beside(storage: Storage, url: str, levels: int = _LEVELS) -> list[str]:
@@ -41,6 +48,8 @@ def train_beside(storage: Storage, url: str, levels: int = _LEVELS) -> list[str]
     if _WILDCARD.search(name):
         above = train_beside(storage, folder, levels)
         renamed = _HELD_OUT.sub("train", name)
+        if renamed != name and not above and not _matches_any(storage, folder, renamed):
+            return _in_folder(storage, folder, _WILDCARD.sub("0", name))
         return [f"{(above or [folder])[0]}/{renamed}"] if above or renamed != name else []
     if _HELD_OUT.search(name) and (found := _in_folder(storage, folder, name)):
         return found
@@ -70,7 +79,22 @@ def _in_folder(storage: Storage, folder: str, name: str) -> list[str]:
             shards = []
         if found := shards or [n for n in alike + related if stems[n] == sought][:1]:
             return [f"{folder.removesuffix('/')}/{n}" for n in found]
-    return []
+    # Another form of the one training split, such as shards beside a folder, `train_256` or `trainval`.
+    others = [n for n in related if word and _OTHER_FORM.fullmatch(stems[n].removeprefix(head))]
+    is_one = len(others) == 1 or (
+        len({_SHARD_NUMBER.sub("", stems[n]) for n in others}) == 1 and all(map(is_archive, others))
+    )
+    return [f"{folder.removesuffix('/')}/{n}" for n in others if is_one]
+
+
+def _matches_any(storage: Storage, folder: str, pattern: str) -> bool:
+    """True too where that cannot be told."""
+    names = (
+        None
+        if _WILDCARD.search(folder) or "{" in pattern
+        else _names(storage, folder, [re.split(r"[*?\[]", pattern)[0]])
+    )
+    return names is None or any(fnmatchcase(name, pattern) for name in names)
 
 
 def _parts(name: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from clippipes.core.items import chunks
 from clippipes.core.run import Run, Start
-from clippipes.core.runner import all_items, items_left, steps, warn_of_waste
+from clippipes.core.runner import all_items, items_left, own_share, steps, warn_of_waste
 from clippipes.core.stage import PassThrough, Stage, exactly
 from clippipes.errors import (
     check_int,
@@ -54,7 +54,7 @@ class Batch(PassThrough):
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
         if self.parent.facts.gaps:  # They hide where a batch begins, so a worker cannot take just its own.
-            return run.own(self._lists(all_items(self.parent, run)))
+            return own_share(self, self._lists(all_items(self.parent, run)), run)
         return self._lists(steps(self.parent, replace(run, turn=run.turn * self.batch_size)))
 
     def before_pass(self, workers: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from clippipes.core.items import Key, as_class, field_of
 from clippipes.core.run import Run, Start
-from clippipes.core.runner import all_items, replay, warn_of_waste
+from clippipes.core.runner import all_items, own_share, replay, warn_of_waste
 from clippipes.core.stage import PassThrough
 from clippipes.errors import (
     DatasetError,
@@ -50,7 +50,7 @@ class BucketByClass(PassThrough):
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
         items = all_items(self.parent, replace(run, start=Start()))
-        return run.own(replay(self._batches(items, run), run, self))
+        return own_share(self, replay(self._batches(items, run), run, self), run)
 
     def _batches(self, items: Iterator[Any], run: Run) -> Iterator[list[Any]]:
         buckets = _Buckets(self.examples_per_class)

@@ -36,6 +36,8 @@ class Concat(Plan):
         elif self.labels == "separate":
             facts = [replace(own, classes=_apart(number, own)) for number, own in enumerate(facts)]
             self.declare(classes=merged(facts).classes)
+        if not self.facts.balanced or any(own.class_keys != self.facts.class_keys for own in facts):
+            self.declare(class_keys=())  # One dataset's keys mean nothing for another's stand-ins.
         self._starts = np.cumsum([0, *map(len, self.parents)])
         first_rows = np.cumsum([0, *(own.rows or 0 for own in facts)]).tolist()
         self._relabels = [Relabel(own, self.facts, first_rows[n], n) for n, own in enumerate(facts)]

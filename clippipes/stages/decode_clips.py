@@ -10,10 +10,11 @@ from clippipes.clips.fetch import Fetched, LocalReads, fetch_ahead
 from clippipes.clips.render import Outs, Rendered, Renderer
 from clippipes.clips.sample import arrays_of, sample_of
 from clippipes.clips.views import by_name, spatial_options, view_names
+from clippipes.core.callers import is_read_by_subset
 from clippipes.core.failures import Failure, FailureLog, FailureReport
 from clippipes.core.map import BatchMap
 from clippipes.core.run import Run
-from clippipes.core.stage import every_item, upstream
+from clippipes.core.stage import Stage, every_item, upstream
 from clippipes.errors import (
     BAD_FILE,
     DatasetError,
@@ -47,6 +48,8 @@ class DecodeClips(BatchMap):
     hwaccel: str | None
     return_crops: bool | None = None
     log: FailureLog = field(default_factory=FailureLog, repr=False)
+    cut_by: str | None = field(default=None, repr=False)
+    """A later stage that leaves out the same samples in every epoch. A stand-in could be one of those."""
 
     def setup(self) -> None:
         check_choice("on_error", self.on_error, get_args(OnError))
@@ -121,6 +124,11 @@ class DecodeClips(BatchMap):
 
     def _stand_in(self, clip: Clip, out: Outs, taken: set[Any], run: Run) -> tuple[Clip, Rendered]:
         """The first readable stand-in."""
+        if cut_by := self.cut_by or (is_read_by_subset() and not self.facts.shuffled and "torch's Subset"):
+            raise UsageError(
+                f"{clip.path} cannot be read, and its stand-in could be a video that {cut_by} leaves out "
+                "after decoding: choose the videos before decode_clips(), or pass on_error='mark'"
+            )
         tried = set()
         for other in StandIns(self._planned).of(clip, taken, run):
             if (attempt := (other.file_key, other.index, other.clip_index)) in tried:
@@ -158,6 +166,16 @@ class DecodeClips(BatchMap):
             except BAD_FILE:
                 continue
         raise UsageError("no readable video shows how long a clip lasts: pass Audio(duration=...)")
+
+
+def with_cut(stage: Stage, name: str) -> Stage:
+    """A copy of the chain, whose decoding knows that the stage `name` leaves out some of its samples."""
+    if not stage.facts.decoded or stage.facts.shuffled:
+        return stage
+    stage = stage.with_parents(*(with_cut(parent, name) for parent in stage.parents))
+    if isinstance(stage, DecodeClips):
+        stage.cut_by = f"{name}()"
+    return stage
 
 
 def _only_clips(samples: list[Any]) -> list[Clip]:

@@ -3,12 +3,14 @@
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, is_dataclass
+from datetime import date, timedelta
+from os import PathLike
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
-from clippipes.core.content import content_hash, shown_fields
+from clippipes.core.content import Hasher, shown_fields
 from clippipes.core.run import GAP, Run
 from clippipes.core.runner import steps
 from clippipes.core.stage import Stage, every_item, upstream
@@ -60,7 +62,7 @@ class FilterOnce(Subset):
                 at = np.searchsorted(self._dropped, number := _clip_number(other))
                 if number not in self._dropped[at : at + 1]:
                     yield other
-        if self.facts.user_code:  # Its items may be no videos, or several may be of one row.
+        if self.facts.user_code or not self.facts.listing:  # Items may be no videos, or share a number.
             yield from super().stand_ins(item, run, any_class)
 
 
@@ -96,6 +98,12 @@ def _clip_number(item: Any) -> int:
     return item.index << 24 | getattr(item, "clip_index", 0) if isinstance(item, Video) else _NO_VIDEO
 
 
-def _hash(item: Any) -> int:
+def _parts(value: Any) -> Any:
     """An object whose content is unknown never has the same hash twice."""
-    return int(content_hash(item, lambda part: shown_fields(part) if is_dataclass(part) else uuid4().hex), 16)
+    if is_dataclass(value):
+        return shown_fields(value)
+    return repr(value) if isinstance(value, PathLike | date | timedelta) else uuid4().hex
+
+
+def _hash(item: Any) -> int:
+    return int(Hasher(_parts, most_bytes=64 << 10)(item), 16)

@@ -12,7 +12,7 @@ from clippipes.core.items import FILE, Key
 from clippipes.core.plan import Plan
 from clippipes.core.relabel import traced
 from clippipes.core.run import Run, Start
-from clippipes.core.runner import all_items, items_left, warn_of_waste
+from clippipes.core.runner import all_items, items_left, own_share, warn_of_waste
 from clippipes.core.seeding import seeded
 from clippipes.errors import (
     UsageError,
@@ -74,7 +74,7 @@ class FlatMap(Plan):
         rank, world_size = self.facts.ranks.resolve() if self.facts.ranks else (0, 1)
         items = enumerate(all_items(self.parent, replace(run, start=before)), done // self.count)
         results = (result for n, item in items for result in self._results(item, n * world_size + rank, run))
-        return run.own(islice(results, done % self.count, None))
+        return own_share(self, islice(results, done % self.count, None), run)
 
     def before_pass(self, workers: int) -> None:
         if self.facts.stream:

@@ -13,7 +13,7 @@ from clippipes.core.items import as_padding, chunks, has_valid_flag
 from clippipes.core.map import Map
 from clippipes.core.ranks import Ranks
 from clippipes.core.run import Run, Start
-from clippipes.core.runner import all_items, items_left, steps_left, warn_of_waste
+from clippipes.core.runner import all_items, items_left, own_share, steps_left, warn_of_waste
 from clippipes.core.stage import Stage, exactly, sequence_of, upstream
 from clippipes.errors import (
     DatasetError,
@@ -88,7 +88,7 @@ class Shard(Stage):
         return self._checked(self._deal(items, Start()).steps(pad=self.tail != "drop"), start)
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
-        return run.own(self._from_stream(run))
+        return own_share(self, self._from_stream(run), run, self.world_size)
 
     def before_pass(self, workers: int) -> None:
         self._check_once_only()
@@ -108,13 +108,13 @@ class Shard(Stage):
 
     def padding(self, item: Any, is_marked: bool = False) -> Any:
         """A copy of `item` with `valid` False."""
-        copy = as_padding(item)
-        if self.facts.listing and not is_marked and not has_valid_flag(copy):
+        if (self.facts.listing or self.facts.clips) and not is_marked and not has_valid_flag(item):
             raise UsageError(
-                f"shard(tail={self.tail!r}) cannot mark its padding, since {self.facts.user_code} gives "
-                "items with no `valid`: give dicts, or call shard() before that, or pass tail='drop'"
+                f"shard(tail={self.tail!r}) cannot mark its padding, since "
+                f"{self.facts.user_code or 'a wrapper'} gives items with no `valid`: keep that key, or call "
+                "shard() earlier, or pass tail='drop'"
             )
-        return copy
+        return as_padding(item)
 
     def _deal(self, items: int, start: Start) -> Deal:
         # Padding that was due on other ranks may now make up whole steps, which are left out.

@@ -12,7 +12,7 @@ from clippipes.core.map import Map
 from clippipes.core.plan import Plan
 from clippipes.core.ranks import Ranks
 from clippipes.core.run import Run, Start
-from clippipes.core.runner import all_items, items_left, steps
+from clippipes.core.runner import all_items, items_left, own_share, steps
 from clippipes.core.stage import Stage
 from clippipes.sampling.hashing import Ints
 
@@ -31,6 +31,9 @@ class Take(Plan):
 
     def items(self, positions: Ints, run: Run) -> Iterable[Any]:
         return self.parent.items(positions, run)
+
+    def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        return _taken_first(self, item, run, any_class)
 
     def column_of(self, key: Key, epoch: int) -> Any:
         column = super().column_of(key, epoch)
@@ -63,7 +66,7 @@ class TakeSteps(Map):
         return replace(self, count=self._left(start)).after(self.parent.resumed(start))
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        return Stage.stand_ins(self, item, run, any_class)  # Unlike other maps, it leaves items out.
+        return _taken_first(self, item, run, any_class)
 
     def identity(self) -> dict[str, Any]:
         return {"length": len(self)} if self.ranks and not self.facts.ranks else {}
@@ -76,11 +79,18 @@ class TakeSteps(Map):
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
         if self.parent.facts.gaps:
-            return run.own(islice(all_items(self.parent, run), self._left(run.start)))
+            return own_share(self, islice(all_items(self.parent, run), self._left(run.start)), run)
         return islice(steps(self.parent, run), sum(map(len, run.own_steps(self._left(run.start), 1))))
 
     def _left(self, start: Start) -> int:
         return max(0, self.count - start.position // self.facts.step_samples)
+
+
+def _taken_first(stage: Stage, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+    """Stand-ins among the items taken. After a shuffle the others are not held out, and come last."""
+    yield from Stage.stand_ins(stage, item, run, any_class)
+    if stage.facts.shuffled:
+        yield from stage.parent.stand_ins(item, run, any_class)
 
 
 def _at_most(known: int | None, most: int) -> int | None:

@@ -37,7 +37,11 @@ def _s3(storage: Storage, folder: str, start: str) -> Iterator[tuple[str, bool]]
     while True:
         page = storage.request(folder, lambda client: client.list_page(folder, prefix + start, **query))
         yield from ((item["Key"].removeprefix(prefix), False) for item in page.get("Contents", ()))
-        yield from ((item["Prefix"][len(prefix) : -1], True) for item in page.get("CommonPrefixes", ()))
+        for name in (item["Prefix"][len(prefix) : -1] for item in page.get("CommonPrefixes", ())):
+            # A doubled slash makes no folder, so what lies behind it counts as here.
+            yield from (
+                [(name, True)] if name else (("/" + n, kind) for n, kind in _s3(storage, f"{folder}/", ""))
+            )
         if not page["IsTruncated"]:
             return
         query.update(ContinuationToken=page["NextContinuationToken"], MaxKeys=1000)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from clippipes.core.content import content_hash
+from clippipes.core.content import Hasher
 from clippipes.errors import ClipPipesWarning, UsageError
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.loader import Loader
@@ -161,7 +161,7 @@ def _require(holds: bool, promise: str, evidence: str) -> None:
 
 
 def _prints(items: Iterable[Any]) -> list[str]:
-    return [content_hash(item, _parts) for item in items]
+    return list(map(Hasher(_parts, most_bytes=1 << 62), items))
 
 
 def _parts(item: Any) -> Any:

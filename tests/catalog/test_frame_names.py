@@ -34,6 +34,8 @@ def read(names, choice=None):
         (named("img_{:05d} (1).jpg"), []),
         ([f"{n:04d}_{round(n * 33.3)}ms.jpg" for n in range(1, 13)], []),
         (named("{}_1080p.png"), []),
+        ([f"{n:04d}_{round(n * 33.3)}ms.jpg" for n in range(10, 22)], []),
+        (named("P01_{:04d}.jpg"), []),
         (named("take1.{}.png"), []),
         (named("{:.6f}.png", [1305031102.875304 + n / 30 + n % 2 / 500 for n in range(12)]), []),
         (named("{:g}.jpg", [n / 25 for n in range(30)]), []),
@@ -73,6 +75,9 @@ def test_separate_pictures(names):
         (named("{:05d}.jpg"), named("{:05d}.png")),
         (named("depth_{}.png"), named("rgb_{}.png")),
         (named("{}_left.png"), named("{}_right.png")),
+        (named("{:03d}_cam0.png"), named("{:03d}_cam1.png")),
+        (named("cam0_{:03d}.png"), named("cam1_{:03d}.png")),
+        (FRAMES, ["rgb.mp4", "depth.mp4"]),
         (FRAMES[:3], ["thumb_256.jpg"]),
         (FRAMES[:5] + FRAMES[6:], []),
         (FRAMES[:5] + FRAMES[6:], ["img_00006 (1).jpg"]),
@@ -88,10 +93,13 @@ def test_separate_pictures(names):
 def test_a_doubtful_folder_is_refused_with_advice_that_works(frames, beside):
     with pytest.raises(cp.DatasetError, match="root/v: ") as error:
         read(frames + beside)
-    pattern, stills = (part.split("'")[0] for part in str(error.value).split("frame_folders='")[1:])
+    *patterns, stills = (part.split("'")[0] for part in str(error.value).split("frame_folders='")[1:])
     # A copy that fills a gap is the missing frame.
     expected = sorted(frames + beside) if any("(1)" in name for name in beside) else frames
-    assert read(frames + beside, pattern) == (expected, [])
+    results = [read(frames + beside, pattern) for pattern in patterns]
+    assert (expected, []) in results and all(
+        f"for {len(found)} frames" in str(error.value) for found, _ in results
+    )
     assert read(frames + beside, stills) == (None, [])
 
 

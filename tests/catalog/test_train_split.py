@@ -67,6 +67,10 @@ def labels(videos):
         ("train.csv", "val/{}/1.mp4", "val", {}),
         ("train/metadata.jsonl", "test/metadata.jsonl", "test", {}),
         ("train.tar", "val.tar", "val.tar", {}),
+        ("train_256/{}/1.mp4", "val/{}/1.mp4", "val", {}),
+        ("train_labels.csv", "test.csv", "test.csv", {}),
+        ("train-0.tar", "val/{}/1.mp4", "val", {}),
+        ("train/{}/1.mp4", "val-0.tar", "val-*.tar", {}),
         ("train.tar", "val/{}/1.mp4", "val", {}),
         ("train/0.tar", "val/0.tar", ".", {"split": "val"}),
         ("cls/train/0.tar", "cls/val/0.tar", "cls/val", {}),
@@ -202,3 +206,18 @@ def test_a_state_over_shards_that_were_each_a_class_still_loads(tmp_path):
     loader = cp.Loader(cp.list_tfrecords(tmp_path))
     loader.load_state_dict({"version": 1, "epoch": 0, "position": 6, "sequence": sequence})
     assert [record.index for record in loader] == [6, 7]
+
+
+def test_what_does_not_number_the_training_videos_does_not_count(tmp_path):
+    tree(tmp_path, "train/a/1.mp4", "train/b/1.avi", "train/c/1.mp4", "val/a/1.mp4", "val/c/1.mp4")
+    write(table := tmp_path / "lists/chosen.csv", "path,label\na/1.mp4,a\nc/1.mp4,c\n")
+    build(tmp_path, "alone/test-0.tar", "ac")
+    assert labels(cp.list_videos(tmp_path / "val/*/*.mp4")) == ("ac", [0, 1])
+    assert labels(cp.list_videos(tmp_path / "val", annotations=table)) == ("ac", [0, 1])
+    assert labels(cp.list_videos(tmp_path / "alone/test-*.tar")) == ("ac", [0, 1])
+
+
+def test_numbered_training_folders_are_refused_for_the_held_out_split_too(tmp_path):
+    tree(tmp_path, *(f"train/{n}/1.mp4" for n in range(12)), "val/0/1.mp4", "val/2/1.mp4")
+    with pytest.raises(cp.DatasetError, match=r"classes=\[str\(n\) for n in range\(12\)\]"):
+        cp.list_videos(tmp_path / "val")

@@ -199,6 +199,22 @@ def test_a_marked_file_is_not_trained_on(dataset, tmp_path):
         trainer_of(data, tmp_path).train()
 
 
+def collated_by_hand(samples):
+    return inputs(
+        {key: torch.tensor([sample[key] for sample in samples[::-1]]) for key in ("video_index", "label")}
+    )
+
+
+@pytest.mark.filterwarnings("ignore:cannot read")
+def test_evaluation_leaves_out_invalid_samples_whatever_the_maps_do(dataset, tmp_path):
+    clips = cp.list_videos(damaged(dataset, tmp_path, [0, 2])[0]).take(6).sample_clips(cp.RandomClips(2))
+    decoded = clips.batch(4).shard(tail="pad").decode_clips(on_error="mark")
+    trainer = trainer_of(None, tmp_path)
+    assert trainer.predict(decoded.map(collated_by_hand)).predictions.ravel().tolist() == [3, 1, 5, 4]
+    with pytest.raises(cp.UsageError, match="have lost `valid`"):
+        trainer.predict(cp.Pipe(decoded.map(collated_by_hand).shuffle()))
+
+
 @pytest.mark.parametrize("wrap", [cp.Pipe, cp.Loader])
 def test_the_plain_trainer_is_refused(tmp_path, wrap):
     from transformers import Trainer

@@ -146,7 +146,7 @@ def test_classes_that_are_only_numbers_need_labels(both, combine):
     for joining in (
         lambda: combine(pipes),
         lambda: combine([cp.concat([both[0], pipes[0]]), pipes[1].shuffle_epochs()]),
-        lambda: cp.Pipe(pipes[0].concat(pipes[1])),
+        lambda: pipes[0].concat(pipes[1]),
         lambda: cp.Pipe([*pipes[0], *pipes[1]]),
     ):
         with pytest.raises(cp.UsageError, match=r"only numbers.*labels='shared'"):
@@ -194,15 +194,25 @@ def test_a_label_is_renumbered_wherever_a_map_puts_it(both, reshape, label_of, b
         lambda s: (s["video"], s["frame_indices"]),
         lambda s: (s["video"], s["clip_index"]),
         lambda s: {"y": torch.eye(2)[s["label"]]},
+        lambda s: (s, int(s["label"])),
+        lambda s: s | {"labels": torch.tensor(s["label"])},
+        lambda s: {"label": float(s["label"])},
+        lambda s: {"label": torch.eye(2, dtype=torch.int64)[s["label"]]},
     ],
 )
-def test_numbers_that_may_hide_a_label_are_refused_unless_no_label_changes(both, roots, reshape):
+def test_numbers_that_may_hide_a_label_are_refused_unless_no_label_changes(both, reshape):
     def mapped(pipes):
         return cp.concat([p.sample_clips(cp.FrameNumbers([1, 0])).decode_clips().map(reshape) for p in pipes])
 
-    with pytest.raises(cp.UsageError, match=r"cannot be found.*same classes="):
+    with pytest.raises(cp.UsageError, match=r"cannot all be found.*same classes="):
         mapped(both)[6]
-    assert repr(mapped([both[1], both[1]])[5]) == repr(mapped([both[1]])[1])
+    assert len(list(mapped([both[1], both[1]]))) == 8
+
+
+def test_what_cannot_be_a_label_is_left_alone(both):
+    pipes = [pipe.sample_clips(cp.FrameNumbers([1, 0, 1])).decode_clips() for pipe in both]
+    pipe = cp.concat([p.map(lambda s: (s["video"], s["frame_indices"], [1] * 99, s["valid"])) for p in pipes])
+    assert (pipe[9][1].tolist(), *pipe[9][2:]) == ([1, 0, 1], [1] * 99, True)
 
 
 def test_a_column_with_a_label_of_its_own_is_left_alone(both):

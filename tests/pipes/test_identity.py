@@ -1,6 +1,7 @@
 """A checkpoint loads only into the pipeline that wrote it, however it was stored."""
 
 import json
+from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -43,6 +44,10 @@ DIFFERENT = {
     "a numpy seed": lambda other: numbers().then(Turned(seed=np.int64(other))),
     "a Plan's array": lambda other: numbers().then(Turned(_order=np.roll(np.arange(12), other))),
     "a Plan's dict": lambda other: numbers().then(Turned(weights={(0, 1): [0.5, other]})),
+    "a Plan's generator": lambda other: numbers().then(Turned(chance=np.random.default_rng(int(other)))),
+    "a Plan's options": lambda other: numbers().then(Turned(options=Namespace(seed=other, started=object()))),
+    "torch's shuffle": lambda other: cp.Pipe(numbers().shuffle(buffer_size=2 + other)),
+    "a list of objects": lambda other: cp.Pipe([Namespace(n=n + other) for n in range(3)]),
     "an array": lambda other: cp.Pipe(np.arange(12)[:: 1 - 2 * other]),
     "a tensor": lambda other: cp.Pipe(torch.arange(12.0).roll(int(other))),
     "a list of arrays": lambda other: cp.Pipe(list(np.eye(12)[:: 1 - 2 * other])),
@@ -59,6 +64,17 @@ def test_a_state_tells_pipelines_apart_by(name):
         assert repr(list(resumed(build(own), state))) == repr(list(build(own))[1:])
         with pytest.raises(cp.CheckpointError, match="from another run"):
             resumed(build(not own), state)
+
+
+def test_a_plans_caches_and_the_order_of_its_keys_do_not_count():
+    class Caching(Turned):
+        def items(self, positions, run):
+            self.epoch = run.epoch
+            return super().items(positions, run)
+
+    (cyclic := {}).update(a=1, own=cyclic)
+    state = state_after(numbers().then(Caching(weights={"a": 1, "b": 2}, graph=cyclic)), 10)
+    assert list(resumed(numbers().then(Caching(weights={"b": 2, "a": 1}, graph=cyclic)), state)) == [10, 11]
 
 
 def through_dcp(state, pipe, folder):

@@ -179,6 +179,22 @@ def test_a_plan_is_never_made_from_what_an_unseeded_map_draws(plan):
     assert len(list(plan(noisy))) == len(plan(noisy))
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_ranks_and_workers_agree_on_a_random_late_filter(workers):
+    def build():
+        return (
+            cp.Pipe(range(60))
+            .batch(1)
+            .map(lambda b: (b[0], random.random()))
+            .filter(lambda p: p[1] < 0.5)
+            .shard()
+        )
+
+    ranks = simulate(build, world_size=3, num_workers=workers)
+    numbers = [n for n, _ in in_turn(ranks)]
+    assert len({len(rank) for rank in ranks}) == 1 and numbers == sorted(set(numbers)) != []
+
+
 def test_a_filter_after_a_plain_map_still_runs_once():
     seen = set()
     pipe = (

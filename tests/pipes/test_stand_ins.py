@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from torch.utils.data import Subset
 
 import clippipes as cp
 from clippipes.testing import read_stamps, simulate
@@ -72,6 +73,37 @@ def test_what_a_stage_leaves_out_never_stands_in(videos, name):
 
 def test_take_after_shard_allows_the_items_of_every_rank(videos):
     assert stand_ins(lambda: clips(videos).shard().take(2), world_size=2) == {(1, 0), (2, 0), (3, 0)}
+
+
+class FirstFour(Backwards):
+    def __len__(self):
+        return 4
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda pipe: pipe.take(4),
+        lambda pipe: pipe.batch(2).shard().take(2),
+        lambda pipe: pipe.shard().then(FirstFour()),
+        lambda pipe: Subset(pipe, [0, 1, 2, 3]),
+    ],
+)
+def test_a_cut_after_decoding_is_refused_unless_a_shuffle_varies_it(videos, cut):
+    with pytest.raises(cp.UsageError, match="leaves out after decoding"):
+        list(cut(clips(videos).decode_clips(on_error="replace")))
+    assert len(list(cut(clips(videos.take(4).shuffle_epochs()).decode_clips(on_error="replace")))) in (2, 4)
+    assert len(list(clips(videos).decode_clips(on_error="replace").take(12))) == 12
+
+
+def test_a_shuffled_take_holds_nothing_out(videos):
+    assert len(stand_ins(lambda: clips(videos.shuffle_epochs()).shard().take(1), world_size=12)) > 1
+    assert stand_ins(lambda: clips(cp.mix([videos.take(2)])).shard().take(1)) == {(1, 0)}
+
+
+def test_one_datasets_balancing_leaves_anothers_stand_ins_their_class(dataset, videos):
+    weighted = cp.list_videos(dataset).sample_weighted(key=bool, power=1)
+    assert {label for _, label in stand_ins(lambda: clips(cp.mix([weighted, videos.take(2)])))} == {3}
 
 
 def by_thirds(clip):

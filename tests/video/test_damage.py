@@ -3,10 +3,12 @@
 import io
 import re
 from dataclasses import replace
+from fractions import Fraction
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 import clippipes as cp
 from clippipes.media.video.decoder import new_decoder
@@ -179,3 +181,30 @@ def test_a_change_that_alters_the_number_of_planned_clips_is_followed_or_refused
     assert [len(sample["video"]) for sample in videos.sample_clips(cp.RandomClips(4)).decode_clips()] == [4]
     with pytest.raises(cp.DatasetError, match="has 4 clips where the index gave 2"):
         list(videos.sample_clips(cp.UniformClips(4)).decode_clips())
+
+
+def test_b_frames_that_come_out_before_their_corrupt_reference():
+    data = encode("mov", "mpeg2video", options={"g": "10", "bf": "2"})
+    packet = packets_of(data)[13]
+    damaged = overwritten(data, packet, packet.size // 2, bytes(packet.size - packet.size // 2))
+    refused = refused_frames(full_table(Reader.of(damaged)), damaged, plain_decode(data))
+    assert refused[:3] == [13, 14, 15]
+
+
+def test_frames_that_were_extracted_again_keep_their_new_size(tmp_path):
+    def extract(side):
+        for number in range(5):
+            Image.new("RGB", (side, side)).save(tmp_path / f"in/v/{number}.png")
+
+    (tmp_path / "in/v").mkdir(parents=True)
+    extract(16)
+    cp.build_index(tmp_path / "in", tmp_path / "index", frame_folders=True, num_workers=0)
+    extract(24)
+    videos = cp.list_videos(tmp_path / "in", frame_folders=True, index=tmp_path / "index")
+    assert videos.sample_clips(cp.RandomClips(2)).decode_clips()[0]["video"].shape == (2, 3, 24, 24)
+
+
+def test_times_that_span_too_many_frames_are_a_bad_file():
+    timeline = cp.Timeline(np.array([0, 1, 10**8]), 10**8 + 1, Fraction(1))
+    with pytest.raises(cp.VideoError, match="pass max_frames="):
+        cp.FramesAtRate(30).frames(timeline, 0, 0)

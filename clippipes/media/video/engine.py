@@ -221,18 +221,21 @@ class VideoFile:
                 raise TableMismatch
 
     def _by_pixels(self, runs: list[PacketRun]) -> Frames:
-        missing = {frame for run in runs for frame in run.frames}
+        missing, doubtful = {frame for run in runs for frame in run.frames}, set[int]()
         for run in runs:
-            for number, frame in self._by_checksum(run):
+            for number, frame in self._by_checksum(run, doubtful):
                 missing.discard(number)
                 yield number, frame
-        if missing:
-            first_frame = min(run.first_frame for run in runs if missing.intersection(run.frames))
-            last = len(self.table.packet_size) - 1
-            yield from self._by_counting(PacketRun(0, last, first_frame, sorted(missing)))
+        if doubtful := doubtful | missing:
+            first_frame = min(run.first_frame for run in runs if doubtful.intersection(run.frames))
+            again = PacketRun(0, len(self.table.packet_size) - 1, first_frame, sorted(doubtful))
+            yield from (found for found in self._by_counting(again) if found[0] in missing)
 
-    def _by_checksum(self, run: PacketRun) -> Frames:
-        """Those of the run's frames whose pixels match the start-to-end decode, up to any sign of damage."""
+    def _by_checksum(self, run: PacketRun, doubtful: set[int]) -> Frames:
+        """Those of the run's frames whose pixels match the start-to-end decode, up to any sign of damage.
+
+        That sign makes all of them `doubtful`, since B-frames come out before a reference that is flagged.
+        """
         table = self.table
         wanted: dict[int | None, list[int]] = {}
         for number in run.frames:
@@ -241,6 +244,7 @@ class VideoFile:
         try:
             for frame in self._all_of(run):
                 if frame.is_corrupt and frame.pts not in leading:
+                    doubtful.update(run.frames)
                     return
                 if frame.pts in wanted:
                     checksum = pixel_checksum(frame)
@@ -251,11 +255,14 @@ class VideoFile:
     def _by_counting(self, run: PacketRun) -> Frames:
         """The definition itself: decode from the first packet, and count. Slow, and never wrong."""
         shown, wanted, number = set(self.table.frame_packet.tolist()), set(run.frames), 0
+        is_before = self.table.frame_packet <= self.table.frame_packet[run.frames].max()  # In decode order.
+        last = int(is_before.nonzero()[0][-1])
         try:
             for frame in self._all_of(run, lenient=True):
                 if frame.pts is not None and frame.pts not in shown:
                     continue
-                if frame.is_corrupt and number >= run.first_frame:
+                is_needed = number >= run.first_frame and (number <= run.frames[-1] or is_before[number])
+                if frame.is_corrupt and is_needed:
                     break
                 if number in wanted:
                     if pixel_checksum(frame) != self.table.frame_checksum[number]:
@@ -263,7 +270,7 @@ class VideoFile:
                             raise TableMismatch
                         break
                     yield number, frame
-                if number == run.frames[-1]:
+                if number == last:
                     return
                 number += 1
         except av.FFmpegError:

@@ -63,8 +63,8 @@ def folder_rows(
             f"({examples(names.filter(loose).to_pylist())}); move them into one, or pass annotations="
         )
     found = sorted({label for label in labels if label is not None})
-    if classes is None and found and all(map(str.isdecimal, found)):
-        _refuse_numbered(root, found)
+    if classes is None:
+        refuse_numbered(root, found)
     if classes is None and found and split is None and not depth and (empty := _empty_folders(root)):
         notes.add(f"{root}: empty folders ({examples(empty)}) hold no videos, and are left out")
     return Rows(
@@ -77,8 +77,10 @@ def folder_rows(
     )
 
 
-def _refuse_numbered(root: str, names: list[str]) -> None:
+def refuse_numbered(root: str, names: list[str]) -> None:
     """Folders `0` to `11` may be labels, or names that sort as text. Sparse numbers can only be names."""
+    if not all(map(str.isdecimal, names)):
+        return
     if names != (by_number := sorted(names, key=int)) and int(by_number[-1]) < 2 * len(names):
         raise DatasetError(
             f"{root}: its class folders sort as text into {examples(names, 4)}. For their numbers as labels, "

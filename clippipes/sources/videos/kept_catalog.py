@@ -43,9 +43,9 @@ def kept_catalog(
 
     try:
         path = derived_file(("catalog", url, info, options), write)
-    except (_NotKept, StorageError):
+        table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+    except (_NotKept, StorageError, FileNotFoundError):  # It may have been evicted at once.
         return made[0] if made else load()
-    table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
     classes, notes.messages, taken = json.loads(table.schema.metadata[b"facts"])
     made.clear()
     pa.default_memory_pool().release_unused()

@@ -12,15 +12,16 @@ import pyarrow as pa
 
 from clippipes.containers.images import is_image
 from clippipes.containers.members import is_archive, is_video
-from clippipes.errors import DatasetError, UsageError
+from clippipes.errors import DatasetError, MissingFileError, UsageError
 from clippipes.formats.prepared import MARKER, read_marker
 from clippipes.labels.annotations import LABEL_FILE, read_annotations
 from clippipes.labels.numbering import encode_labels
 from clippipes.labels.rows import Notes, Query, split_name
 from clippipes.process import thread_pool
-from clippipes.sources.train_split import reading_train, train_beside, train_labels
+from clippipes.sources.train_split import is_held_out, reading_train, train_beside, train_labels
 from clippipes.sources.videos import kept_catalog
 from clippipes.sources.videos.catalog import Catalog
+from clippipes.sources.videos.folders import refuse_numbered
 from clippipes.sources.videos.listing import Listing
 from clippipes.storage import urls
 from clippipes.storage.children import children
@@ -56,6 +57,8 @@ class TrainFinder:
             if self._other_split and not _is_table(*tables):
                 with suppress(UsageError):
                     return self._read(tables, "train")
+            if not is_held_out(tables[0]):  # It may well label the training videos too.
+                return None
             for url in train_beside(self.storage, LABEL_FILE.sub("", self.source[0]))[:1]:
                 return (url, classes) if (classes := self._class_folders(url)) else None
         return None
@@ -70,7 +73,7 @@ class TrainFinder:
                 classes = self._class_folders(found[0]) if by_folder and len(found) == 1 else None
                 if train := self._loaded(found, None) if classes is None else classes and (found[0], classes):
                     return train
-        with suppress(DatasetError, UsageError):  # `train.json` or `train.txt` need not be a label file.
+        with suppress(DatasetError, UsageError, MissingFileError):  # `train.json` need not be a label file.
             if found := train_beside(self.storage, _WHOLE_FOLDER.sub("", self.source[0]) + ".csv"):
                 return self._read(found, None)
         return None
@@ -111,7 +114,7 @@ class TrainFinder:
 
         def is_example(name: str) -> bool:
             is_frame = bool(self.listing.frame_folders) and is_image(name)
-            return is_video(name) or is_archive(name) or is_frame or name.endswith(suffix)
+            return name.endswith(suffix) if suffix else is_video(name) or is_archive(name) or is_frame
 
         def has_example(folder: str, levels: int = 16) -> bool:  # Links may form a loop.
             return levels > 0 and any(
@@ -129,6 +132,8 @@ class TrainFinder:
                 return list(compress(names, filled)), [name for name, is_folder in entries if not is_folder]
 
         classes, files = look_in(root)
+        if suffix and not classes:  # Its videos are of another format.
+            return self._class_folders(root)
         if MARKER in files and (marker := read_marker(self.storage, root)):
             return marker.classes or []
         if any(
@@ -138,6 +143,7 @@ class TrainFinder:
         if len(classes) == 1:  # It may be the one folder around the class folders.
             inner, files = look_in(f"{root}/{classes[0]}")
             return inner if len(inner) > 1 and not any(map(is_example, files)) else None
+        refuse_numbered(root, classes := sorted({name.lstrip("/") for name in classes}))
         return classes
 
 
