@@ -59,7 +59,8 @@ def start_up(source):
 
 def mixed_start_up(sources):
     def videos():
-        return cp.mix([cp.list_videos(source) for source in sources], weights=range(1, len(sources) + 1))
+        pipes = [cp.list_videos(source) for source in sources]
+        return cp.mix(pipes, weights=range(1, len(sources) + 1), labels="shared")
 
     return start_up(videos)
 

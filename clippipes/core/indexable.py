@@ -13,7 +13,7 @@ import torch
 from clippipes.core.content import example_of, stable_hash
 from clippipes.core.facts import Facts, merged
 from clippipes.core.foreign import Outer, check_one_numbering, facts_through, inside
-from clippipes.core.items import FILE, Key, file_number
+from clippipes.core.items import FILE, Key
 from clippipes.core.plan import Plan
 from clippipes.core.relabel import Relabel, check_mergeable, traced_label
 from clippipes.core.run import Run
@@ -116,7 +116,9 @@ class Indexable(Plan):
 def _file_of(item: Any) -> int:
     if isinstance(item, dict) and {"path", "video_index"} <= item.keys():  # A decoded sample.
         return hash(str(item["path"]))
-    return file_number(item.location) if isinstance(item, Video) else 0
+    return (
+        hash((item.location.url, item.location.offset, item.location.entry)) if isinstance(item, Video) else 0
+    )
 
 
 def _own_data(item: Any) -> Any:

@@ -12,14 +12,13 @@ import torch
 
 from clippipes.errors import UsageError
 from clippipes.sampling.hashing import Ints
-from clippipes.storage.reader import Location
 
 Key = str | int | Callable[[Any], Any]
 
 EXTENT = "_extent"
 """The key of a video's length and size, as a row of integers that ends with its index."""
 FILE = "_file"
-"""The key, for `column_of` alone, of a number that is equal for examples of one video, and 0 for others."""
+"""The key, for `column_of` alone, of the `hash` of a video's URL, offset and entry. Other items have 0."""
 
 
 def field_of(item: Any, key: Key) -> Any:
@@ -41,11 +40,6 @@ def field_of(item: Any, key: Key) -> Any:
                 "pass one that is, or a function"
             ) from None
     return value.item() if getattr(value, "ndim", None) == 0 else value
-
-
-def file_number(place: Location) -> int:
-    """A video's value under `FILE`. It differs between processes."""
-    return hash((place.url, place.offset, place.entry))
 
 
 def as_class(value: Any, key: Any) -> Hashable:

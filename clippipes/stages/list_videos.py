@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from clippipes.core.items import EXTENT, FILE, Key, file_number
+from clippipes.core.items import EXTENT, FILE, Key
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run
 from clippipes.masking import redact
 from clippipes.sampling.hashing import Ints, key_of, permute
-from clippipes.sources.videos.catalog import Catalog, Video, location_of
+from clippipes.sources.videos.catalog import Catalog, Video
+from clippipes.storage import urls
 
 
 @dataclass(eq=False, repr=False)
@@ -41,14 +42,21 @@ class Videos(Plan):
         if key == EXTENT:
             return self.catalog.extents()
         if key == FILE:
-            columns = [c for c in ("name", "file", "offset", "entry") if c in self.catalog.table.column_names]
-            parts = self.catalog.table.select(columns).to_batches(4096)
-            places = (location_of(self.catalog.root, row) for part in parts for row in part.to_pylist())
-            return np.fromiter(map(file_number, places), np.int64, len(self))
+            return np.fromiter(map(hash, self._places()), np.int64, len(self))
         column = self.catalog.column(key) if isinstance(key, str) else None
         if column is None:
             return super().column_of(key, epoch)
         return column.to_pylist() if column.null_count else column.to_numpy()
+
+    def _places(self) -> Iterator[tuple[str, int, str | None]]:
+        """Each row's URL, offset and entry, as in its `Location`, which is slower to make."""
+        for part in self.catalog.table.to_batches(4096):
+            names, files, offsets, entries = (
+                part[column].to_pylist() if column in part.column_names else [None] * len(part)
+                for column in ("name", "file", "offset", "entry")
+            )
+            for name, file, offset, entry in zip(names, files, offsets, entries, strict=True):
+                yield urls.join(self.catalog.root, file or name or ""), offset or 0, entry
 
     def identity(self) -> dict[str, Any]:
         return {"examples": len(self), **self.catalog.fingerprints}
