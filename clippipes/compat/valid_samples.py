@@ -11,6 +11,7 @@ from clippipes.core.map import Map
 from clippipes.core.stage import Stage, upstream
 from clippipes.errors import UsageError
 from clippipes.stages.decode_clips import DecodeClips
+from clippipes.stages.filter import FilterStream
 from clippipes.stages.map import MapFunction
 from clippipes.stages.shard import Shard
 from clippipes.stages.take import Take, TakeSteps
@@ -20,18 +21,17 @@ RESTORED = "valid was restored"
 
 def with_valid_samples(stage: Stage) -> Stage:
     """`stage`, whose last maps of batches see only valid samples, and whose batches then have `valid`."""
-    if isinstance(stage, Shard | Take | TakeSteps) and stage.facts.batched and _is_users(stage.parent):
-        return stage.after(with_valid_samples(stage.parent))
-    maps = []
+    last = []
     while _is_users(stage) and stage.parent.facts.batched:
-        maps.append(stage)
+        last.append(stage)
         stage = stage.parent
-    # A shard's own padding is dicts that have `valid`, beside others that need not.
-    pads = not isinstance(stage, Shard) and any(
-        isinstance(s, Shard) and s.tail != "drop" for s in _within(stage)
-    )
+    if isinstance(stage, Shard) and stage.facts.batched and stage.facts.user_code:
+        stage = stage.after(with_valid_samples(stage.parent))
+    # Padding has `valid` even where other samples have none, unless the user's code has dropped it since.
+    may_be_lost = not isinstance(stage, Shard) and (stage.facts.user_code or stage.facts.wrapped)
+    needs_flag = marks_bad_files(stage) or bool(may_be_lost and any(map(_pads, _within(stage))))
     carried: deque[Any] = deque(maxlen=1)
-    for later in (_DropInvalid(carried, pads or marks_bad_files(stage)), *reversed(maps), _Restore(carried)):
+    for later in (_DropInvalid(carried, needs_flag), *reversed(last), _Restore(carried)):
         stage = later.after(stage)
     return stage
 
@@ -58,9 +58,15 @@ def valid_rows(value: Any, valid: torch.Tensor) -> Any:
 
 
 def _is_users(stage: Stage) -> bool:
-    return isinstance(stage, MapFunction) or (
-        isinstance(stage, Map) and stage.facts.user_code == type(stage).__name__
-    )
+    """Whether it is the user's map, or passes on some of its parent's batches."""
+    is_own_class = isinstance(stage, Map) and stage.facts.user_code == type(stage).__name__
+    return is_own_class or isinstance(stage, MapFunction | FilterStream | Take | TakeSteps)
+
+
+def _pads(stage: Stage) -> bool:
+    if not isinstance(stage, Shard) or stage.tail == "drop":
+        return False
+    return stage.world_size > 1 or (stage.tail == "pad" and stage.facts.batched)
 
 
 def _within(stage: Stage) -> Iterator[Stage]:

@@ -39,7 +39,8 @@ def evenly_numbered(series: list[str]) -> list[str]:
         if len(varying) == 1 and _is_even(varying[0]):
             return ordered
         # As in `0001_33ms.jpg`, `0002_67ms.jpg`.
-        counts = any(set(_steps(column)) == {1} for column in varying)
+        counters = [column for column in varying if set(_steps(column)) == {1}]
+        counts = any(column[0] <= 1 for column in counters) or (counters and all(map(_is_even, varying)))
         if counts and len(series) >= FEW and all(min(_steps(column)) >= 0 for column in varying):
             return ordered
     return []
@@ -59,10 +60,8 @@ def in_order(names: list[str]) -> list[str]:
 def may_be_frames(groups: Sequence[list[str]]) -> list[str]:
     """A series that is too regular to be taken for separate pictures on trust; or nothing."""
     main = main_series(groups)
-    has_counter = any(
-        len(values := set(own)) >= FEW and max(values) - min(values) < len(values)
-        for own in _sorted(main, _INTEGER)[1]
-    )
+    columns = (sorted(set(column)) for column in _sorted(main, _INTEGER)[1])
+    has_counter = any(len(values) >= FEW and len(set(_steps(values))) == 1 for values in columns)
     if is_from_camera(main):
         return main if len(groups) == 1 or evenly_numbered(main) else []
     if has_one_number(main) or has_counter or (len(main) > 1 and not _sorted(main, _INTEGER)[1]):

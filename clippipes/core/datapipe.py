@@ -14,10 +14,10 @@ from torch.utils.data import ChainDataset, Dataset, IterableDataset, get_worker_
 
 from clippipes.core import callers, torch_pipes
 from clippipes.core.failures import Failure, record_failure
-from clippipes.core.foreign import Foreign, outer
+from clippipes.core.foreign import Foreign, check_one_numbering, outer
 from clippipes.core.indexable import Indexable
 from clippipes.core.ranks import Ranks
-from clippipes.core.relabel import Relabel
+from clippipes.core.relabel import Relabel, check_mergeable
 from clippipes.core.run import GAP, Run, Start
 from clippipes.core.runner import run_pass, steps_left
 from clippipes.core.shared_ints import SharedInts
@@ -149,8 +149,12 @@ class StagePipe(IterDataPipe[T]):
         return [part for part in found if isinstance(part, IterDataPipe) and not isinstance(part, StagePipe)]
 
     def _check_split(self, wrappers: list[Any], workers: int) -> None:
-        """Refuse a loader whose ranks or workers would split the items twice, or not at all."""
-        facts = self._stage.facts
+        """Refuse a loader that would split the items twice or not at all, or deliver clashing labels."""
+        facts, dataset = self._stage.facts, _unwrapped(callers.dataloader_dataset())
+        if isinstance(dataset, ChainDataset) or torch_pipes.joins_items(wrappers):
+            what, stages = "this DataLoader's dataset", [pipe._stage for pipe in _pipes_in(dataset)]
+            check_one_numbering(what, dataset, stages)
+            check_mergeable(what, [[stage.facts.classes] for stage in stages if stage.facts.classes])
         if torch_pipes.shards_items(wrappers):
             if facts.ranks and max(workers, facts.world_size) > 1:
                 raise UsageError("sharding_filter() after shard() would lose samples: remove one")

@@ -58,12 +58,12 @@ def facts_through(wrapper: Any, inner: list[Stage]) -> Facts:
     )
 
 
-def check_one_numbering(stage: Stage, wrapper: Any, inner: list[Stage]) -> None:
+def check_one_numbering(what: str, wrapper: Any, inner: list[Stage]) -> None:
     """Refuse a wrapper that may deliver one label for two classes."""
     numberings = {tuple(own.facts.classes) for own in inner if own.facts.classes}
     if len(numberings) > 1 and not getattr(wrapper, "classes", None):
         raise UsageError(
-            f"{stage!r} wraps pipes with different classes, so their labels clash: use cp.concat or cp.mix, "
+            f"{what} wraps pipes with different classes, so their labels clash: use cp.concat or cp.mix, "
             "or list them with the same classes=, or give the wrapper a `classes` attribute of its own"
         )
 
@@ -97,7 +97,7 @@ class Foreign(Stage):
             self._merges = any(facts.classes != named[0].classes for facts in named)
             self.declare(classes=merged(named).classes)
         elif not torch_pipes.pairs_items(self.wrappers):
-            check_one_numbering(self, self.iterable, self.inner)
+            check_one_numbering(repr(self), self.iterable, self.inner)
         self._check_level()
 
     def _check_level(self) -> None:

@@ -37,7 +37,7 @@ class Indexable(Plan):
         is_list = isinstance(self.values, list | tuple)
         if not is_list and not isinstance(self.values, range | np.ndarray | torch.Tensor):
             self.declare(user_code=repr(self))
-        check_one_numbering(self, self.values, self.inner)
+        check_one_numbering(repr(self), self.values, self.inner)
         if is_list and self.values and all(isinstance(value, Video | Record) for value in self.values):
             self._adopt_records()
 
@@ -122,11 +122,19 @@ def _file_of(item: Any) -> int:
 
 
 def _own_data(item: Any) -> Any:
-    """A list's item, with the public attributes that it has if it is an object of the user's own."""
-    return item, {name: part for name, part in getattr(item, "__dict__", {}).items() if name[0] != "_"}
+    """A list's item, with its public numbers and text if it is an object of the user's own."""
+    own = {
+        name: part
+        for name, part in getattr(item, "__dict__", {}).items()
+        if isinstance(part, int | float | str)
+    }
+    # A name that the class has too may be a `cached_property`, which a pass fills.
+    return item, {
+        name: part for name, part in own.items() if name[0] != "_" and not hasattr(type(item), name)
+    }
 
 
 def _traced_pair(item: Any) -> Any:
     """A dataset's pairs are (input, label), by torch's convention."""
     is_pair = type(item) is tuple and len(item) == 2
-    return (item[0], traced_label(item[1])) if is_pair and np.ndim(item[1]) == 0 else item
+    return (item[0], traced_label(item[1])) if is_pair and not getattr(item[1], "ndim", 0) else item

@@ -19,9 +19,7 @@ from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.catalog import Video
 
-_LIKE_A_LABEL = re.compile(
-    r"(?i)(^|_)(^y|labels?|targets?|class|classes|cls|one_?hot)(_ids?|_idx|_index|_?[ab0-9])?$"
-)
+_LIKE_A_LABEL = re.compile(r"(?i)(y|labels?|targets?|class|cls|one_?hot)(_ids?|_idx|_index|_?[ab0-9])?")
 
 
 class _Label(int):
@@ -124,7 +122,7 @@ class Relabel:
 
         if is_sample := isinstance(value, Video | Record | Digit):
             if isinstance(value, Video) and self._user_code:
-                value = replace(value, extras=inner("", value.extras))
+                value = replace(value, extras={key: inner(key, part) for key, part in value.extras.items()})
             return self._record(value)
         if _is_traced(value):
             seen.update(() if in_sample else ["traced"])
@@ -133,15 +131,17 @@ class Relabel:
             return value
         if (parts := _parts_of(value)) is None:
             if self._could_be_label(value):
-                seen.update(["copy"] if _LIKE_A_LABEL.search(str(name)) else () if in_sample else ["number"])
+                seen.update(
+                    ["copy"] if _LIKE_A_LABEL.fullmatch(str(name)) else () if in_sample else ["number"]
+                )
             return value
         is_sample, changes = "label" in parts and not in_sample, {}
         for key, old in parts.items():
             if is_sample and key == "label":
-                is_class = not self._user_code or _is_traced(old) or self._is_class(old)
+                is_class = not (self._user_code and self._renumbers and self._is_converted(old))
                 seen.update(() if is_class else ["copy"])
                 changes[key] = renumbered(old) if is_class else old
-            elif (new := inner(name if isinstance(value, list) else key, old)) is not old:
+            elif (new := inner("" if in_sample else key, old)) is not old:
                 changes[key] = new
         value = _with_parts(value, changes) if changes else value
         return self._sample(value) if is_sample and isinstance(value, dict) else value
@@ -153,13 +153,20 @@ class Relabel:
         shape = (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
         return not {shape, shape[self._batched :]}.isdisjoint([(), (1,), (len(self._labels) - 1,)])
 
-    def _is_class(self, label: Any) -> bool:
-        """Whether what the user's code put under `label` is a class, or a batch or multi-hot row of them."""
-        if not isinstance(label, np.ndarray | torch.Tensor):
-            return isinstance(label, Integral | str | list | tuple | None)
-        if "float" in str(label.dtype):
-            return tuple(label.shape[-1:]) == (len(self._labels) - 1,)
-        return label.ndim <= self._batched or label.shape[-1] == 1
+    def _is_converted(self, label: Any) -> bool:
+        """Whether the user's code put a label under `label` in a form that cannot be renumbered."""
+        if not isinstance(label, float | list | tuple | np.ndarray | torch.Tensor) or _is_traced(label):
+            return False
+        try:
+            values = torch.as_tensor(label)
+        except (TypeError, ValueError, RuntimeError):  # Names, or ragged lists.
+            return False
+        is_row = values.ndim > 0 and values.shape[-1] == len(self._labels) - 1
+        if values.is_floating_point():  # A float row is renumbered, and a score needs nothing.
+            return not (is_row and hasattr(label, "shape")) and bool(
+                values.numel() and (values % 1 == 0).all()
+            )
+        return is_row and values.ndim > self._batched and set(values.flatten().tolist()) == {0, 1}
 
     def label(self, label: Any) -> Any:
         """A label, or a list, array or tensor of them, or a multi-hot tensor, in the merged classes."""
@@ -219,7 +226,9 @@ class Relabel:
 def _parts_of(value: Any) -> Mapping[Any, Any] | None:
     """A container's parts, by key, field or position."""
     if isinstance(value, list | tuple):
-        if len(value) > 16 and type(value[0]) in (int, float):  # Such as token ids.
+        if isinstance(value, list) and all(
+            type(part) in (int, float) for part in value[:16]
+        ):  # As token ids.
             return None
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if is_dataclass(value) and not isinstance(value, type):

@@ -7,7 +7,7 @@ from typing import Any
 
 from clippipes.core.run import GAP, Run, Start
 from clippipes.core.seeding import seeded
-from clippipes.core.stage import Stage, exactly, upstream
+from clippipes.core.stage import Stage, exactly, seeds_of, upstream
 from clippipes.errors import warn
 from clippipes.sampling.hashing import key_of
 
@@ -49,7 +49,7 @@ def own_share(stage: Stage, steps: Iterator[Any], run: Run, ranks: int = 1) -> I
     """This worker's turns among `steps`, all of which every worker and each of the `ranks` makes for itself.
 
     They must all make the same. So where items are dropped as they come, the global generators are seeded
-    alike for each step. A foreign iterable sees to its own seeds.
+    alike for each step, from the stages' seeds. A foreign iterable sees to its own seeds.
     """
     chain = list(upstream(stage))
     if ranks * run.workers == 1 or chain[0].facts.stream or not any(before.facts.gaps for before in chain):
@@ -57,7 +57,7 @@ def own_share(stage: Stage, steps: Iterator[Any], run: Run, ranks: int = 1) -> I
 
     def alike() -> Iterator[Any]:
         for number in count(run.start.position):
-            with seeded(key_of(run.epoch, "stream", number)):
+            with seeded(key_of(*seeds_of(stage), run.epoch, "stream", number)):
                 step = list(islice(steps, 1))
             if not step:
                 return

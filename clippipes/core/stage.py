@@ -15,6 +15,7 @@ import numpy as np
 
 from clippipes.core.facts import Facts, merged
 from clippipes.core.items import FILE, Key, field_of, samples_in
+from clippipes.core.relabel import traced
 from clippipes.core.run import GAP, Run, Start
 from clippipes.errors import UsageError
 from clippipes.sampling.hashing import Ints, key_of, permute
@@ -42,7 +43,8 @@ class Stage:
                 f"{self!r} has {len(self)} items, and the next stage asked for positions {positions.min()} "
                 f"to {positions.max()}: mend that stage's __len__ or items"
             )
-        return self.by_id(self.ids_at(positions, run.epoch), run)
+        items = self.by_id(self.ids_at(positions, run.epoch), run)
+        return map(traced, items) if run.traces_labels else items  # A user's `Plan` gets its items here.
 
     def identity(self) -> dict[str, Any]:
         """This stage's own part in fixing the sequence of samples, as JSON values, for checkpoints."""
@@ -210,6 +212,10 @@ def upstream(stage: Stage) -> Iterator[Stage]:
     for parent in stage.parents:
         yield from upstream(parent)
     yield stage
+
+
+def seeds_of(stage: Stage) -> list[str]:
+    return [str(before.seed) for before in upstream(stage) if hasattr(before, "seed")]
 
 
 def sequence_of(stage: Stage) -> list[dict[str, Any]]:

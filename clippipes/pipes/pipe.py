@@ -388,22 +388,6 @@ class Pipe(StagePipe[T]):
         """
         return (self if self._stage.facts.read_ahead else self.read_ranges())._add(ParseRecords(fn))
 
-    def __getattr__(self, name: str) -> Any:
-        """torch's own methods, of which `concat` and `mux` would otherwise leave clashing labels."""
-        if name not in ("concat", "mux") or name not in IterDataPipe.functions:
-            return getattr(super(), "__getattr__", self.__getattribute__)(name)
-        return lambda *others: self._merging(IterDataPipe.functions[name](self, *others), others)
-
-    def __add__(self, other: Any) -> Any:
-        return self._merging(super().__add__(other), [other])
-
-    def _merging(self, joined: Any, others: Iterable[Any]) -> Any:
-        """torch's join of pipes, wrapped if their classes may clash, so that they are merged or refused."""
-        pipes = [pipe for pipe in (self, *others) if isinstance(pipe, Pipe) and pipe.classes]
-        first, *later = [pipe.classes or [] for pipe in pipes] or [[]]
-        clash = any(own != first or (own is not first and all(map(str.isdecimal, own))) for own in later)
-        return Pipe(joined) if clash else joined
-
     def _add(self, stage: Stage) -> "Pipe[Any]":
         return self._ending_in(stage.after(self._stage))
 

@@ -127,7 +127,8 @@ class DecodeClips(BatchMap):
         if cut_by := self.cut_by or (is_read_by_subset() and not self.facts.shuffled and "torch's Subset"):
             raise UsageError(
                 f"{clip.path} cannot be read, and its stand-in could be a video that {cut_by} leaves out "
-                "after decoding: choose the videos before decode_clips(), or pass on_error='mark'"
+                "after decoding: do that before decode_clips(), or shuffle_epochs() first, or pass "
+                "on_error='mark'"
             )
         tried = set()
         for other in StandIns(self._planned).of(clip, taken, run):

@@ -13,7 +13,7 @@ import numpy as np
 from clippipes.core.content import Hasher, shown_fields
 from clippipes.core.run import GAP, Run
 from clippipes.core.runner import steps
-from clippipes.core.stage import Stage, every_item, upstream
+from clippipes.core.stage import Stage, every_item, seeds_of
 from clippipes.core.subset import Subset
 from clippipes.errors import UsageError, check_callable
 from clippipes.formats.checkpoint import CONTENT
@@ -78,8 +78,7 @@ class FilterStream(Stage):
         self.declare(stream=self.facts.stream or ends, gaps=True)
 
     def identity(self) -> dict[str, Any]:
-        seeds = [str(stage.seed) for stage in upstream(self) if hasattr(stage, "seed")]
-        return {CONTENT: [self.facts.batch_size, seeds]}
+        return {CONTENT: [self.facts.batch_size, seeds_of(self)]}
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
         if self.facts.batched:

@@ -77,6 +77,7 @@ def test_separate_pictures(names):
         (named("{}_left.png"), named("{}_right.png")),
         (named("{:03d}_cam0.png"), named("{:03d}_cam1.png")),
         (named("cam0_{:03d}.png"), named("cam1_{:03d}.png")),
+        ([f"frame_{n:04d}_{round(n * 33.4)}ms.jpg" for n in range(0, 60, 5)], []),
         (FRAMES, ["rgb.mp4", "depth.mp4"]),
         (FRAMES[:3], ["thumb_256.jpg"]),
         (FRAMES[:5] + FRAMES[6:], []),

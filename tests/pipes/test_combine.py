@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 import clippipes as cp
 from clippipes import recipes
@@ -146,7 +146,8 @@ def test_classes_that_are_only_numbers_need_labels(both, combine):
     for joining in (
         lambda: combine(pipes),
         lambda: combine([cp.concat([both[0], pipes[0]]), pipes[1].shuffle_epochs()]),
-        lambda: pipes[0].concat(pipes[1]),
+        lambda: cp.Pipe(pipes[0].concat(pipes[1])),
+        lambda: list(DataLoader(pipes[0] + pipes[1], batch_size=None)),
         lambda: cp.Pipe([*pipes[0], *pipes[1]]),
     ):
         with pytest.raises(cp.UsageError, match=r"only numbers.*labels='shared'"):
@@ -160,6 +161,11 @@ def test_classes_that_are_only_numbers_need_labels(both, combine):
 @dataclass
 class Example:
     y: int
+
+
+class Labels(cp.Plan):
+    def items(self, positions, run):
+        return ({"label": s["label"], "next": s["label"]} for s in self.parent.items(positions, run))
 
 
 class WithItself(cp.Plan):
@@ -178,6 +184,7 @@ class WithItself(cp.Plan):
         (lambda pipe: pipe.map(lambda s: {"label": s["label"] + 0}), lambda item: item["label"]),
         (lambda pipe: pipe.flat_map(lambda s: [[s["label"]]], count=1), lambda item: item[0]),
         (lambda pipe: pipe.then(WithItself()), lambda item: item[1]["label"]),
+        (lambda pipe: pipe.then(Labels()), lambda item: item["next"]),
     ],
 )
 def test_a_label_is_renumbered_wherever_a_map_puts_it(both, reshape, label_of, batched):
@@ -196,6 +203,7 @@ def test_a_label_is_renumbered_wherever_a_map_puts_it(both, reshape, label_of, b
         lambda s: {"y": torch.eye(2)[s["label"]]},
         lambda s: (s, int(s["label"])),
         lambda s: s | {"labels": torch.tensor(s["label"])},
+        lambda s: {"label": [int(s["label"] == n) for n in range(2)]},
         lambda s: {"label": float(s["label"])},
         lambda s: {"label": torch.eye(2, dtype=torch.int64)[s["label"]]},
     ],
@@ -213,6 +221,18 @@ def test_what_cannot_be_a_label_is_left_alone(both):
     pipes = [pipe.sample_clips(cp.FrameNumbers([1, 0, 1])).decode_clips() for pipe in both]
     pipe = cp.concat([p.map(lambda s: (s["video"], s["frame_indices"], [1] * 99, s["valid"])) for p in pipes])
     assert (pipe[9][1].tolist(), *pipe[9][2:]) == ([1, 0, 1], [1] * 99, True)
+
+
+def test_other_keys_beside_a_label_are_left_alone(both):
+    others = {"domain_label": 1, "crop": {"x": 3, "y": 1}, "labels": [1, 1, 0]}
+    pipes = [pipe.map(lambda video: {"label": torch.full((2,), video.label), **others}) for pipe in both]
+    item = cp.concat(pipes)[9]
+    assert item.pop("label").tolist() == [2, 2] and item == others
+
+
+def test_a_dataloader_refuses_torchs_join_of_other_classes(both):
+    with pytest.raises(cp.UsageError, match="labels clash"):
+        list(DataLoader(both[0].shuffle().concat(both[1]), batch_size=None))
 
 
 def test_a_column_with_a_label_of_its_own_is_left_alone(both):

@@ -112,8 +112,11 @@ class TrainFinder:
         if urls.is_http(root) or is_pattern(root) or not self.storage.info(root).is_folder:
             return None
 
+        archives: list[str] = []
+
         def is_example(name: str) -> bool:
             is_frame = bool(self.listing.frame_folders) and is_image(name)
+            archives.extend([name] * is_archive(name))
             return name.endswith(suffix) if suffix else is_video(name) or is_archive(name) or is_frame
 
         def has_example(folder: str, levels: int = 16) -> bool:  # Links may form a loop.
@@ -136,7 +139,7 @@ class TrainFinder:
             return self._class_folders(root)
         if MARKER in files and (marker := read_marker(self.storage, root)):
             return marker.classes or []
-        if any(
+        if (archives and self.load) or any(  # Only a scan tells whether an archive has videos.
             is_archive(name) or name.startswith("metadata.") or name.endswith(".parquet") for name in files
         ):
             return None
