@@ -22,7 +22,7 @@ RESTORED = "valid was restored"
 def with_valid_samples(stage: Stage) -> Stage:
     """`stage`, whose last maps of batches see only valid samples, and whose batches then have `valid`."""
     last = []
-    while _is_users(stage) and stage.parent.facts.batched:
+    while _maps_or_selects(stage) and stage.parent.facts.batched:
         last.append(stage)
         stage = stage.parent
     if isinstance(stage, Shard) and stage.facts.batched and stage.facts.user_code:
@@ -57,7 +57,7 @@ def valid_rows(value: Any, valid: torch.Tensor) -> Any:
     return value
 
 
-def _is_users(stage: Stage) -> bool:
+def _maps_or_selects(stage: Stage) -> bool:
     """Whether it is the user's map, or passes on some of its parent's batches."""
     is_own_class = isinstance(stage, Map) and stage.facts.user_code == type(stage).__name__
     return is_own_class or isinstance(stage, MapFunction | FilterStream | Take | TakeSteps)

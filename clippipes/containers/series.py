@@ -60,11 +60,11 @@ def in_order(names: list[str]) -> list[str]:
 def may_be_frames(groups: Sequence[list[str]]) -> list[str]:
     """A series that is too regular to be taken for separate pictures on trust; or nothing."""
     main = main_series(groups)
-    columns = (sorted(set(column)) for column in _sorted(main, _INTEGER)[1])
+    columns = [sorted(set(column)) for column in _sorted(main, _INTEGER)[1]]
     has_counter = any(len(values) >= FEW and len(set(_steps(values))) == 1 for values in columns)
     if is_from_camera(main):
         return main if len(groups) == 1 or evenly_numbered(main) else []
-    if has_one_number(main) or has_counter or (len(main) > 1 and not _sorted(main, _INTEGER)[1]):
+    if has_one_number(main) or has_counter or (len(main) > 1 and not columns):
         return main
     groups = [group for group in groups if not is_from_camera(group)]
     for group in groups:

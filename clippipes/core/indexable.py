@@ -15,9 +15,10 @@ from clippipes.core.facts import Facts, merged
 from clippipes.core.foreign import Outer, check_one_numbering, facts_through, inside
 from clippipes.core.items import FILE, Key
 from clippipes.core.plan import Plan
-from clippipes.core.relabel import Relabel, check_mergeable, traced_label
+from clippipes.core.relabel import Relabel, check_mergeable
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage, sequence_of
+from clippipes.core.tracing import traced_label
 from clippipes.formats.checkpoint import CONTENT
 from clippipes.sampling.hashing import Ints
 from clippipes.sources.tfrecords.table import Record
@@ -91,10 +92,11 @@ class Indexable(Plan):
         listed examples, and `CONTENT` what those miss.
         """
         found: dict[str, Any] = {"dataset": type(self.values).__name__}
-        misses = set()
+        misses_some = False
 
         def example(value: Any) -> Any:
-            misses.add(not isinstance(value, Video | Record))
+            nonlocal misses_some
+            misses_some |= not isinstance(value, Video | Record)
             return example_of(value)
 
         with suppress(TypeError, ValueError):
@@ -103,7 +105,7 @@ class Indexable(Plan):
                 whole = list(self.values[:4096]) if isinstance(self.values, range) else self.values
                 if (details := digest(json.dumps(whole, default=example))[:16]) != found["dataset"]:
                     found["details"] = details
-                if True not in misses:
+                if not misses_some:
                     return found
         wrapped = [sequence_of(stage) for stage in self.inner]
         values = map(_own_data, self.values) if isinstance(self.values, list | tuple) else [self.values]

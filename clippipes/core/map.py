@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
-from clippipes.core.relabel import traced
 from clippipes.core.run import GAP, Run, Start
 from clippipes.core.runner import steps, steps_left
 from clippipes.core.seeding import seeded
 from clippipes.core.stage import Stage
+from clippipes.core.tracing import traced
 from clippipes.errors import UsageError
 from clippipes.sampling.hashing import Ints, key_of
 

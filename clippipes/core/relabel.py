@@ -12,6 +12,7 @@ import torch
 
 from clippipes.core.facts import Facts
 from clippipes.core.run import Run
+from clippipes.core.tracing import is_traced, traced_label
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import examples
@@ -20,33 +21,6 @@ from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.catalog import Video
 
 _LIKE_A_LABEL = re.compile(r"(?i)(y|labels?|targets?|class|cls|one_?hot)(_ids?|_idx|_index|_?[ab0-9])?")
-
-
-class _Label(int):
-    """A label on its way through the user's code, which can be found wherever that puts it."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return int, (int(self),)
-
-
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, _Label) or (torch.is_tensor(value) and hasattr(value, "is_label"))
-
-
-def traced_label(label: Any) -> Any:
-    if isinstance(label, torch.Tensor):
-        label = label.view_as(label)
-        label.is_label = True
-    return _Label(label) if isinstance(label, Integral) else label
-
-
-def traced(item: Any) -> Any:
-    """A sample or batch whose labels can be told from any other numbers."""
-    if isinstance(item, list):
-        return [traced(sample) for sample in item]
-    if isinstance(item, Video | Record | Digit):
-        return replace(item, label=traced_label(item.label))
-    return item | {"label": traced_label(item["label"])} if type(item) is dict and "label" in item else item
 
 
 def check_mergeable(what: str, datasets: Sequence[Sequence[list[str]]]) -> None:
@@ -80,11 +54,12 @@ class Relabel:
         self._whole, self._first_row, self._dataset_index = whole, first_row, dataset_index
         places = {name: label for label, name in enumerate(whole.classes or ())}
         self._labels = np.array([*(places[name] for name in own.classes or ()), -1])  # -1 stays -1.
+        self._num_classes = len(own.classes or ())
         self._same_labels, self._user_code = own.classes == whole.classes, own.user_code
         self._columns, self._batched = own.columns, own.batched
         if self._same_labels:  # A name may stand twice.
-            self._labels[:-1] = np.arange(len(self._labels) - 1)
-        self._renumbers = (self._labels[:-1] != np.arange(len(self._labels) - 1)).any()
+            self._labels[:-1] = np.arange(self._num_classes)
+        self._renumbers = (self._labels[:-1] != np.arange(self._num_classes)).any()
         self._widens = whole.multi_label and not own.multi_label
         self._lacks = (
             {} if dataset_index is None else {c: None for c in whole.columns if c not in own.columns}
@@ -124,7 +99,7 @@ class Relabel:
             if isinstance(value, Video) and self._user_code:
                 value = replace(value, extras={key: inner(key, part) for key, part in value.extras.items()})
             return self._record(value)
-        if _is_traced(value):
+        if is_traced(value):
             seen.update(() if in_sample else ["traced"])
             return renumbered(value)
         if in_sample and (self._same_labels or not self._user_code or name in self._columns):
@@ -151,17 +126,17 @@ class Relabel:
         if isinstance(value, str | bytes | bool | None):
             return False
         shape = (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
-        return not {shape, shape[self._batched :]}.isdisjoint([(), (1,), (len(self._labels) - 1,)])
+        return not {shape, shape[self._batched :]}.isdisjoint([(), (1,), (self._num_classes,)])
 
     def _is_converted(self, label: Any) -> bool:
         """Whether the user's code put a label under `label` in a form that cannot be renumbered."""
-        if not isinstance(label, float | list | tuple | np.ndarray | torch.Tensor) or _is_traced(label):
+        if not isinstance(label, float | list | tuple | np.ndarray | torch.Tensor) or is_traced(label):
             return False
         try:
             values = torch.as_tensor(label)
         except (TypeError, ValueError, RuntimeError):  # Names, or ragged lists.
             return False
-        is_row = values.ndim > 0 and values.shape[-1] == len(self._labels) - 1
+        is_row = values.ndim > 0 and values.shape[-1] == self._num_classes
         if values.is_floating_point():  # A float row is renumbered, and a score needs nothing.
             return not (is_row and hasattr(label, "shape")) and bool(
                 values.numel() and (values % 1 == 0).all()
@@ -177,14 +152,14 @@ class Relabel:
         if isinstance(label, np.ndarray) and label.dtype.kind == "f":
             return self.label(torch.tensor(label)).numpy()
         if isinstance(label, torch.Tensor) and label.is_floating_point():
-            if label.shape[-1:] != (len(self._labels) - 1,):  # A score, and no class.
+            if label.shape[-1:] != (self._num_classes,):  # A score, and no class.
                 return label
             wider = label.new_zeros(*label.shape[:-1], len(self._whole.classes or ()))
             return wider.index_add_(-1, torch.from_numpy(self._labels[:-1]), label)
         labels = np.asarray(label)
-        if labels.size and not -1 <= labels.min() <= labels.max() < len(self._labels) - 1:
+        if labels.size and not -1 <= labels.min() <= labels.max() < self._num_classes:
             raise DatasetError(
-                f"a label of {labels.max()} has no name among its dataset's {len(self._labels) - 1} classes, "
+                f"a label of {labels.max()} has no name among its dataset's {self._num_classes} classes, "
                 "so it cannot be merged: pass classes= to the listing, or change labels after combining"
             )
         found = self._labels[labels]
@@ -226,10 +201,8 @@ class Relabel:
 def _parts_of(value: Any) -> Mapping[Any, Any] | None:
     """A container's parts, by key, field or position."""
     if isinstance(value, list | tuple):
-        if isinstance(value, list) and all(
-            type(part) in (int, float) for part in value[:16]
-        ):  # As token ids.
-            return None
+        if isinstance(value, list) and all(type(part) in (int, float) for part in value[:16]):
+            return None  # As token ids.
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in fields(value)}

@@ -56,8 +56,9 @@ def own_share(stage: Stage, steps: Iterator[Any], run: Run, ranks: int = 1) -> I
         return run.own(steps)
 
     def alike() -> Iterator[Any]:
+        seeds = seeds_of(stage)
         for number in count(run.start.position):
-            with seeded(key_of(*seeds_of(stage), run.epoch, "stream", number)):
+            with seeded(key_of(*seeds, run.epoch, "stream", number)):
                 step = list(islice(steps, 1))
             if not step:
                 return

@@ -15,8 +15,8 @@ import numpy as np
 
 from clippipes.core.facts import Facts, merged
 from clippipes.core.items import FILE, Key, field_of, samples_in
-from clippipes.core.relabel import traced
 from clippipes.core.run import GAP, Run, Start
+from clippipes.core.tracing import traced
 from clippipes.errors import UsageError
 from clippipes.sampling.hashing import Ints, key_of, permute
 from clippipes.sources.videos.catalog import Video
@@ -83,7 +83,6 @@ class Stage:
         parent instead only if it passes on everything, or removes from the answer what it leaves out.
         `any_class` asks for videos of other listed classes too.
         """
-
         found = _in_any_order(self, key_of(run.epoch, "stand-in", item.index, item.repeat), run)
         return (other for other in found if any(may_replace(v, item, any_class) for v in samples_in(other)))
 

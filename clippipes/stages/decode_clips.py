@@ -28,7 +28,7 @@ from clippipes.media.audio import Audio
 from clippipes.media.video.nvdec import check_hwaccel
 from clippipes.process import usable_cores
 from clippipes.stages.batch_by_shape import BatchByShape
-from clippipes.stages.stand_ins import StandIns
+from clippipes.stages.stand_ins import stand_ins_for
 from clippipes.storage.local import digest
 
 OnError = Literal["raise", "skip", "replace", "mark"]
@@ -131,7 +131,7 @@ class DecodeClips(BatchMap):
                 "on_error='mark'"
             )
         tried = set()
-        for other in StandIns(self._planned).of(clip, taken, run):
+        for other in stand_ins_for(clip, self._planned, taken, run):
             if (attempt := (other.file_key, other.index, other.clip_index)) in tried:
                 continue
             tried.add(attempt)

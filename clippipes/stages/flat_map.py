@@ -10,10 +10,10 @@ import numpy as np
 
 from clippipes.core.items import FILE, Key
 from clippipes.core.plan import Plan
-from clippipes.core.relabel import traced
 from clippipes.core.run import Run, Start
 from clippipes.core.runner import all_items, items_left, own_share, warn_of_waste
 from clippipes.core.seeding import seeded
+from clippipes.core.tracing import traced
 from clippipes.errors import (
     UsageError,
     check_callable,

@@ -116,7 +116,8 @@ class TrainFinder:
 
         def is_example(name: str) -> bool:
             is_frame = bool(self.listing.frame_folders) and is_image(name)
-            archives.extend([name] * is_archive(name))
+            if is_archive(name):
+                archives.append(name)
             return name.endswith(suffix) if suffix else is_video(name) or is_archive(name) or is_frame
 
         def has_example(folder: str, levels: int = 16) -> bool:  # Links may form a loop.
