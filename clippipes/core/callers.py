@@ -39,9 +39,10 @@ def is_split_by_accelerate() -> bool:
     return any(name in _ACCELERATE_SPLITS for name in _functions(_callers(), "accelerate.data_loader"))
 
 
-def is_read_by_subset() -> bool:
-    """As after `random_split`."""
-    return any(name.startswith("Subset.") for name in _functions(_callers(), "torch.utils.data.dataset"))
+def cutting_caller() -> str | None:
+    """torch's `Subset`, as after `random_split`, if it is reading."""
+    functions = _functions(_callers(), "torch.utils.data.dataset")
+    return "torch's Subset" if any(name.startswith("Subset.") for name in functions) else None
 
 
 def dataloader_dataset() -> Any:

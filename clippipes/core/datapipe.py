@@ -118,7 +118,9 @@ class StagePipe(IterDataPipe[T]):
             run = self._run(worker=info.id, workers=info.num_workers)
             for stage in upstream(self._stage):
                 stage.before_pass(0 if info.id else info.num_workers)
-        relabel = Relabel(facts, context.merges_to) if context and context.merges_to else None
+        relabel = (
+            Relabel(facts, context.merges_to, stage=self._stage) if context and context.merges_to else None
+        )
         return self._items(run, relabel, wrappers, self._epoch_setting)
 
     def _items(
@@ -195,16 +197,19 @@ class StagePipe(IterDataPipe[T]):
 
     def _run(self, **turns: Any) -> Run:
         if context := outer.get():
-            return Run(epoch=context.run.epoch, stats=context.run.stats, report=context.run.report)
+            run = context.run
+            return Run(epoch=run.epoch, cut_by=run.cut_by, stats=run.stats, report=run.report)
         report = partial(record_failure, self._stage.facts.logs)
         return Run(epoch=self.epoch, stats=self._stats, report=report, **turns)
 
-    def _begin(self, workers: int) -> None:
+    def _begin(self, workers: int, position: int = 0) -> None:
         """What a rank's main process does before a pass, and before it starts workers."""
         if outer.get() is None:
             self._check_callers()
             for shared in (*self._epochs, self._last_pass):
                 shared.claim()
+            if ranks := self._stage.facts.ranks:
+                ranks.begins_at = f"epoch {self.epoch}, position {position}"
             for stage in upstream(self._stage):
                 stage.before_pass(workers)
 

@@ -1,9 +1,10 @@
 """Iterables that are not ours, and the pipes of ours that they wrap."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from torch.utils.data._utils import worker as torch_worker
@@ -56,6 +57,14 @@ def facts_through(wrapper: Any, inner: list[Stage]) -> Facts:
         batched=False,
         distinct_across_ranks=False,
     )
+
+
+def with_cut_by(run: Run, wrapper: Any, inner: list[Stage]) -> Run:
+    """`run` for the pipes inside `wrapper`, which tells them if it gives fewer items than they have."""
+    is_cut = isinstance(wrapper, islice)
+    with suppress(TypeError, NotImplementedError):  # One of them has no length.
+        is_cut = is_cut or len(wrapper) < min(map(len, inner), default=0)
+    return replace(run, cut_by=f"the {type(wrapper).__name__} around it") if is_cut else run
 
 
 def check_one_numbering(what: str, wrapper: Any, inner: list[Stage]) -> None:
@@ -148,6 +157,8 @@ class Foreign(Stage):
             raise UsageError(
                 f"{self!r} was used up by an earlier pass: give Pipe something re-iterable, like a list"
             )
+        if not torch_pipes.keeps_items(self.wrappers, changed=True):
+            run = with_cut_by(run, self.iterable, [s for s in self.inner if not s.facts.stream])
         self._used, end, context = True, object(), Outer(run, self.facts if self._merges else None)
         if hasattr(self.iterable, "set_epoch"):
             self.iterable.set_epoch(run.epoch)

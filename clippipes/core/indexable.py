@@ -12,7 +12,7 @@ import torch
 
 from clippipes.core.content import example_of, stable_hash
 from clippipes.core.facts import Facts, merged
-from clippipes.core.foreign import Outer, check_one_numbering, facts_through, inside
+from clippipes.core.foreign import Outer, check_one_numbering, facts_through, inside, with_cut_by
 from clippipes.core.items import FILE, Key
 from clippipes.core.plan import Plan
 from clippipes.core.relabel import Relabel, check_mergeable
@@ -70,6 +70,7 @@ class Indexable(Plan):
 
     def by_id(self, ids: Ints, run: Run) -> Iterator[Any]:
         if self.inner:
+            run = with_cut_by(run, self.values, self.inner)
             return (self._wrapped_item(number, run) for number in ids.tolist())
         items = map(self.values.__getitem__, ids.tolist())
         return map(_traced_pair, items) if run.traces_labels else items

@@ -94,6 +94,7 @@ class Ranks:
         self._rank, self._world_size = 0 if world_size == 1 and rank is None else rank, world_size
         self._parents: tuple[int, int] | None = None
         self._members: list[int] | None = None
+        self.begins_at: str | None = None  # Where this rank's latest pass began, for the others to compare.
         self.is_default = rank is None and world_size is None and group is None
         if group is not None:
             self.split_among(_members_of(group), dist.get_rank())

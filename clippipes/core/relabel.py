@@ -1,9 +1,10 @@
 """Renumber the items of one dataset, so that they can stand beside those of others."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass, replace
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +13,8 @@ import torch
 
 from clippipes.core.facts import Facts
 from clippipes.core.run import Run
-from clippipes.core.tracing import is_traced, traced_label
+from clippipes.core.stage import Stage, in_any_order
+from clippipes.core.tracing import equal_to_label, is_traced, parts_of, traced_label
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import examples
@@ -20,6 +22,7 @@ from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.catalog import Video
 
+_COMPARED_ITEMS = 64
 _LIKE_A_LABEL = re.compile(r"(?i)(y|labels?|targets?|class|cls|one_?hot)(_ids?|_idx|_index|_?[ab0-9])?")
 
 
@@ -45,12 +48,19 @@ class Relabel:
     """Turns items with the facts `own` into items with the facts `whole`.
 
     `first_row` is added to their index. Given a `dataset_index`, they also get that, and None in any column
-    that they lack.
+    that they lack. `stage` is where the items come from.
     """
 
     def __init__(
-        self, own: Facts, whole: Facts, first_row: int = 0, dataset_index: int | None = None
+        self,
+        own: Facts,
+        whole: Facts,
+        first_row: int = 0,
+        dataset_index: int | None = None,
+        stage: Stage | None = None,
     ) -> None:
+        self._stage = stage
+        self._equal_by_chance: set[tuple[Any, ...]] = set()
         self._whole, self._first_row, self._dataset_index = whole, first_row, dataset_index
         places = {name: label for label, name in enumerate(whole.classes or ())}
         self._labels = np.array([*(places[name] for name in own.classes or ()), -1])  # -1 stays -1.
@@ -74,13 +84,26 @@ class Relabel:
             return self._record(item)
         seen: set[str] = set()
         result = self._part(item, "", seen, keeps_tracing, in_sample=False)
-        if self._renumbers and ("copy" in seen or ("number" in seen and "traced" not in seen)):
+        is_lost = "copy" in seen or ("number" in seen and "traced" not in seen)
+        if self._renumbers and (is_lost or self._has_copy(item)):
             raise UsageError(
                 "combining these datasets renumbers their labels, which cannot all be found in the "
                 f"{type(item).__name__} that {self._user_code} gives: combine the pipes first, or pass the "
                 "label on as it is, or list the datasets with the same classes="
             )
         return result
+
+    def _has_copy(self, item: Any) -> bool:
+        """Whether the user's code made a number that equals the label, in this item and in some others."""
+        if not self._user_code or self._stage is None:
+            return False
+        copies = equal_to_label(item, self._num_classes, self._columns) - self._equal_by_chance
+        with Run(epoch=0, traces_labels=True) as run:
+            for other in islice(in_any_order(self._stage, 0, run), _COMPARED_ITEMS if copies else 0):
+                self._equal_by_chance |= copies - equal_to_label(other, self._num_classes, self._columns)
+                if not (copies := copies - self._equal_by_chance):
+                    break
+        return bool(copies)
 
     def _part(self, value: Any, name: Any, seen: set[str], keeps_tracing: bool, *, in_sample: bool) -> Any:
         """`value` renumbered. A sample has a `label`; a deeper key of that name is in one of its columns.
@@ -104,7 +127,7 @@ class Relabel:
             return renumbered(value)
         if in_sample and (self._same_labels or not self._user_code or name in self._columns):
             return value
-        if (parts := _parts_of(value)) is None:
+        if (parts := parts_of(value)) is None:
             if self._could_be_label(value):
                 seen.update(
                     ["copy"] if _LIKE_A_LABEL.fullmatch(str(name)) else () if in_sample else ["number"]
@@ -196,17 +219,6 @@ class Relabel:
         rows = item[index] + self._first_row
         lacks = {name: [None] * len(rows) if torch.is_tensor(rows) else None for name in self._lacks}
         return {**item, **lacks, **item, index: rows, "dataset_index": 0 * rows + self._dataset_index}
-
-
-def _parts_of(value: Any) -> Mapping[Any, Any] | None:
-    """A container's parts, by key, field or position."""
-    if isinstance(value, list | tuple):
-        if isinstance(value, list) and all(type(part) in (int, float) for part in value[:16]):
-            return None  # As token ids.
-        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in fields(value)}
-    return value if isinstance(value, Mapping) else None
 
 
 def _with_parts(value: Any, changes: dict[Any, Any]) -> Any:

@@ -52,6 +52,8 @@ class Run:
     """Whether the items asked for only pad the last step."""
     traces_labels: bool = False
     """Whether labels must be found again after the user's code, since `concat` will renumber them."""
+    cut_by: str | None = None
+    """A wrapper that leaves out some of the items, perhaps by their position."""
     stats: Stats = field(default_factory=Stats)
     report: Callable[[FailureReport], None] = lambda _: None
     _pools: dict[tuple[str, int], ThreadPoolExecutor] = field(default_factory=dict)

@@ -83,7 +83,7 @@ class Stage:
         parent instead only if it passes on everything, or removes from the answer what it leaves out.
         `any_class` asks for videos of other listed classes too.
         """
-        found = _in_any_order(self, key_of(run.epoch, "stand-in", item.index, item.repeat), run)
+        found = in_any_order(self, key_of(run.epoch, "stand-in", item.index, item.repeat), run)
         return (other for other in found if any(may_replace(v, item, any_class) for v in samples_in(other)))
 
     def epoch_samples(self) -> int | None:
@@ -182,7 +182,7 @@ def may_replace(other: Any, item: Video, any_class: bool) -> bool:
     return other.file_key != item.file_key and (any_class or other.listed_class == item.listed_class)
 
 
-def _in_any_order(stage: Stage, key: int, run: Run) -> Iterator[Any]:
+def in_any_order(stage: Stage, key: int, run: Run) -> Iterator[Any]:
     """The epoch's items, shuffled by `key` where there is random access."""
     if not stage.facts.stream:
         for first in range(0, len(stage), 256):

@@ -63,9 +63,10 @@ def identity(wrappers: list[Any]) -> list[Any]:
     return [list(kind) for kind in kinds if kind[0] not in (None, "Mapper", "Collator", "IterableWrapper")]
 
 
-def keeps_items(wrappers: list[Any]) -> bool:
-    """Whether the wrappers only reorder, join and regroup."""
-    return all(_kind(type(wrapper)) in _KEEPING for wrapper in wrappers)
+def keeps_items(wrappers: list[Any], *, changed: bool = False) -> bool:
+    """Whether the wrappers only reorder, join and regroup, or with `changed` also map."""
+    kinds = _KEEPING | ({"Mapper", "Collator"} if changed else set())
+    return all(_kind(type(wrapper)) in kinds for wrapper in wrappers)
 
 
 class Shufflers:

@@ -193,7 +193,7 @@ class Loader(Generic[T]):
         stage, epoch, start = self.pipe._stage, self.epoch, self._reached()
         setting = self.pipe._epoch_setting
         self.pipe._require_shard()
-        self.pipe._begin(self._num_workers)
+        self.pipe._begin(self._num_workers, start.position)
         left = steps_left(stage, start)
         if left:
             _check_lightnings_count(left, self)

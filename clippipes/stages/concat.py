@@ -40,7 +40,9 @@ class Concat(Plan):
             self.declare(class_keys=())  # One dataset's keys mean nothing for another's stand-ins.
         self._starts = np.cumsum([0, *map(len, self.parents)])
         first_rows = np.cumsum([0, *(own.rows or 0 for own in facts)]).tolist()
-        self._relabels = [Relabel(own, self.facts, first_rows[n], n) for n, own in enumerate(facts)]
+        self._relabels = [
+            Relabel(own, self.facts, first_rows[n], n, self.parents[n]) for n, own in enumerate(facts)
+        ]
 
     def _check(self, name: str, parent: Stage) -> None:
         if parent.facts.stream:

@@ -231,6 +231,20 @@ def test_ranks_that_disagree_all_raise(dataset, how):
         assert all(part in message for part in shown.get(how[0], ["'batch_size': 2"]))
 
 
+def _resume_on_one_rank(rank):
+    loader = cp.Loader(numbers())
+    if rank == 0:
+        loader.load_state_dict(loader.state_dict() | {"position": 4})
+    with pytest.raises(cp.UsageError) as raised:
+        next(iter(loader))
+    return str(raised.value)
+
+
+def test_a_state_that_only_one_rank_loaded_is_refused():
+    for message in run_ranks(2, _resume_on_one_rank):
+        assert "epoch 0, position 4" in message and "epoch 0, position 0" in message
+
+
 def _one_rank_alone(rank, dataset):
     shard.AGREEMENT_TIMEOUT_SECONDS = 0.2
     sharded, other = evaluation(dataset), numbers(5)
@@ -268,6 +282,7 @@ def _overlap(rank):
         .batch(6)
         .shard()
     )
+    next(iter(pipe))  # Ranks compare their epochs in the first pass.
     pipe.set_epoch(rank)
     accuracy = cp.Accuracy(pipe)
     for rows in pipe:

@@ -205,6 +205,9 @@ def test_a_label_is_renumbered_wherever_a_map_puts_it(both, reshape, label_of, b
         lambda s: s | {"labels": torch.tensor(s["label"])},
         lambda s: {"label": [int(s["label"] == n) for n in range(2)]},
         lambda s: {"label": float(s["label"])},
+        lambda s: s | {"gt": torch.tensor(s["label"])},
+        lambda s: s | {"answer": {"row": torch.eye(2)[s["label"]]}},
+        lambda s: (s["video"], s["label"], int(s["label"])),
         lambda s: {"label": torch.eye(2, dtype=torch.int64)[s["label"]]},
     ],
 )
@@ -215,6 +218,15 @@ def test_numbers_that_may_hide_a_label_are_refused_unless_no_label_changes(both,
     with pytest.raises(cp.UsageError, match=r"cannot all be found.*same classes="):
         mapped(both)[6]
     assert len(list(mapped([both[1], both[1]]))) == 8
+
+
+@pytest.mark.parametrize("tag", [0, 1, torch.tensor([1.0, 0.0])])
+def test_a_number_that_equals_some_labels_by_chance_is_left_alone(both, tag):
+    pipe = cp.concat(
+        [p.sample_clips(cp.FrameNumbers([0])).decode_clips().map(lambda s: s | {"domain": tag}) for p in both]
+    )
+    assert [pipe.classes[item["label"]] for item in pipe] == CLASS_OF
+    assert all(item["domain"] is tag for item in pipe)
 
 
 def test_what_cannot_be_a_label_is_left_alone(both):

@@ -1,10 +1,11 @@
 """A stand-in is never an item that a stage left out, and it has the label of the slot that it fills."""
 
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import pytest
-from torch.utils.data import Subset
+from torch.utils.data import IterableDataset, Subset
 
 import clippipes as cp
 from clippipes.testing import read_stamps, simulate
@@ -80,6 +81,22 @@ class FirstFour(Backwards):
         return 4
 
 
+class Head:
+    def __init__(self, pipe):
+        self.pipe = pipe
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.pipe[index]
+
+
+class HeadStream(Head, IterableDataset):
+    def __iter__(self):
+        return islice(self.pipe, 4)
+
+
 @pytest.mark.parametrize(
     "cut",
     [
@@ -87,6 +104,8 @@ class FirstFour(Backwards):
         lambda pipe: pipe.batch(2).shard().take(2),
         lambda pipe: pipe.shard().then(FirstFour()),
         lambda pipe: Subset(pipe, [0, 1, 2, 3]),
+        lambda pipe: cp.Pipe(Head(pipe)),
+        lambda pipe: cp.Pipe(HeadStream(pipe)),
     ],
 )
 def test_a_cut_after_decoding_is_refused_unless_a_shuffle_varies_it(videos, cut):
