@@ -13,6 +13,7 @@ from clippipes.errors import UsageError
 _LIGHTNING = ("lightning.", "pytorch_lightning.")
 _LIBRARIES = ("clippipes.", "torch.", "torchdata.", "accelerate.", "transformers.", *_LIGHTNING)
 _ACCELERATE_SPLITS = ("DataLoaderDispatcher.__iter__", "IterableDatasetShard.__iter__")
+_TORCH_JOINS = ("ChainDataset.__iter__", "ConcaterIterDataPipe.__iter__", "MultiplexerIterDataPipe.__iter__")
 
 
 def refuse_plain_trainer() -> None:
@@ -39,10 +40,15 @@ def is_split_by_accelerate() -> bool:
     return any(name in _ACCELERATE_SPLITS for name in _functions(_callers(), "accelerate.data_loader"))
 
 
-def cutting_caller() -> str | None:
-    """torch's `Subset`, as after `random_split`, if it is reading."""
-    functions = _functions(_callers(), "torch.utils.data.dataset")
-    return "torch's Subset" if any(name.startswith("Subset.") for name in functions) else None
+def reading_subset() -> Any:
+    """torch's `Subset` that is reading, as after `random_split`, or else None."""
+    reading = (frame for frame in _callers() if _module(frame) == "torch.utils.data.dataset")
+    return next((f.f_locals["self"] for f in reading if f.f_code.co_qualname.startswith("Subset.")), None)
+
+
+def joining_wrappers() -> list[Any]:
+    """The objects of torch's `concat`, `mux` and `+` that are reading."""
+    return [f.f_locals["self"] for f in _library_callers() if f.f_code.co_qualname in _TORCH_JOINS]
 
 
 def dataloader_dataset() -> Any:

@@ -3,12 +3,14 @@
 import hashlib
 import os
 import random
+from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from numbers import Number
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -90,6 +92,8 @@ def _stable_parts(value: Any) -> Any:
         return example_of(value)
     if is_dataclass(value) and not isinstance(value, type):
         return shown_fields(value)
+    if isinstance(value, Namespace | SimpleNamespace):
+        return vars(value)
     if isinstance(value, np.random.Generator | np.random.RandomState | random.Random | torch.Generator):
         state = getattr(value, "get_state", None) or getattr(value, "getstate", None)
         return state() if state else value.bit_generator.state  # type: ignore[union-attr]

@@ -4,6 +4,7 @@ import operator
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from multiprocessing import current_process
 from types import GeneratorType
@@ -103,6 +104,12 @@ class StagePipe(IterDataPipe[T]):
         if not -len(stage) <= position < len(stage):
             raise IndexError(f"pipe[{position}] is out of range: it has {len(stage)} items")
         with self._run() as run:
+            subset = callers.reading_subset() if run.epoch and stage.facts.shuffled else None
+            if subset and subset.indices[-1] != len(subset) - 1:  # The first items are only a `take`.
+                raise UsageError(
+                    "torch's Subset of a shuffled pipe has other videos in each epoch, so the parts of "
+                    "random_split would mix: call split() or take() on the listing, before shuffle_epochs()"
+                )
             [item] = stage.items(np.array([position % len(stage)]), run)
         return item  # type: ignore[no-any-return]
 
@@ -127,6 +134,12 @@ class StagePipe(IterDataPipe[T]):
         self, run: Run, relabel: Relabel | None, wrappers: list[Any] | None, setting: tuple[int, int]
     ) -> Iterator[T]:
         # An error in `__iter__` itself would kill a persistent worker, and Lightning would hide it.
+        if context := outer.get():  # A wrapper such as `islice` calls `iter` before any pass begins.
+            run = replace(run, cut_by=context.run.cut_by)
+        for join in () if context else callers.joining_wrappers():
+            what, stages = f"torch's {type(join).__name__}", [pipe._stage for pipe in _pipes_in(join)]
+            check_one_numbering(what, join, stages)
+            check_mergeable(what, [[stage.facts.classes] for stage in stages if stage.facts.classes])
         if wrappers is not None:
             info = get_worker_info()
             self._check_split(wrappers, info.num_workers if info else 1)
@@ -151,12 +164,8 @@ class StagePipe(IterDataPipe[T]):
         return [part for part in found if isinstance(part, IterDataPipe) and not isinstance(part, StagePipe)]
 
     def _check_split(self, wrappers: list[Any], workers: int) -> None:
-        """Refuse a loader that would split the items twice or not at all, or deliver clashing labels."""
-        facts, dataset = self._stage.facts, _unwrapped(callers.dataloader_dataset())
-        if isinstance(dataset, ChainDataset) or torch_pipes.joins_items(wrappers):
-            what, stages = "this DataLoader's dataset", [pipe._stage for pipe in _pipes_in(dataset)]
-            check_one_numbering(what, dataset, stages)
-            check_mergeable(what, [[stage.facts.classes] for stage in stages if stage.facts.classes])
+        """Refuse a loader that would split the items twice or not at all."""
+        facts = self._stage.facts
         if torch_pipes.shards_items(wrappers):
             if facts.ranks and max(workers, facts.world_size) > 1:
                 raise UsageError("sharding_filter() after shard() would lose samples: remove one")

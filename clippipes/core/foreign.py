@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 from torch.utils.data._utils import worker as torch_worker
@@ -14,7 +13,7 @@ from clippipes.core.facts import Facts, merged
 from clippipes.core.failures import FailureLog
 from clippipes.core.relabel import Relabel, check_mergeable
 from clippipes.core.run import Run, Start
-from clippipes.core.runner import replay, warn_of_waste
+from clippipes.core.runner import replay, steps_left, warn_of_waste
 from clippipes.core.stage import Stage, sequence_of, upstream
 from clippipes.errors import UsageError
 from clippipes.formats.checkpoint import CONTENT
@@ -60,11 +59,12 @@ def facts_through(wrapper: Any, inner: list[Stage]) -> Facts:
 
 
 def with_cut_by(run: Run, wrapper: Any, inner: list[Stage]) -> Run:
-    """`run` for the pipes inside `wrapper`, which tells them if it gives fewer items than they have."""
-    is_cut = isinstance(wrapper, islice)
-    with suppress(TypeError, NotImplementedError):  # One of them has no length.
-        is_cut = is_cut or len(wrapper) < min(map(len, inner), default=0)
-    return replace(run, cut_by=f"the {type(wrapper).__name__} around it") if is_cut else run
+    """The run for the pipes in `wrapper`. It may leave out items, unless its length shows that it has all."""
+    with suppress(TypeError, NotImplementedError):  # It has no length.
+        items = sum(steps_left(stage, Start()) or 0 for stage in inner)
+        if len(wrapper) == -(-items // (getattr(wrapper, "batch_size", None) or 1)):
+            return run
+    return replace(run, cut_by=f"the {type(wrapper).__name__} around it")
 
 
 def check_one_numbering(what: str, wrapper: Any, inner: list[Stage]) -> None:
@@ -157,8 +157,8 @@ class Foreign(Stage):
             raise UsageError(
                 f"{self!r} was used up by an earlier pass: give Pipe something re-iterable, like a list"
             )
-        if not torch_pipes.keeps_items(self.wrappers, changed=True):
-            run = with_cut_by(run, self.iterable, [s for s in self.inner if not s.facts.stream])
+        if not torch_pipes.keeps_positions(self.wrappers):
+            run = with_cut_by(run, self.iterable, self.inner)
         self._used, end, context = True, object(), Outer(run, self.facts if self._merges else None)
         if hasattr(self.iterable, "set_epoch"):
             self.iterable.set_epoch(run.epoch)

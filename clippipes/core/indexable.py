@@ -125,16 +125,10 @@ def _file_of(item: Any) -> int:
 
 
 def _own_data(item: Any) -> Any:
-    """A list's item, with its public numbers and text if it is an object of the user's own."""
-    own = {
-        name: part
-        for name, part in getattr(item, "__dict__", {}).items()
-        if isinstance(part, int | float | str)
-    }
-    # A name that the class has too may be a `cached_property`, which a pass fills.
-    return item, {
-        name: part for name, part in own.items() if name[0] != "_" and not hasattr(type(item), name)
-    }
+    """A list's item, with its public attributes if it is an object of the user's own."""
+    own = {name: part for name, part in getattr(item, "__dict__", {}).items() if name[0] != "_"}
+    cached = {name for name in own if isinstance(getattr(type(item), name, None), cached_property)}
+    return item, {name: part for name, part in own.items() if name not in cached}  # A pass fills those.
 
 
 def _traced_pair(item: Any) -> Any:

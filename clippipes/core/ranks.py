@@ -123,13 +123,13 @@ class Ranks:
         return int(rank), int(world_size)
 
     def exchange(
-        self, topic: str, value: Any, timeout: float, *, withdraw: bool = False
+        self, topic: str, value: Any, timeout: float, *, withdraw: bool = False, if_late: Any = None
     ) -> dict[int, Any] | None:
         """Post a JSON value, and collect those that ranks post within `timeout` seconds, by rank.
 
         This uses the job's key-value store and no collective, so an absent rank costs only the wait.
-        A rank that comes later still finds the post, unless `withdraw` is set: then an exchange that
-        is incomplete leaves no trace, and gives None for each rank that did come.
+        A rank that comes later still finds the post, or `if_late` where that is given. With `withdraw`, an
+        exchange that is incomplete leaves no trace, and gives None for each rank that did come.
         Returns None where these ranks are not those of a process group.
         """
         rank, world_size = self.resolve()
@@ -148,6 +148,8 @@ class Ranks:
                 _exchanges[topic] -= 1
                 store.delete_key(keys[rank])
                 return dict.fromkeys(present)
+            if if_late is not None and not complete:
+                store.set(keys[rank], json.dumps(if_late))
             values = store.multi_get([keys[other] for other in present])
             posts = {other: json.loads(value) for other, value in zip(present, values, strict=True)}
             store.add(readers, 1)

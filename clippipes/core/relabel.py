@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import is_dataclass, replace
 from itertools import islice
@@ -12,17 +13,25 @@ import numpy as np
 import torch
 
 from clippipes.core.facts import Facts
-from clippipes.core.run import Run
+from clippipes.core.run import Run, Start
+from clippipes.core.seeding import seeded
 from clippipes.core.stage import Stage, in_any_order
-from clippipes.core.tracing import equal_to_label, is_traced, parts_of, traced_label
-from clippipes.errors import DatasetError, UsageError
+from clippipes.core.tracing import (
+    Place,
+    equal_to_label,
+    is_rows_of_classes,
+    is_traced,
+    parts_of,
+    traced_label,
+)
+from clippipes.errors import BAD_FILE, DatasetError, UsageError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import examples
 from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.catalog import Video
 
-_COMPARED_ITEMS = 64
+_COMPARED_ITEMS = 32
 _LIKE_A_LABEL = re.compile(r"(?i)(y|labels?|targets?|class|cls|one_?hot)(_ids?|_idx|_index|_?[ab0-9])?")
 
 
@@ -60,7 +69,7 @@ class Relabel:
         stage: Stage | None = None,
     ) -> None:
         self._stage = stage
-        self._equal_by_chance: set[tuple[Any, ...]] = set()
+        self._equal_by_chance: set[Place] = set()
         self._whole, self._first_row, self._dataset_index = whole, first_row, dataset_index
         places = {name: label for label, name in enumerate(whole.classes or ())}
         self._labels = np.array([*(places[name] for name in own.classes or ()), -1])  # -1 stays -1.
@@ -85,25 +94,36 @@ class Relabel:
         seen: set[str] = set()
         result = self._part(item, "", seen, keeps_tracing, in_sample=False)
         is_lost = "copy" in seen or ("number" in seen and "traced" not in seen)
-        if self._renumbers and (is_lost or self._has_copy(item)):
+        if self._renumbers and (is_lost or (copied := self._copy_in(item))):
+            cause = "" if is_lost else f" ({list(copied or ())} is a converted copy of one)"
             raise UsageError(
                 "combining these datasets renumbers their labels, which cannot all be found in the "
-                f"{type(item).__name__} that {self._user_code} gives: combine the pipes first, or pass the "
-                "label on as it is, or list the datasets with the same classes="
+                f"{type(item).__name__} that {self._user_code} gives{cause}: combine the pipes first, or "
+                "pass the label on as it is, or list the datasets with the same classes="
             )
         return result
 
-    def _has_copy(self, item: Any) -> bool:
-        """Whether the user's code made a number that equals the label, in this item and in some others."""
-        if not self._user_code or self._stage is None:
-            return False
-        copies = equal_to_label(item, self._num_classes, self._columns) - self._equal_by_chance
-        with Run(epoch=0, traces_labels=True) as run:
-            for other in islice(in_any_order(self._stage, 0, run), _COMPARED_ITEMS if copies else 0):
-                self._equal_by_chance |= copies - equal_to_label(other, self._num_classes, self._columns)
-                if not (copies := copies - self._equal_by_chance):
+    def _copy_in(self, item: Any) -> Place | None:
+        """Where the user's code put a number that equals the label, in this item and in others.
+
+        It takes two different labels to tell such a copy from a constant.
+        """
+        if not self._user_code or self._stage is None or self._num_classes < 2:
+            return None
+        labels, equal = equal_to_label(item, self._columns)
+        if not (copies := equal - self._equal_by_chance):
+            return None
+        stage = self._stage if self._stage.facts.stream else self._stage.resumed(Start())
+        with Run(epoch=0, traces_labels=True) as run, seeded(0), suppress(*BAD_FILE):
+            for other in islice(in_any_order(stage, 0, run), _COMPARED_ITEMS):
+                more, still_equal = equal_to_label(other, self._columns)
+                if not (copies := copies & still_equal):
                     break
-        return bool(copies)
+                labels |= more
+        if copies and len(labels) > 1:
+            return min(copies, key=repr)
+        self._equal_by_chance |= equal
+        return None
 
     def _part(self, value: Any, name: Any, seen: set[str], keeps_tracing: bool, *, in_sample: bool) -> Any:
         """`value` renumbered. A sample has a `label`; a deeper key of that name is in one of its columns.
@@ -149,6 +169,8 @@ class Relabel:
         if isinstance(value, str | bytes | bool | None):
             return False
         shape = (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
+        if isinstance(value, torch.Tensor) and value.ndim == 1 + self._batched and is_rows_of_classes(value):
+            return True
         return not {shape, shape[self._batched :]}.isdisjoint([(), (1,), (self._num_classes,)])
 
     def _is_converted(self, label: Any) -> bool:
@@ -160,6 +182,10 @@ class Relabel:
         except (TypeError, ValueError, RuntimeError):  # Names, or ragged lists.
             return False
         is_row = values.ndim > 0 and values.shape[-1] == self._num_classes
+        if isinstance(label, list | tuple) and any(map(is_traced, label)):
+            return False
+        if not is_row and values.is_floating_point() and is_rows_of_classes(values):
+            return True
         if values.is_floating_point():  # A float row is renumbered, and a score needs nothing.
             return not (is_row and hasattr(label, "shape")) and bool(
                 values.numel() and (values % 1 == 0).all()

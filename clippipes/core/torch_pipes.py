@@ -63,10 +63,16 @@ def identity(wrappers: list[Any]) -> list[Any]:
     return [list(kind) for kind in kinds if kind[0] not in (None, "Mapper", "Collator", "IterableWrapper")]
 
 
-def keeps_items(wrappers: list[Any], *, changed: bool = False) -> bool:
-    """Whether the wrappers only reorder, join and regroup, or with `changed` also map."""
-    kinds = _KEEPING | ({"Mapper", "Collator"} if changed else set())
-    return all(_kind(type(wrapper)) in kinds for wrapper in wrappers)
+def keeps_items(wrappers: list[Any]) -> bool:
+    """Whether the wrappers only reorder, join and regroup."""
+    return all(_kind(type(wrapper)) in _KEEPING for wrapper in wrappers)
+
+
+def keeps_positions(wrappers: list[Any]) -> bool:
+    """Whether the wrappers leave out no item because of where it stands."""
+    return all(
+        _kind(type(wrapper)) in {*_KEEPING, "Mapper", "Collator", "Filter", "Zipper"} for wrapper in wrappers
+    )
 
 
 class Shufflers:

@@ -1,7 +1,7 @@
 """Mark labels, so that they can be found in whatever the user's code makes of a sample."""
 
-import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -13,16 +13,13 @@ from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.catalog import Video
 
-_NUMBERS = (
-    "index",
-    "video_index",
-    "clip_index",
-    "dataset_index",
-    "frame_indices",
-    "pts_seconds",
-    "valid",
-    "failed",
-)
+_SAMPLE_KEYS = ("index", "video_index", "clip_index", "dataset_index", "frame_indices", "pts_seconds")
+"""The library's own numbers, which are never copies of a label."""
+
+_IGNORED_LABEL = -100  # torch's `ignore_index`, which may stand in a copy for some labels.
+
+Place = tuple[Any, ...]
+"""The keys that lead to a part of an item."""
 
 
 class _Label(int):
@@ -63,17 +60,16 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     return value if isinstance(value, Mapping) else None
 
 
-def equal_to_label(item: Any, num_classes: int, columns: tuple[str, ...]) -> set[tuple[Any, ...]]:
-    """Where `item` has an unmarked number or one-hot row that equals its label, by chance or as a copy."""
-    leaves = [leaf for leaf in _leaves(item, ()) if leaf[0] and leaf[0][-1] not in (*_NUMBERS, *columns)]
-    is_label = [is_traced(value) or path[-1] == "label" for path, value in leaves]
-    if not any(is_label) or (label := _numbers(leaves[is_label.index(True)][1], num_classes)) is None:
-        return set()
-    others = (leaf for leaf, skip in zip(leaves, is_label, strict=True) if not skip)
-    return {path for path, value in others if _numbers(value, num_classes, len(label)) == label}
+def equal_to_label(item: Any, columns: tuple[str, ...]) -> tuple[set[float], set[Place]]:
+    """An item's labels, and the places of unmarked numbers that equal them, if only by chance."""
+    leaves = {at: value for at, value in _leaves(item, ()) if at and at[-1] not in (*_SAMPLE_KEYS, *columns)}
+    own = [at for at, value in leaves.items() if is_traced(value) or at[-1] == "label"]
+    labels = next(_readings(leaves[own[0]]), set()) if own else set()
+    readings = {at: list(_readings(value)) for at, value in leaves.items() if labels and at not in own}
+    return labels, {at for at, found in readings.items() if labels in found or {_IGNORED_LABEL} in found}
 
 
-def _leaves(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def _leaves(value: Any, path: Place) -> Iterator[tuple[Place, Any]]:
     if isinstance(value, Video | Record | Digit):
         value = {**getattr(value, "extras", {}), "label": value.label}
     if (parts := parts_of(value)) is None:
@@ -82,13 +78,20 @@ def _leaves(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...]
         yield from _leaves(part, (*path, key))
 
 
-def _numbers(value: Any, num_classes: int, count: int | None = None) -> list[float] | None:
-    """The labels that `value` would stand for, if it is `count` numbers or rows of classes."""
-    if isinstance(value, bool) or not isinstance(
-        value, int | float | list | np.number | np.ndarray | torch.Tensor
+def _readings(value: Any) -> Iterator[set[float]]:
+    """The labels that a number or a small array may stand for: as numbers, and as one-hot or soft rows."""
+    if (
+        isinstance(value, int | float | list | np.number | np.ndarray | torch.Tensor)
+        and getattr(value, "ndim", 0) < 3
     ):
-        return None
-    values = value if isinstance(value, torch.Tensor) else np.asarray(value)
-    if count and values.shape[-1:] == (num_classes,) and math.prod(values.shape) == count * num_classes:
-        values = values.argmax(-1)
-    return values.reshape(-1).tolist() if count in (None, math.prod(values.shape)) else None
+        with suppress(TypeError, ValueError, RuntimeError):  # It holds more than numbers.
+            if (values := torch.as_tensor(value)).dtype != torch.bool:
+                yield set(values.flatten().tolist())
+                if is_rows_of_classes(values):
+                    yield set(values.argmax(-1).flatten().tolist())
+
+
+def is_rows_of_classes(values: torch.Tensor) -> bool:
+    """Whether each row is one-hot, or a soft label."""
+    is_wide = values.ndim > 0 and values.shape[-1] > 1 and values.numel() > 0
+    return is_wide and bool(values.min() >= 0 and ((values.sum(-1) - 1).abs() < 0.01).all())

@@ -79,7 +79,7 @@ class Pipe(StagePipe[T]):
         is_sharded = self._stage.facts.ranks is not None
         last = before_shard(self._stage, stage) if is_sharded else stage.after(self._stage)
         plan = last.parent if is_sharded else last
-        return self._ending_in(with_cut(last, stage.stage_name) if len(plan) < len(plan.parent) else last)
+        return self._ending_in(with_cut(last, stage.stage_name) if len(plan) != len(plan.parent) else last)
 
     def map(self, fn: Callable[[T], U], *, seed: int | None = None) -> "Pipe[U]":  # type: ignore[override]
         """Apply a function to each item, in the rank and worker that own it.

@@ -10,7 +10,7 @@ from clippipes.clips.fetch import Fetched, LocalReads, fetch_ahead
 from clippipes.clips.render import Outs, Rendered, Renderer
 from clippipes.clips.sample import arrays_of, sample_of
 from clippipes.clips.views import by_name, spatial_options, view_names
-from clippipes.core.callers import cutting_caller
+from clippipes.core.callers import reading_subset
 from clippipes.core.failures import Failure, FailureLog, FailureReport
 from clippipes.core.map import BatchMap
 from clippipes.core.run import Run
@@ -124,11 +124,12 @@ class DecodeClips(BatchMap):
 
     def _stand_in(self, clip: Clip, out: Outs, taken: set[Any], run: Run) -> tuple[Clip, Rendered]:
         """The first readable stand-in."""
-        if cut_by := self.cut_by or (not self.facts.shuffled and (run.cut_by or cutting_caller())):
+        wrapper = "torch's Subset" if reading_subset() else None if self.facts.shuffled else run.cut_by
+        if cut_by := self.cut_by or wrapper:
             raise UsageError(
                 f"{clip.path} cannot be read, and its stand-in could be a video that {cut_by} leaves out "
-                "after decoding: do that before decode_clips(), or shuffle_epochs() first, or pass "
-                "on_error='mark'"
+                "after decoding: choose the videos before decode_clips(), or pass on_error='mark'. If "
+                "nothing is held out, call shuffle_epochs() first"
             )
         tried = set()
         for other in stand_ins_for(clip, self._planned, taken, run):

@@ -150,7 +150,7 @@ class Shard(Stage):
         # A rank may be looking at another pipe first, so it is enough that either has built the other's.
         plan, built = self._plan(), sorted({digest(shard._plan()) for shard in (self, *_alive)})
         mine = {"plan": plan, "digest": digest(plan), "built": built, "start": self.rank.begins_at}
-        posts = self.rank.exchange("plan", mine, AGREEMENT_TIMEOUT_SECONDS)
+        posts = self.rank.exchange("plan", mine, AGREEMENT_TIMEOUT_SECONDS, if_late=mine | {"start": None})
         for other, post in (posts or {}).items():
             if mine["digest"] not in post["built"] and post["digest"] not in built:
                 here, there = next(pair for pair in zip_longest(plan, post["plan"]) if pair[0] != pair[1])
@@ -158,7 +158,7 @@ class Shard(Stage):
                     f"ranks see different listings or settings: rank {self.rank.resolve()[0]} has {here}, "
                     f"and rank {other} has {there}. Give every rank the same files, seed and batch size"
                 )
-            if post["digest"] == mine["digest"] and post["start"] != mine["start"]:
+            if post["digest"] == mine["digest"] and post["start"] not in (None, mine["start"]):
                 raise UsageError(
                     f"rank {self.rank.resolve()[0]} begins at {mine['start']}, and rank {other} at "
                     f"{post['start']}, so their samples would overlap: call load_state_dict and set_epoch on "

@@ -42,7 +42,9 @@ def parts_of(
         classes = np.zeros(len(stage), np.int64)
         if key is not None:
             classes = numbered_classes(stage.column_of(key, 0), key)[0]
-        return split_evenly(classes, counts, seed) if by_row else _by_video(stage, classes, counts, seed)
+        return (
+            split_evenly(classes, counts, seed) if by_row else _by_video(stage, classes, counts, sizes, seed)
+        )
     if by_row:
         raise UsageError("split takes by= or by_row=True: pass one")
     if stratify not in (None, False):
@@ -60,7 +62,7 @@ def parts_of(
     return split_groups(codes, counts, seed)
 
 
-def _by_video(stage: Stage, classes: Ints, counts: Ints, seed: int) -> Ints:
+def _by_video(stage: Stage, classes: Ints, counts: Ints, sizes: Any, seed: int) -> Ints:
     """Parts that keep each video's clips and segments together."""
     files = stage.column_of(FILE, 0)
     _, firsts, inverse = np.unique(files, return_index=True, return_inverse=True)
@@ -74,6 +76,8 @@ def _by_video(stage: Stage, classes: Ints, counts: Ints, seed: int) -> Ints:
             f"split keeps each video's examples in one part, and {len(rows)} videos are too few for "
             f"{len(counts)} parts: pass by_row=True to divide a video among them"
         )
+    if stage.facts.clips:  # Counting clips would give the same seed other videos after another sampler.
+        return split_evenly(classes[rows], apportion(list(sizes), len(rows)), seed)[videos]
     return split_groups_evenly(videos, classes[rows], counts, seed)
 
 

@@ -205,6 +205,11 @@ def test_a_label_is_renumbered_wherever_a_map_puts_it(both, reshape, label_of, b
         lambda s: s | {"labels": torch.tensor(s["label"])},
         lambda s: {"label": [int(s["label"] == n) for n in range(2)]},
         lambda s: {"label": float(s["label"])},
+        lambda s: s | {"each_frame": torch.full((8,), s["label"])},
+        lambda s: s | {"answer": 0.9 * torch.eye(7)[s["label"]] + 0.1 / 7},
+        lambda s: s | {"label": 0.9 * torch.eye(7)[s["label"]] + 0.1 / 7},
+        lambda s: s | {"kept": torch.tensor(s["label"] if s["video_index"] != 1 else -100)},
+        lambda s: {"y": torch.eye(7)[s["label"]]},
         lambda s: s | {"gt": torch.tensor(s["label"])},
         lambda s: s | {"answer": {"row": torch.eye(2)[s["label"]]}},
         lambda s: (s["video"], s["label"], int(s["label"])),
@@ -220,13 +225,21 @@ def test_numbers_that_may_hide_a_label_are_refused_unless_no_label_changes(both,
     assert len(list(mapped([both[1], both[1]]))) == 8
 
 
-@pytest.mark.parametrize("tag", [0, 1, torch.tensor([1.0, 0.0])])
+@pytest.mark.parametrize("tag", [0, 1, torch.tensor([1.0, 0.0]), torch.ones(2, dtype=torch.bool)])
 def test_a_number_that_equals_some_labels_by_chance_is_left_alone(both, tag):
     pipe = cp.concat(
         [p.sample_clips(cp.FrameNumbers([0])).decode_clips().map(lambda s: s | {"domain": tag}) for p in both]
     )
     assert [pipe.classes[item["label"]] for item in pipe] == CLASS_OF
     assert all(item["domain"] is tag for item in pipe)
+    tagged = [p.filter(lambda v: v.label == 1).map(lambda v: {"label": v.label, "domain": tag}) for p in both]
+    assert len(list(cp.Pipe(tagged[0].shard().concat(tagged[1].shard())))) == sum(map(len, tagged))
+
+
+def test_the_shuffled_labels_of_mixup_are_refused(both):
+    pipes = [p.sample_clips(cp.FrameNumbers([0])).batch(4).decode_clips().collate_clips() for p in both]
+    with pytest.raises(cp.UsageError, match=r"'other'.* is a converted copy"):
+        list(cp.concat([p.map(lambda b: b | {"other": b["label"].roll(1)}) for p in pipes]))
 
 
 def test_what_cannot_be_a_label_is_left_alone(both):
@@ -242,9 +255,11 @@ def test_other_keys_beside_a_label_are_left_alone(both):
     assert item.pop("label").tolist() == [2, 2] and item == others
 
 
-def test_a_dataloader_refuses_torchs_join_of_other_classes(both):
-    with pytest.raises(cp.UsageError, match="labels clash"):
-        list(DataLoader(both[0].shuffle().concat(both[1]), batch_size=None))
+def test_torchs_join_of_other_classes_is_refused(both):
+    a, b = both
+    for joined in (DataLoader(a.shuffle().concat(b), batch_size=None), a.concat(b), a.mux(b), a + b):
+        with pytest.raises(cp.UsageError, match="labels clash"):
+            list(joined)
 
 
 def test_a_column_with_a_label_of_its_own_is_left_alone(both):

@@ -104,3 +104,11 @@ def test_a_part_keeps_the_classes_and_takes_no_stand_in_from_another(dataset):
 def test_refusals(make, message):
     with pytest.raises(cp.ClipPipesError, match=message):
         make(cp.Pipe(range(4)))
+
+
+def test_the_parts_do_not_depend_on_the_sampler(tmp_path):
+    for number in range(12):
+        cp.testing.write_video(tmp_path / f"{number}.mp4", num_frames=4 + 4 * (number % 5))
+    videos = cp.list_videos(tmp_path)
+    pipes = videos, videos.sample_clips(cp.RandomClips(4)), videos.sample_clips(cp.UniformClips(4))
+    assert len({frozenset(item.path for item in pipe.split([0.7, 0.3])[1]) for pipe in pipes}) == 1

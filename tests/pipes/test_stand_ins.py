@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
-from torch.utils.data import IterableDataset, Subset
+from torch.utils.data import DataLoader, IterableDataset, Subset
 
 import clippipes as cp
 from clippipes.testing import read_stamps, simulate
@@ -103,7 +103,7 @@ class HeadStream(Head, IterableDataset):
         lambda pipe: pipe.take(4),
         lambda pipe: pipe.batch(2).shard().take(2),
         lambda pipe: pipe.shard().then(FirstFour()),
-        lambda pipe: Subset(pipe, [0, 1, 2, 3]),
+        lambda pipe: cp.Pipe(islice(pipe, 4)),
         lambda pipe: cp.Pipe(Head(pipe)),
         lambda pipe: cp.Pipe(HeadStream(pipe)),
     ],
@@ -113,6 +113,20 @@ def test_a_cut_after_decoding_is_refused_unless_a_shuffle_varies_it(videos, cut)
         list(cut(clips(videos).decode_clips(on_error="replace")))
     assert len(list(cut(clips(videos.take(4).shuffle_epochs()).decode_clips(on_error="replace")))) in (2, 4)
     assert len(list(clips(videos).decode_clips(on_error="replace").take(12))) == 12
+
+
+def test_a_subset_gets_no_stand_in_and_no_new_shuffle(videos):
+    with pytest.raises(cp.UsageError, match="leaves out after decoding"):
+        list(Subset(clips(videos.shuffle_epochs()).decode_clips(on_error="replace"), range(12)))
+    loader = cp.Loader(Subset(videos.shuffle_epochs(), [5, 3]))
+    assert len(list(loader)) == 2
+    with pytest.raises(cp.UsageError, match="other videos in each epoch"):
+        list(loader)
+
+
+def test_a_wrapper_that_has_every_item_gets_stand_ins(videos):
+    batches = DataLoader(clips(videos).decode_clips(on_error="replace"), batch_size=5)
+    assert sum(int(batch["failed"].sum()) for batch in cp.Pipe(batches)) == 1
 
 
 def test_a_shuffled_take_holds_nothing_out(videos):
