@@ -16,6 +16,7 @@ from clippipes.errors import (
 )
 from clippipes.jobs.index import IndexReport, build_index
 from clippipes.jobs.prepare import PrepareReport, prepare
+from clippipes.labels.cells import get_field
 from clippipes.media.audio import Audio
 from clippipes.media.video.read import VideoInfo, probe, read_frames
 from clippipes.pictures import preview
@@ -89,6 +90,7 @@ __all__ = [
     "WholeVideo",
     "build_index",
     "concat",
+    "get_field",
     "list_digits",
     "list_tfrecords",
     "list_videos",

@@ -20,6 +20,11 @@ def max_rows(file_bytes: int, row_bytes: int) -> int:
     return max(100_000, file_bytes // row_bytes)
 
 
+def max_inflated_bytes(stored_bytes: int) -> int:
+    """How large a deflated member of a zip may be, since it is held whole."""
+    return min(1 << 30, max_unpacked_bytes(stored_bytes))
+
+
 def max_unpacked_bytes(file_bytes: int) -> int:
     """How far the tables in a file of this size may expand. Videos hardly expand at all."""
     return max(TABLE_BYTES_ALWAYS_ALLOWED, 100 * file_bytes)

@@ -10,12 +10,14 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from clippipes.errors import UsageError, check_int
+from clippipes.labels.roles import CAPTION_NAMES
+from clippipes.labels.spelling import spelling
 from clippipes.runtime.device import Normalize
 from clippipes.stages.collate_clips import check_layout
 
 _PAPER, _INK, _FAINT, _ALERT = "#16181d", "#f2f4f8", "#98a1b0", "#ff8a80"
 _SHOWN = ("label", "path", "valid", "failed")
-_MARGIN, _GAP, _CAPTION = 12, 3, 26
+_MARGIN, _GAP, _LINE = 12, 3, 26
 _SMALLEST_TILE, _LARGEST_TILE, _GRID_COLUMNS = 112, 224, 4
 
 
@@ -28,6 +30,7 @@ class _Row:
     title: str
     detail: str
     alert: str
+    caption: str
 
 
 def preview(
@@ -39,7 +42,7 @@ def preview(
     normalize: Normalize | None = None,
     layout: str | None = None,
 ) -> Image.Image:
-    """A contact sheet of a batch: a row for each clip, with its class, file and frame numbers.
+    """A contact sheet of a batch: a row for each clip, with its class, file, caption and frame numbers.
 
     It shows in a notebook, and has `.save(path)`.
 
@@ -56,13 +59,16 @@ def preview(
     columns = min(max(len(row.numbers) for row in rows), max_frames)
     sizes = [_tile_size(row, 160 if columns > 4 else _LARGEST_TILE) for row in rows]
     width, height = map(max, zip(*sizes, strict=True))
-    span, pitch = max(360, columns * (width + _GAP) - _GAP), _CAPTION + height + 6
+    lines = 1 + any(row.caption for row in rows)
+    span, pitch = max(360, columns * (width + _GAP) - _GAP), lines * _LINE + height + 6
     sheet = Image.new("RGB", (span + 2 * _MARGIN, len(rows) * pitch + _MARGIN), _PAPER)
     for line, row in enumerate(rows):
         top = 6 + line * pitch
-        sheet.paste(_caption(row, span), (_MARGIN, top))
+        sheet.paste(_heading(row, span, lines), (_MARGIN, top))
         for column, step in enumerate(_evenly(len(row.numbers), max_frames)):
-            sheet.paste(_tile(row, step, *sizes[line]), (_MARGIN + column * (width + _GAP), top + _CAPTION))
+            sheet.paste(
+                _tile(row, step, *sizes[line]), (_MARGIN + column * (width + _GAP), top + lines * _LINE)
+            )
     return sheet
 
 
@@ -70,7 +76,8 @@ def animate(batch: Mapping[str, Any], *, classes: Sequence[str] | None, max_clip
     """A picture for each of the clips' frames, with the clips side by side."""
     rows = _rows(batch, classes, max_clips, None, None)
     width, height = _tile_size(rows[0], _LARGEST_TILE)
-    columns, across, down = min(len(rows), _GRID_COLUMNS), width + _MARGIN, _CAPTION + height + 6
+    lines = 1 + any(row.caption for row in rows)
+    columns, across, down = min(len(rows), _GRID_COLUMNS), width + _MARGIN, lines * _LINE + height + 6
     pictures = []
     for step in range(len(rows[0].numbers)):
         picture = Image.new(
@@ -78,8 +85,8 @@ def animate(batch: Mapping[str, Any], *, classes: Sequence[str] | None, max_clip
         )
         for place, row in enumerate(rows):
             left, top = _MARGIN + place % columns * across, 6 + place // columns * down
-            picture.paste(_caption(row, width), (left, top))
-            picture.paste(_tile(row, step, width, height), (left, top + _CAPTION))
+            picture.paste(_heading(row, width, lines), (left, top))
+            picture.paste(_tile(row, step, width, height), (left, top + lines * _LINE))
         pictures.append(picture)
     return pictures
 
@@ -122,15 +129,35 @@ def _rows(
         path = str(batch["path"][sample]).rpartition("/")[2] if "path" in batch else ""
         detail = f"view {view}   {path}" if views > 1 else path
         title = _title(batch["label"][sample], classes) if "label" in batch else ""
-        rows.append(_Row(clip, numbers[sample, view].tolist(), title, detail, _alert(batch, sample)))
+        rows.append(
+            _Row(
+                clip,
+                numbers[sample, view].tolist(),
+                title,
+                detail,
+                _alert(batch, sample),
+                caption_of(batch, sample),
+            )
+        )
     return rows
+
+
+def caption_of(batch: Mapping[str, Any], sample: int) -> str:
+    """A sample's text from the first column that is named for captions, or the first of a list of them."""
+    columns = {spelling(str(key)): values for key, values in batch.items() if isinstance(values, list)}
+    cells = (columns[name][sample] for name in CAPTION_NAMES if name in columns)
+    texts = (cell[0] if isinstance(cell, list) and cell else cell for cell in cells)
+    return next((" ".join(text.split()) for text in texts if isinstance(text, str)), "")
 
 
 def _parts(batch: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
     """A batch for each named view, for each part that a transform returned, or for each clip of a list."""
     video, numbers = batch["video"], batch.get("frame_indices")
     if isinstance(video, list) and isinstance(numbers, list) and torch.is_tensor(video[0]):
-        rows = [{key: batch[key][at : at + 1] for key in _SHOWN if key in batch} for at in range(len(video))]
+        rows = [
+            {key: batch[key][at : at + 1] for key in (*_SHOWN, *CAPTION_NAMES) if key in batch}
+            for at in range(len(video))
+        ]
         return [
             ("", row | {"video": v[None], "frame_indices": n[None]})
             for row, v, n in zip(rows, video, numbers, strict=True)
@@ -210,16 +237,23 @@ def _tile(row: _Row, step: int, width: int, height: int) -> Image.Image:
     return tile
 
 
-def _caption(row: _Row, width: int) -> Image.Image:
-    strip, left = Image.new("RGB", (width, _CAPTION), _PAPER), 0.0
-    for text, colour, size in ((row.alert, _ALERT, 15), (row.title, _INK, 15), (row.detail, _FAINT, 12)):
+def _heading(row: _Row, width: int, lines: int) -> Image.Image:
+    heading = Image.new("RGB", (width, lines * _LINE), _PAPER)
+    heading.paste(_line(width, (row.alert, _ALERT, 15), (row.title, _INK, 15), (row.detail, _FAINT, 12)))
+    heading.paste(_line(width, (row.caption, _INK, 13)), (0, _LINE))
+    return heading
+
+
+def _line(width: int, *parts: tuple[str, str, int]) -> Image.Image:
+    strip, left = Image.new("RGB", (width, _LINE), _PAPER), 0.0
+    for text, colour, size in parts:
         font, whole = _font(size), "".join(c if c.isprintable() else "?" for c in text[:300])
         text = whole
         while whole and left + font.getlength(text) > width:
             whole = whole[:-1]
             text = whole + "..."
         if whole:
-            ImageDraw.Draw(strip).text((left, _CAPTION - 7), text, colour, font, anchor="ls")
+            ImageDraw.Draw(strip).text((left, _LINE - 7), text, colour, font, anchor="ls")
             left += font.getlength(text) + 12
     return strip
 

@@ -1,6 +1,7 @@
 """Clips with their captions, for video-language models."""
 
 import random
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -9,7 +10,8 @@ import torch
 
 import clippipes as cp
 
-_COLUMNS = ("caption", "captions", "text", "txt", "sentence", "description")
+_COLUMNS = ("caption", "captions", "text", "txt", "sentence", "description", "sentences", "query", "prompt")
+_LIST_OR_DICT = re.compile(r"""\s*(\[\s*)?[\[{]\s*('[^']*'|"[^"]*")\s*[,:\]]""")
 
 
 def captioned_clips(
@@ -40,8 +42,9 @@ def captioned_clips(
 
     Args:
         source: Whatever `list_videos` takes, or a pipe of videos. Only `columns` makes a label.
-        caption: The column of texts, by default the first of caption, captions, text, txt, sentence and
-            description. Where it holds a list, each epoch takes one at random.
+        caption: The column of texts, or a dotted name such as "captions.0.content". By default the first of
+            caption, captions, text, txt, sentence, description, sentences, query and prompt; or else the
+            videos' sidecars. Where it holds a list, each epoch takes one at random.
         num_frames: One from each of this many equal parts of the video.
         uneven: As in `Pipe.collate_clips`, for a `sampler` such as `FramesAtRate`.
         **listing: For `list_videos`. The other arguments are those of `kinetics_train`.
@@ -51,9 +54,15 @@ def captioned_clips(
     elif given := [name for name, value in listing.items() if value]:
         raise cp.UsageError(f"{given[0]} would have no effect on a pipe: pass it to list_videos")
     videos: cp.Pipe[cp.Video] = source if isinstance(source, cp.Pipe) else cp.list_videos(source, **listing)
-    present = list(videos[0].extras)
-    if not (columns := [name for name in ([caption] if caption else _COLUMNS) if name in present]):
-        raise cp.UsageError(f"no column of captions is among {present}: name one with caption=")
+    columns = _caption_columns(videos, caption)
+    if not columns and videos is not source and "sidecars" not in listing:
+        videos = cp.list_videos(source, sidecars=True, **listing)
+        columns = _caption_columns(videos, caption)
+    if not columns:
+        raise cp.UsageError(
+            f"no column of captions is among {list(videos[0].extras)}: name one with caption=, put x.txt "
+            'beside each x.mp4, or pass a list of dicts: [{"path": "a.mp4", "caption": "A kite."}, ...]'
+        )
     return (
         videos.shuffle_epochs(seed)
         .sample_clips(sampler or cp.SegmentFrames(num_frames), seed=seed)
@@ -74,8 +83,46 @@ def captioned_clips(
     )
 
 
-def with_one_caption(columns: list[str], samples: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _caption_columns(videos: cp.Pipe[cp.Video], caption: str | None) -> list[str]:
+    """The names to look for. What is no text is refused now, as far as the first examples show."""
+    first = [videos[at] for at in range(min(len(videos), 100))]
+    if caption:
+        is_there = caption in first[0].extras or any(
+            cp.get_field(v.extras, caption) is not None for v in first
+        )
+        columns = [caption] if is_there else []
+    else:
+        present = sorted(first[0].extras, key=lambda name: name not in _COLUMNS)  # Lower case comes first.
+        columns = [name for usual in _COLUMNS for name in present if name.lower() == usual]
+    for video in first:
+        _captions({**video.extras, "path": video.path}, columns)
+    return columns
+
+
+def _captions(sample: dict[str, Any], columns: list[str]) -> str | list[str]:
     """Datasets in a mix may each have another of the `columns`."""
-    found = [next((s[name] for name in columns if s[name] not in (None, [])), "") for s in samples]
+    cells = {name: cp.get_field(sample, name) for name in columns}
+    name, cell = next(((name, cell) for name, cell in cells.items() if cell not in (None, [])), ("", ""))
+    texts = [text for text in (cell if isinstance(cell, list) else [cell]) if text is not None]
+    for text in texts:
+        if isinstance(text, dict | list | bytes) or _LIST_OR_DICT.match(str(text)):
+            inner = f"{name}.0" if isinstance(cell, list) else name
+            fields = (
+                [key for key, value in text.items() if isinstance(value, str)]
+                if isinstance(text, dict)
+                else []
+            )
+            longest = max(
+                fields, key=lambda key: len(text[key]), default="0" if isinstance(text, list) else "FIELD"
+            )
+            raise cp.DatasetError(
+                f"{sample['path']}: `{name}` holds {str(text)[:80]}, which is no text; name the part that "
+                f'is, as in caption="{inner}.{longest}"'
+            )
+    return [str(text) for text in texts] or "" if isinstance(cell, list) else str(cell)
+
+
+def with_one_caption(columns: list[str], samples: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    found = [_captions(sample, columns) for sample in samples]
     texts = [random.choice(text) if isinstance(text, list) else text for text in found]
-    return [sample | {"caption": str(text)} for sample, text in zip(samples, texts, strict=True)]
+    return [sample | {"caption": text} for sample, text in zip(samples, texts, strict=True)]

@@ -11,6 +11,7 @@ from clippipes.cli.options import (
     Frames,
     Json,
     Rank,
+    Records,
     Source,
     StorageOptions,
     Workers,
@@ -28,6 +29,7 @@ def index(
         str, Option("--output", "-o", metavar="INDEX", help="The Parquet file to write: a path or a URL.")
     ],
     columns: ColumnsOption = None,
+    records: Records = None,
     frame_folders: FrameFolders = False,
     frames: Frames = None,
     frame_rate: FrameRate = None,
@@ -47,6 +49,7 @@ def index(
         source,
         output,
         columns=parse_columns(columns or ()) or None,
+        records=records,
         frame_folders=frames or frame_folders,
         frame_rate=frame_rate,
         storage_options=options,

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from clippipes.errors import UsageError
 from clippipes.labels.roles import parse_columns
-from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.listing import ANY_SPLIT, Listing
 
 SOURCE_HELP = (
     "A folder, glob, manifest, archive or prepared dataset: a path, or a URL such as s3://bucket/train."
@@ -43,6 +43,9 @@ ColumnsOption = Annotated[
     list[str] | None,
     Option("--columns", metavar="ROLE=COLUMN", help="A table's columns, such as path=0,label=verb,end=none."),
 ]
+Records = Annotated[
+    str | None, Option(metavar="KEY", help="Where the records are, in JSON with several lists.")
+]
 FrameFolders = Annotated[bool, Option("--frame-folders", help="Take folders of images for videos.")]
 Frames = Annotated[
     str | None,
@@ -61,7 +64,7 @@ class SourceOptions:
     annotation_format: Annotated[
         str | None, Option(metavar="NAME", help="Its format, where the content does not tell.")
     ] = None
-    split: Annotated[str | None, Option(metavar="NAME", help="Such as train, val or test.")] = None
+    split: Annotated[str | None, Option(metavar="NAME", help="Such as train or val. By default, all.")] = None
     fold: Annotated[int | None, Option(min=0, metavar="N", help="The fold, as in UCF101 and HMDB51.")] = None
     classes: Annotated[
         str | None, Option(metavar="PATH", help="A file of class names that fixes the label order.")
@@ -70,6 +73,8 @@ class SourceOptions:
         bool, Option("--strict", help="Refuse a row without a file, or a file without a row.")
     ] = False
     columns: ColumnsOption = None
+    records: Records = None
+    sidecars: Annotated[bool, Option("--sidecars", help="Read x.txt and x.json beside x.mp4.")] = False
     frame_folders: FrameFolders = False
     frames: Frames = None
     frame_rate: FrameRate = None
@@ -85,6 +90,7 @@ class SourceOptions:
         given = {field.name: getattr(self, field.name) for field in fields(Listing)}
         given["columns"] = parse_columns(self.columns or ()) or None
         given["frame_folders"] = self.frames or self.frame_folders
+        given["split"] = self.split or ANY_SPLIT
         return Listing(**given)
 
     def keywords(self) -> dict[str, Any]:

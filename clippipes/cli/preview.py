@@ -18,7 +18,7 @@ from clippipes.cli.options import (
 from clippipes.cli.output import exit_on_failures, say, say_json
 from clippipes.errors import UsageError
 from clippipes.jobs.index import output_url
-from clippipes.pictures import animate
+from clippipes.pictures import animate, caption_of
 from clippipes.pictures import preview as contact_sheet
 from clippipes.recipes import kinetics_eval, kinetics_train
 from clippipes.storage.store import Storage
@@ -42,7 +42,7 @@ def preview(
     listing: SourceOptions,
     as_json: Json = False,
 ) -> None:
-    """Draw the clips that a model will get, with class names and frame numbers.
+    """Draw the clips that a model will get, with class names, captions and frame numbers.
 
     Exits with 1 if it meets an unreadable video, which is drawn black.
     """
@@ -60,6 +60,11 @@ def preview(
     write_picture(url, batch, pipe.classes, max_clips, max_frames, Storage(listing.storage_options))
     if as_json:
         shown = {key: batch[key].tolist() for key in ("label", "frame_indices", "valid")}
+        shown |= (
+            {"caption": texts}
+            if any(texts := [caption_of(batch, at) for at in range(len(batch["path"]))])
+            else {}
+        )
         say_json({"output": output, "shape": list(batch["video"].shape), "path": batch["path"], **shown})
     else:
         say(f"Wrote {output}")

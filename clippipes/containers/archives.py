@@ -1,4 +1,4 @@
-"""The videos in a tar, HDF5 or Parquet file, found by a scan that each machine makes once."""
+"""The videos in a tar, zip, HDF5 or Parquet file, found by a scan that each machine makes once."""
 
 import json
 import threading
@@ -8,11 +8,11 @@ from fractions import Fraction
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from clippipes.containers import parquet
-from clippipes.containers.hdf5 import read_entry
+from clippipes.containers import hdf5, parquet
+from clippipes.containers import zip as zips
 from clippipes.containers.hdf5_scan import scan_hdf5
 from clippipes.containers.images import is_images
-from clippipes.containers.members import PARQUET_ENTRY, Member, archive_of
+from clippipes.containers.members import PARQUET_ENTRY, ZIP_ENTRY, Member, archive_format, archive_of
 from clippipes.containers.tar_scan import scan_tar
 from clippipes.errors import DatasetError, MissingFileError, warn
 from clippipes.process import Memo, PerProcess, thread_pool
@@ -42,35 +42,40 @@ VIDEO_FILES = Wanted()
 
 
 class Container(NamedTuple):
-    suffixes: tuple[str, ...]
     magic: bytes
     magic_offset: int
     scan: Callable[[Reader, Wanted], list[Member]]
 
 
-CONTAINERS = (
-    Container(
-        (".tar",),
-        b"ustar",
-        257,
-        lambda reader, wanted: scan_tar(reader, bool(wanted.frame_rate), wanted.frames),
-    ),
-    Container((".h5", ".hdf5", ".hdf"), b"\x89HDF\r\n\x1a\n", 0, lambda reader, _: scan_hdf5(reader)),
-    Container((".parquet",), b"PAR1", 0, lambda reader, wanted: parquet.scan_parquet(reader, wanted.column)),
-)
+CONTAINERS = {
+    "tar": Container(b"ustar", 257, lambda reader, w: scan_tar(reader, bool(w.frame_rate), w.frames)),
+    "zip": Container(b"PK\x03\x04", 0, lambda reader, w: zips.scan_zip(reader, bool(w.frame_rate), w.frames)),
+    "hdf5": Container(b"\x89HDF\r\n\x1a\n", 0, lambda reader, _: scan_hdf5(reader)),
+    "parquet": Container(b"PAR1", 0, lambda reader, w: parquet.scan_parquet(reader, w.column)),
+}
+_READ_WHOLE = {PARQUET_ENTRY: parquet.read_entry, ZIP_ENTRY: zips.read_entry}
 
 
 def container_of(head: bytes) -> Container | None:
     """The kind of archive that begins with these bytes."""
-    return next((kind for kind in CONTAINERS if head.startswith(kind.magic, kind.magic_offset)), None)
+    return next(
+        (kind for kind in CONTAINERS.values() if head.startswith(kind.magic, kind.magic_offset)), None
+    )
 
 
 def open_member(storage: Storage, location: Location, name: str | None = None) -> Reader:
     """A reader of one video's bytes, whether it is a loose file or an archive's member."""
-    is_row = (location.entry or "").startswith(PARQUET_ENTRY)
-    read = parquet.read_entry if is_row else read_entry
-    reader = Reader.at(storage, verified(storage, location), name, read, lambda: verified(storage, location))
-    reader.remote |= is_row  # It is as costly to reach, so its bytes are fetched once and held.
+    whole = next(
+        (read for mark, read in _READ_WHOLE.items() if (location.entry or "").startswith(mark)), None
+    )
+    reader = Reader.at(
+        storage,
+        verified(storage, location),
+        name,
+        whole or hdf5.read_entry,
+        lambda: verified(storage, location),
+    )
+    reader.remote |= bool(whole)  # It is as costly to reach, so its bytes are fetched once and held.
     return reader
 
 
@@ -132,9 +137,8 @@ def _members(
                 "machine; an index from `clippipes index`, passed as index=, makes that unnecessary"
             )
         reader = Reader.at(storage, Location.pinned(url, info))
-        suffix = "." + urls.without_query(url).lower().rpartition(".")[2]
-        kind = next((kind for kind in CONTAINERS if suffix in kind.suffixes), None)
-        return (kind or container_of(bytes(reader.read(0, 512))) or CONTAINERS[0]).scan(reader, wanted)
+        kind = CONTAINERS.get(archive_format(url) or "") or container_of(bytes(reader.read(0, 512)))
+        return (kind or CONTAINERS["tar"]).scan(reader, wanted)
 
     return scanned_once(url, info, scan, bool(wanted.frame_rate), wanted.column, wanted.frames)
 

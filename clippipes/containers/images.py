@@ -103,7 +103,7 @@ def frames_among(images: list[str]) -> list[str]:
 
 
 def images_entry(frames: list[Any] | None, rate: Fraction | None = None) -> str:
-    """`frames` are names in a folder, or (offset, size) in an archive. None leaves them to be listed."""
+    """`frames` are names in a folder, or places in an archive. None leaves them to be listed."""
     if frames and isinstance(frames[0], str) and (match := _NUMBERED.fullmatch(frames[0])):
         run = {"head": match[1], "first": match[2], "tail": match[3], "count": len(frames)}
         if _spelled_out(**run) == frames:

@@ -13,22 +13,33 @@ VIDEO_SUFFIX = (
     r"\.(?:mp4|m4v|mov|qt|3gp|3g2|mkv|webm|avi|divx|ts|mts|m2ts|mpg|mpeg|mpe|m2v|vob|flv|f4v|wmv|asf|ogv"
     r"|mxf|dv|nut|ivf|y4m|h264|264|h265|265|hevc|mjpeg|mjpg|rm|rmvb)"
 )
-ARCHIVE_SUFFIX = r"\.(?:tar|h5|hdf5|hdf)"
+ARCHIVE_SUFFIXES = {
+    ".tar": "tar",
+    ".zip": "zip",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".hdf": "hdf5",
+    ".parquet": "parquet",
+}
+"""Each with its format. A Parquet file is an archive only if it has a column of videos."""
+ARCHIVE_SUFFIX = f"(?:{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})"
+METADATA = re.compile(r"(?:^|/)metadata\.(?:csv|jsonl|parquet)$")
+"""The tables of a Hugging Face VideoFolder."""
 LABEL_NAMES = (
     *("label", "labels", "cls", "class", "classes", "class_name", "classname", "label_name", "label_names"),
     *("class_id", "label_id", "label_ids", "class_index", "class_idx", "label_index", "label_idx"),
     *("class_label", "category", "categories", "target", "targets", "action", "activity", "tag", "tags"),
+    "positive_labels",
 )
 """What a label's column, key or attribute may be called, the likeliest first."""
 
-PARQUET_ENTRY = "parquet:"
+PARQUET_ENTRY, ZIP_ENTRY = "parquet:", "zip:"
 
 LABEL_KEY = ""
 """Among a member's extras, the key that its label was taken from, so that `columns=` can put it back."""
 
 _VIDEO = re.compile(VIDEO_SUFFIX + "$", re.I)
-_ARCHIVE = re.compile(ARCHIVE_SUFFIX + "$", re.I)
-_IN_ARCHIVE = re.compile(rf"(.*?(?:{ARCHIVE_SUFFIX}|\.parquet))/", re.I)
+_IN_ARCHIVE = re.compile(rf"(.*?{ARCHIVE_SUFFIX})/", re.I)
 _COMPRESSED = re.compile(r"\.(?:tar\.(?:gz|bz2|xz|zst)|tgz|tbz2|txz)$", re.I)
 
 
@@ -40,7 +51,7 @@ class Member:
     offset: int | None
     size: int
     entry: str | None = None
-    """In place of `offset`: an HDF5 entry, a row of a Parquet file, or the images that are its frames."""
+    """In place of `offset`: an HDF5 entry, a Parquet row, a deflated file, or the images of its frames."""
     label: Any = None
     """A number, a name or a list of them, where the archive gives one."""
     extras: dict[str, Any] = field(default_factory=dict, hash=False)
@@ -56,8 +67,20 @@ def is_video(name: str) -> bool:
     return _VIDEO.search(urls.without_query(name)[-8:]) is not None
 
 
+def is_video_file(name: str) -> bool:
+    """For a file that is there. A download whose format was not known, as in DiDeMo, ends in a bare dot."""
+    return is_video(name) or name.endswith(".")
+
+
+def archive_format(name: str) -> str | None:
+    return ARCHIVE_SUFFIXES.get(
+        "." + urls.without_query(name)[-9:].lower().partition(".")[2].rpartition(".")[2]
+    )
+
+
 def is_archive(name: str) -> bool:
-    return _ARCHIVE.search(urls.without_query(name)[-8:]) is not None
+    """Whether its name alone says so."""
+    return archive_format(name) not in (None, "parquet")
 
 
 def is_compressed_tar(name: str) -> bool:

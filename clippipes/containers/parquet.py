@@ -60,6 +60,12 @@ def byte_columns(schema: pa.Schema) -> dict[str, str]:
     return found
 
 
+def holds_bytes(kind: pa.DataType) -> bool:
+    """At any depth, as in a list of videos."""
+    inner = (kind.field(at).type for at in range(kind.num_fields))
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or any(map(holds_bytes, inner))
+
+
 def likely_videos(schema: pa.Schema, wanted: Any) -> dict[str, str]:
     """Those of the `byte_columns` that are `wanted`, or else are named for videos."""
     usual = r"(?i)(videos?|clip|mp4|webm)(_bytes|_data)?|bytes|.*video.*\.bytes"
@@ -109,27 +115,53 @@ def read_limited(
         unpacked += max(stated, found)
 
 
-def video_column(file: Any, wanted: Any = None) -> str | None:
+def video_column(file: Any, shown: str, wanted: Any = None) -> str | None:
     """The column of videos: `wanted`, or else the one with a likely name. None in a table of paths."""
-    for name, leaf in likely_videos(file.schema_arrow, wanted).items():
-        chunks = [_chunk(file.metadata, group, leaf) for group in range(file.num_row_groups)]
-        counted = [c for c in chunks if c.statistics is not None and c.statistics.has_null_count]
-        if sum(c.statistics.null_count for c in counted) < sum(c.num_values for c in chunks):
+    for name in likely_videos(file.schema_arrow, wanted):
+        if _has_bytes(file, name):
             return name
+    for field in file.schema_arrow:
+        is_named = field.name == wanted if wanted else re.search("(?i)video|clip", field.name)
+        if (
+            is_named
+            and "list" in str(field.type)
+            and holds_bytes(field.type)
+            and _has_bytes(file, field.name)
+        ):
+            raise DatasetError(
+                f"{shown}: `{field.name}` holds a list of videos in each row, and an example has one; write "
+                "the dataset with a row for each video"
+            )
     return None
+
+
+def _has_bytes(file: Any, column: str) -> bool:
+    """False where statistics show all of a column's bytes to be null, as when it only names files."""
+    footer = file.metadata
+    leaves = [at for at in range(footer.num_columns) if _is_bytes_of(footer.schema.column(at), column)]
+    chunks = [footer.row_group(group).column(at) for group in range(file.num_row_groups) for at in leaves]
+    counted = [c for c in chunks if c.statistics is not None and c.statistics.has_null_count]
+    return bool(sum(c.statistics.null_count for c in counted) < sum(c.num_values for c in chunks))
+
+
+def _is_bytes_of(leaf: Any, column: str) -> bool:
+    is_bytes = leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"
+    return bool(is_bytes and f"{leaf.path}.".startswith(f"{column}."))
 
 
 def scan_parquet(reader: Reader, wanted: Any = None) -> list[Member]:
     """A member for each row, with the other columns as its extras. No video is read, so none has a size."""
     with opened(reader) as file:
-        if (column := video_column(file, wanted)) is None:
+        if not file.metadata.num_rows:
+            return []
+        if (column := video_column(file, reader.name, wanted)) is None:
             raise DatasetError(
                 f'{reader.name}: no column holds videos; name it, as in columns={{"path": "video"}}'
             )
         schema, heavy = file.schema_arrow, byte_columns(file.schema_arrow)
         has_names = heavy[column] != column and "path" in schema.field(column).type.names
         check_video_count(reader.name, reader.size, count := _starts(file.metadata)[-1])
-        light = [*(n for n in schema.names if n not in heavy), *[f"{column}.path"] * has_names]
+        light = [*(f.name for f in schema if not holds_bytes(f.type)), *[f"{column}.path"] * has_names]
         batches = list(read_limited(file, reader.name, reader.size, light)) if light else []
         # Python's copies of the columns, and their JSON, take several times the room.
         check_unpacked_size(reader.name, reader.size, 4 * sum(batch.nbytes for batch in batches))

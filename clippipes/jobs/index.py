@@ -26,7 +26,7 @@ from clippipes.media.video.scan import full_table
 from clippipes.sources.videos.catalog import location_of
 from clippipes.sources.videos.finding import Found, find_files, source_url
 from clippipes.sources.videos.index import with_file_info
-from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.listing import ANY_SPLIT, Listing
 from clippipes.sources.videos.load import load_catalog
 from clippipes.storage import urls
 from clippipes.storage.local import digest
@@ -65,6 +65,7 @@ def build_index(
     dest: urls.StrPath,
     *,
     columns: Columns | None = None,
+    records: str | None = None,
     frame_folders: bool | str = False,
     frame_rate: float | Fraction | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -80,7 +81,7 @@ def build_index(
     Args:
         source: Whatever `list_videos` takes.
         dest: The Parquet file to write: a path or a URL.
-        columns: With `frame_folders` and `frame_rate`, as in `list_videos`.
+        columns: With `records`, `frame_folders` and `frame_rate`, as in `list_videos`.
         storage_options: For fsspec.
         num_workers: Processes. By default one for each core; with 0, the caller's own.
         rank: With `world_size`, which share to do. By default, torchrun's.
@@ -91,21 +92,30 @@ def build_index(
         Pool(num_workers, rank, world_size),
     )
     root, files = _list(
-        source, storage, Listing(columns=columns, frame_folders=frame_folders, frame_rate=frame_rate)
+        source,
+        storage,
+        Listing(
+            split=ANY_SPLIT,
+            columns=columns,
+            records=records,
+            frame_folders=frame_folders,
+            frame_rate=frame_rate,
+        ),
     )
     names = index_names(files)
     keys, origins = names.to_pylist(), origins_of(files)
-    if "sidecar" in files.column_names:  # Rows that were written without these are made again.
-        fuller = pc.match_substring_regex(files["sidecar"].combine_chunks(), '"(txt)?": ').fill_null(False)
-        origins = pc.if_else(fuller, origins_of(files, files["sidecar"].to_pylist()), origins)
     scanned = 0
     with scratch_folder() as scratch:
         with Journal(storage, url, scratch) as journal:
             done = journal.read()
             places = find_rows(origins, done.table["origin"])
-            versions = done.table["file_version"].take(pa.array(places, mask=places < 0))
-            restamped = np.asarray(pc.not_equal(versions, files["file_version"]).fill_null(False))
-            todo = [at for at in np.flatnonzero((places < 0) | restamped) if pool.owns(keys[at])]
+            earlier, outdated = pa.array(places, mask=places < 0), places < 0
+            for name in {"file_version", "sidecar", "position"}.intersection(files.column_names):
+                then, now = (
+                    c.cast(pa.string()).fill_null("") for c in (done.table[name].take(earlier), files[name])
+                )
+                outdated |= np.asarray(pc.not_equal(then, now))
+            todo = [at for at in np.flatnonzero(outdated) if pool.owns(keys[at])]
             wanted = files.append_column("key", names).append_column("origin", origins)
             wanted = wanted.take(pa.array(todo, pa.int64()))
             work = partial(_index_one, storage)

@@ -1,8 +1,9 @@
-"""Write some of a catalog's rows as a CSV file that lists them with the same labels."""
+"""Write some of a catalog's rows as a CSV file that lists them with the same labels and columns."""
 
 import csv
 import io
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -11,15 +12,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError
-from clippipes.labels.numbering import FORMULA_MARKS, encode_labels
+from clippipes.labels.cells import FORMULA_MARKS
+from clippipes.labels.numbering import encode_labels
 from clippipes.labels.rows import Rows, strings
+from clippipes.labels.segments import TIME_NAME
+from clippipes.labels.spelling import spelling
 from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog
 from clippipes.storage import urls
 from clippipes.storage.patterns import relative_name
 
 
 def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str | None:
-    """Write the paths, labels and segments of the kept rows to `url`, which ends in `.csv`.
+    """Write the kept rows to `url`, which ends in `.csv`.
 
     Labels are class names where those alone give the same numbers. Otherwise, as when a class has
     lost all its videos, they are numbers, and the names go to a file whose URL is returned.
@@ -44,10 +48,27 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
     for name in SEGMENT_COLUMNS:
         if name in table.column_names:
             columns[name] = table[name].to_pylist()
+    extras = catalog.extra_columns
+    # Empty columns keep the others from taking roles that they did not have.
+    blank = ["label"] * bool(extras and not classes)
+    if any(map(TIME_NAME.search, extras)) and columns.keys().isdisjoint(SEGMENT_COLUMNS):
+        blank += SEGMENT_COLUMNS[:2]
+    columns |= {name: [""] * len(paths) for name in blank}
+    for name, values in zip(extras, table["extras"].flatten() if extras else (), strict=True):
+        while spelling(name) in {*map(spelling, columns), "label"}:
+            name = f"extra_{name}"
+        columns[_as_text(name)] = list(map(_as_text, values.to_pylist()))
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
     catalog.storage.write(url, text.getvalue().encode())
     return names_url
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    is_formula = isinstance(value, str) and re.match(r"'*\s*[=+@-]", value)
+    return "" if value is None else f"'{value}" if is_formula else str(value).replace("\r", "\n")
 
 
 def _cells(labels: pa.ChunkedArray, names: Sequence[object]) -> list[str]:

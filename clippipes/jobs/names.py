@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from clippipes.containers.members import is_archive, is_video
 from clippipes.formats.index_rows import with_entries
+from clippipes.labels.rows import is_split, split_in
 from clippipes.masking import redact
 from clippipes.sources.videos.folders import folders_of
 from clippipes.storage import urls
@@ -18,16 +19,27 @@ _OURS = re.compile(r"(?i)\.(json|cls|parquet|parts)$")
 _LONGEST_BYTES, _DEEPEST = 150, 5
 
 
-def target_names(files: pa.Table, *, keep_suffix: bool) -> list[str]:
+def target_names(files: pa.Table, marks: list[str], *, keep_suffix: bool) -> list[str]:
     """A relative path for each distinct video, as like its own as is safe. An archive is no folder in it.
 
     Those that would meet, even on a disk that ignores case and accents' spelling, get a hash of their source.
+    `marks` tell a video's segments apart, with no dot, at which WebDataset would end the key. Archives that
+    are named for several splits become their folders.
     """
     stems, suffixes = [], []
-    for name, folders in zip(files["name"].to_pylist(), folders_of(files), strict=True):
+    archives = files["file"].to_pylist() if "file" in files.column_names else [None] * len(files)
+    splits = {archive: split_in(archive or "") for archive in set(archives)}
+    has_splits = len(set(splits.values()) - {None}) > 1
+    for name, folders, archive, mark in zip(
+        files["name"].to_pylist(), folders_of(files), archives, marks, strict=True
+    ):
+        if has_splits and (split := splits[archive]) and not any(map(is_split, folders)):
+            folders = [split, *folders]
         base = urls.without_query(redact(name)).rpartition("/")[2]
         stem, _, suffix = base.rpartition(".") if is_video(base) else (base, "", "mp4")
-        stems.append("/".join(map(_safe, [*folders[:_DEEPEST], stem])))
+        stems.append(
+            "/".join(map(_safe, [*folders[:_DEEPEST], stem])) + (mark and "_" + mark.replace(".", "p"))
+        )
         suffixes.append(suffix if keep_suffix else "mp4")
     keys = with_entries(files, files["name"].combine_chunks()).to_pylist()
     while len(uses := Counter(map(_folded, stems))) < len(stems):

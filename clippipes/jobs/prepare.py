@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +18,9 @@ import pyarrow.compute as pc
 from clippipes.containers.hdf5 import import_h5py
 from clippipes.containers.members import is_compressed_tar
 from clippipes.errors import (
-    BAD_FILE,
     DatasetError,
     MissingFileError,
     UsageError,
-    VideoError,
-    cause_of,
     check_choice,
     check_int,
 )
@@ -31,29 +28,28 @@ from clippipes.formats.index_file import Index
 from clippipes.formats.index_rows import Row, with_entries
 from clippipes.formats.prepared import INDEX, LABELS, MARKER, Marker, encoded_labels
 from clippipes.jobs.compressed import compressed_files, extract, uncompressed
+from clippipes.jobs.convert import Target, Task, convert
 from clippipes.jobs.destination import check_apart, claim, listing_of, write_if_changed
-from clippipes.jobs.index import describe_video, origins_of, output_url
+from clippipes.jobs.index import origins_of, output_url
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.names import target_names
 from clippipes.jobs.pool import Pool, scratch_folder
-from clippipes.jobs.replaced import replaced_among, stamped
+from clippipes.jobs.replaced import replaced_among
 from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
 from clippipes.labels.classes import Classes
 from clippipes.labels.roles import Columns
 from clippipes.labels.rows import strings
 from clippipes.masking import redact
 from clippipes.media.audio import Audio, as_audio
-from clippipes.media.source import open_location
-from clippipes.media.video.encode import CRF, GOP, Encoding, encode
+from clippipes.media.video.encode import CRF, GOP, Encoding
 from clippipes.sampling.hashing import Ints
 from clippipes.sampling.timeline import exact
 from clippipes.sources.videos.build import labelled
 from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog, location_of
 from clippipes.sources.videos.index import with_file_info
-from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.listing import ANY_SPLIT, Listing
 from clippipes.sources.videos.prepared import open_catalog
 from clippipes.storage import urls
-from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
 from clippipes.storage.versions import FileInfo
@@ -79,15 +75,6 @@ class PrepareReport:
     """Whether the destination is ready. It is False on a rank that finishes before others."""
 
 
-class _Task(NamedTuple):
-    location: Location
-    row: Row
-    label: int | None
-    version: str | None
-    extracted: Path | None = None
-    """A copy of a compressed tar's member."""
-
-
 def prepare(
     source: Source,
     dest: urls.StrPath,
@@ -99,6 +86,7 @@ def prepare(
     audio: Audio | bool | None = None,
     format: Format = "files",
     copy: bool = False,
+    cut: bool = False,
     shard_bytes: int = SHARD_BYTES,
     annotations: urls.StrPath | Sequence[urls.StrPath] | None = None,
     annotation_format: str | None = None,
@@ -107,6 +95,8 @@ def prepare(
     classes: Classes | None = None,
     strict: bool = False,
     columns: Columns | None = None,
+    records: str | None = None,
+    sidecars: bool = False,
     frame_folders: bool | str = False,
     frame_rate: float | Fraction | None = None,
     index: urls.StrPath | None = None,
@@ -129,16 +119,18 @@ def prepare(
         audio: True or an `Audio` keeps the sound.
         format: Loose "files", or "tar" or "hdf5" shards.
         copy: Keep each video's bytes, and only repack.
+        cut: Write each segment as a video of its own, and leave out the rest of its source.
         shard_bytes: A shard is closed once it holds this much.
-        annotations: With the arguments up to `storage_options`, as in `list_videos`.
+        annotations: With the arguments up to `storage_options`, as in `list_videos`. With no `split`, it
+            takes them all.
         num_workers: Processes. By default one for each core; with 0, the caller's own.
         rank: With `world_size`, which share to do. By default, torchrun's.
     """
     check_choice("format", format, get_args(Format))
     check_int("shard_bytes", shard_bytes)
     encoding = Encoding(short_side=short_side, gop=gop, crf=crf, fps=fps, audio=as_audio(audio))
-    if copy and encoding != Encoding():
-        raise UsageError("copy keeps each video as it is; leave out short_side, gop, crf, fps and audio")
+    if copy and (cut or encoding != Encoding()):
+        raise UsageError("copy keeps each video as it is; leave out cut, short_side, gop, crf, fps and audio")
     if format == "hdf5":
         import_h5py()
     storage, root, pool = (
@@ -146,24 +138,43 @@ def prepare(
         output_url("dest", dest),
         Pool(num_workers, rank, world_size),
     )
-    catalog = _list(
-        source,
-        storage,
-        Listing(
-            annotations, annotation_format, split, fold, classes, strict, columns, frame_folders, frame_rate
-        ),
-        index,
+    listing = Listing(
+        annotations,
+        annotation_format,
+        split or ANY_SPLIT,
+        fold,
+        classes,
+        strict,
+        columns,
+        frame_folders,
+        frame_rate,
+        records,
+        sidecars,
     )
+    catalog = _list(source, storage, listing, index)
+    bounds = [name for name in SEGMENT_COLUMNS if name in catalog.table.column_names]
+    if cut and not bounds:
+        raise UsageError(
+            f"cut has no segments to cut in {catalog.root}; name them with columns=, or leave it out"
+        )
     if copy and frame_folders:
         raise UsageError("copy cannot make one file of a folder's images; leave it out, and they are encoded")
-    if fps is not None and {"start_frame", "end_frame"} & set(catalog.table.column_names):
-        raise UsageError("fps would renumber the frames that bound the segments; leave it out")
+    if fps is not None and not cut and {"start_frame", "end_frame"} & set(bounds):
+        raise UsageError(
+            "fps would renumber the frames that bound the segments; leave it out, or pass cut=True"
+        )
     check_apart(source, catalog, root)
-    settings: dict[str, Any] = {"format": format, "copy": bool(copy), "split": split, "fold": fold}
+    settings: dict[str, Any] = {
+        "format": format,
+        "copy": bool(copy),
+        "split": listing.chosen_split,
+        "fold": fold,
+    }
+    settings |= {"cut": True} if cut else {}
     settings |= {} if copy else asdict(encoding) | {"fps": fps and str(exact(fps))}
     claim(storage, root, Marker(settings, catalog.classes))
 
-    videos, of_row = _distinct(catalog, format, copy)
+    videos, of_row = _distinct(catalog, format, copy, bounds if cut else [])
     origins, written = videos["origin"].combine_chunks(), 0
     with scratch_folder() as scratch:
         with Journal(storage, urls.join(root, INDEX), scratch) as journal:
@@ -171,11 +182,12 @@ def prepare(
             owned = np.array([pool.owns(share) for share in videos["share"].to_pylist()])
             places[replaced_among(catalog, videos, owned, done, places, pool)] = -1
             todo = np.flatnonzero(owned & (places < 0)).tolist()
-            tasks = _tasks(catalog, videos.take(pa.array(todo, pa.int64())), scratch)
+            left = videos.take(pa.array(todo, pa.int64()))
             work = partial(
-                _convert, storage, None if copy else encoding, scratch, root if format == "files" else None
+                convert, storage, None if copy else encoding, scratch, root if format == "files" else None
             )
-            pieces = pool.map(work, tasks, len(todo), "Preparing")
+            tasks = _tasks(catalog, left, bounds if cut else [], scratch)
+            pieces = chain.from_iterable(pool.map(work, tasks, len(left["source"].unique()), "Preparing"))
             for rows in _stored(pieces, storage, root, format, shard_bytes):
                 journal.add(*rows)
                 if rows[0].get("file"):
@@ -188,10 +200,10 @@ def prepare(
         rows_done = done.table.select(["name", "file", "size", "error"]).take(
             pa.array(places, mask=places < 0)
         )
-        bad = unreadable(done, places, videos["name"].to_pylist())
+        bad = unreadable(done, places, videos["shown"].to_pylist())
         if complete := bool((places >= 0).all()):
             journal.merge(done, places)
-            _finish(catalog, rows_done.take(of_row), root, stored, bad)
+            _finish(catalog, rows_done.take(of_row), root, stored, bad, bounds if cut else [])
     size = pc.sum(rows_done["size"]).as_py() or 0
     return PrepareReport(videos=len(places), written=written, bytes=size, unreadable=bad, complete=complete)
 
@@ -206,27 +218,47 @@ def _list(source: Source, storage: Storage, listing: Listing, index: urls.StrPat
     return labelled(*found, storage, listing)
 
 
-def _distinct(catalog: Catalog, format: Format, copy: bool) -> tuple[pa.Table, Ints]:
-    """Each video once, with its target, origin and share, and the video of each of the catalog's rows."""
-    keys = with_entries(catalog.table, catalog.table["name"].combine_chunks())
-    of_row = np.asarray(keys.dictionary_encode().indices, np.int64)
+def _distinct(catalog: Catalog, format: Format, copy: bool, cut_by: list[str]) -> tuple[pa.Table, Ints]:
+    """Each video to write, with its target, origin and share, and the video of each of the catalog's rows."""
+    sources = with_entries(catalog.table, catalog.table["name"].combine_chunks())
+    marks = _marks(catalog.table, cut_by)
+    of_row = np.asarray(
+        pc.binary_join_element_wise(sources, marks, "\0").dictionary_encode().indices, np.int64
+    )
     _, firsts, uses = np.unique(of_row, return_index=True, return_counts=True)
     videos = with_file_info(catalog.storage, catalog.root, catalog.table.take(firsts), remote=True)
-    targets = target_names(videos, keep_suffix=copy)
+    sources, marks = sources.take(firsts).dictionary_encode().indices, marks.take(firsts)
+    targets = target_names(videos, marks.to_pylist(), keep_suffix=copy)
     # A shard holds the label too, for other tools, where one label says everything.
     plain = (uses == 1) & (format != "files") & (videos["label"].to_numpy() >= 0)
-    for name in set(SEGMENT_COLUMNS).intersection(videos.column_names):
+    for name in () if cut_by else set(SEGMENT_COLUMNS).intersection(videos.column_names):
         plain &= np.asarray(pc.is_null(videos[name]))
     labels = pa.array(videos["label"].to_numpy(), mask=~plain)
     archives = videos["file"].to_pylist() if "file" in videos.column_names else [None] * len(targets)
-    shares = [  # A compressed tar is read by one rank.
-        redact(archive) if archive and is_compressed_tar(archive) else target
-        for archive, target in zip(archives, targets, strict=True)
+    first_targets = dict(zip(sources.to_pylist()[::-1], targets[::-1], strict=True))
+    shares = [  # One rank reads a source, or all of a compressed tar.
+        redact(archive) if archive and is_compressed_tar(archive) else first_targets[source]
+        for archive, source in zip(archives, sources.to_pylist(), strict=True)
     ]
-    columns = {"target": strings(targets), "share": strings(shares), "shard_label": labels}
+    shown = pc.binary_join_element_wise(videos["name"], marks, " at ") if cut_by else videos["name"]
+    columns = {
+        "target": strings(targets),
+        "share": strings(shares),
+        "shard_label": labels,
+        "source": sources,
+        "shown": shown,
+    }
     for name, column in (columns | {"origin": origins_of(videos, targets, labels.to_pylist())}).items():
         videos = videos.append_column(name, column)
     return videos, of_row
+
+
+def _marks(table: pa.Table, cut_by: list[str]) -> pa.Array:
+    """Each row's segment as text, such as `0.5-2` or `15-end`."""
+    bounds = [
+        table[name].combine_chunks().cast(pa.string()).fill_null(name.partition("_")[0]) for name in cut_by
+    ]
+    return pc.binary_join_element_wise(*bounds, "-") if bounds else pa.repeat("", len(table))
 
 
 def _progress(
@@ -242,18 +274,26 @@ def _progress(
     return done, find_rows(origins, pc.if_else(kept, unstamped, None)).copy(), stored
 
 
-def _tasks(catalog: Catalog, videos: pa.Table, scratch: Path) -> Iterator[_Task]:
-    def task(video: Row) -> _Task:
-        row, location = {"name": video["target"], "origin": video["origin"]}, location_of(catalog.root, video)
-        return _Task(location, row, video["shard_label"], video["file_version"])
+def _tasks(catalog: Catalog, videos: pa.Table, cut_by: list[str], scratch: Path) -> Iterator[Task]:
+    def task(rows: list[Row]) -> Task:
+        targets = [
+            Target(
+                {"name": row["target"], "origin": row["origin"]},
+                row["shard_label"],
+                {name: row[name] for name in cut_by},
+            )
+            for row in rows
+        ]
+        return Task(location_of(catalog.root, rows[0]), rows[0]["file_version"], targets)
 
     packed = (
         "file" in videos.column_names
         and videos.num_rows
         and is_compressed_tar(videos["file"][0].as_py() or "")
     )
-    videos = videos.sort_by([("file", "ascending"), ("offset", "ascending")]) if packed else videos
-    tasks = (task(video) for batch in videos.to_batches(1024) for video in batch.to_pylist())
+    videos = videos.sort_by([(name, "ascending") for name in ["file", "offset"] * bool(packed) + ["source"]])
+    rows = (video for batch in videos.to_batches(1024) for video in batch.to_pylist())
+    tasks = (task(list(group)) for _, group in groupby(rows, lambda row: row["source"]))
     if not packed:
         yield from tasks
         return
@@ -263,39 +303,6 @@ def _tasks(catalog: Catalog, videos: pa.Table, scratch: Path) -> Iterator[_Task]
                 path = scratch / uuid.uuid4().hex
                 extract(stream, member.location.offset, member.location.size or 0, path)
                 yield member._replace(extracted=path)
-
-
-def _convert(
-    storage: Storage, encoding: Encoding | None, scratch: Path, root: str | None, task: _Task
-) -> Piece:
-    """Make one video in `scratch`, and given a `root` move it there."""
-    origin = stamped(task.row["origin"], storage, task.location, task.version)
-    video = open_location(storage, Location(str(task.extracted)) if task.extracted else task.location)
-    path = scratch / uuid.uuid4().hex
-    reader = video.reader
-    try:
-        if encoding is None:
-            with path.open("wb") as file:
-                file.writelines(reader.chunks())
-        frames = None if encoding is None else encode(video, path, encoding)
-        row = describe_video(Reader.at(storage, Location(str(path))))
-        if "error" in row or frames not in (None, row["num_frames"]):
-            raise VideoError(
-                row.get("error") or f"re-encoding gave {row['num_frames']} of its {frames} frames"
-            )
-    except BAD_FILE as error:
-        row = {"error": cause_of(error, reader.name)}
-    if root is not None and "error" not in row:
-        storage.write(url := urls.join(root, task.row["name"]), path)
-        row |= {
-            "file_size": row["size"],
-            "file_version": storage.info(url).version if urls.is_local(url) else None,
-        }
-    if root is not None or "error" in row:
-        path.unlink(missing_ok=True)
-    if task.extracted:
-        task.extracted.unlink()
-    return Piece(path, row | task.row | {"origin": origin}, task.label)
 
 
 def _stored(
@@ -316,10 +323,12 @@ def _stored(
         yield write_shard(storage, root, format, waiting)
 
 
-def _finish(catalog: Catalog, rows: pa.Table, root: str, stored: Iterable[str], bad: dict[str, str]) -> None:
+def _finish(
+    catalog: Catalog, rows: pa.Table, root: str, stored: Iterable[str], bad: dict[str, str], cut_by: list[str]
+) -> None:
     """Write the labels, which make `root` a source, and remove shards that a killed or earlier run left."""
     table = catalog.table.drop_columns(
-        [name for name in ("name", "file") if name in catalog.table.column_names]
+        [name for name in ("name", "file", *cut_by) if name in catalog.table.column_names]
     )
     table = table.append_column("name", rows["name"])
     if rows["file"].null_count < rows.num_rows:

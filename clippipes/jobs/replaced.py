@@ -27,8 +27,9 @@ from clippipes.storage.store import Storage
 from clippipes.storage.versions import unstamped
 
 
-def stamped(origin: str, storage: Storage, source: Location, version: str | None) -> str:
-    return origin if version == unstamped(version) else f"{origin}\t{version}\t{_checksum(storage, source)}"
+def stamp_of(storage: Storage, source: Location, version: str | None) -> str:
+    """What follows the origin of a row that is made from `source`."""
+    return "" if version == unstamped(version) else f"\t{version}\t{_checksum(storage, source)}"
 
 
 def replaced_among(
@@ -43,9 +44,11 @@ def replaced_among(
         if now != unstamped(now) and f"\t{now}\t" not in origin
     }
     files = videos.take(pa.array(suspects, pa.int64())).to_batches(1024)
-    sources = (location_of(catalog.root, file) for batch in files for file in batch.to_pylist())
-    checksums = pool.map(partial(_checksum, catalog.storage), sources, len(suspects), "Comparing")
-    return [at for at, checksum in zip(suspects, checksums, strict=True) if checksum != suspects[at]]
+    sources = [location_of(catalog.root, file) for batch in files for file in batch.to_pylist()]
+    distinct = list(dict.fromkeys(sources))  # Segments share one.
+    found_sums = pool.map(partial(_checksum, catalog.storage), distinct, len(distinct), "Comparing")
+    checksums = dict(zip(distinct, found_sums, strict=True))
+    return [at for at, source in zip(suspects, sources, strict=True) if checksums[source] != suspects[at]]
 
 
 def _checksum(storage: Storage, source: Location) -> str:

@@ -2,22 +2,36 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
+from clippipes.containers.members import is_video
 from clippipes.errors import DatasetError, MissingFileError, UsageError, check_choice
+from clippipes.labels import published
+from clippipes.labels.advice import advised, position_choices
+from clippipes.labels.assign import assign_roles, with_paths
+from clippipes.labels.flatten import with_fields
+from clippipes.labels.path_list import read_path_list
 from clippipes.labels.paths import refuse_local_paths, tidy_paths
-from clippipes.labels.readers.charades import is_charades, read_charades, read_charades_segments
-from clippipes.labels.readers.columns import path_column, read_columns
-from clippipes.labels.readers.kinetics import is_kinetics, read_kinetics
-from clippipes.labels.readers.path_list import read_path_list
-from clippipes.labels.readers.something_something import is_something, read_something
-from clippipes.labels.readers.split_lists import HMDB51_LIST, UCF101_LIST, is_ucf101, read_hmdb51, read_ucf101
-from clippipes.labels.roles import shown
-from clippipes.labels.rows import Notes, Query, Rows, examples, names_split, refuse_split_and_fold
+from clippipes.labels.roles import LIST_OF_DICTS, Unsettled, shown
+from clippipes.labels.rows import (
+    ALL,
+    Notes,
+    Query,
+    Rows,
+    examples,
+    is_split,
+    names_split,
+    refuse_mixed_splits,
+    refuse_split_and_fold,
+    split_in,
+)
+from clippipes.labels.split_lists import HMDB51_LIST, UCF101_LIST, is_ucf101, read_hmdb51, read_ucf101
 from clippipes.labels.table import Table, join_tables, read_table
-from clippipes.labels.text import PARQUET_MAGIC, read_content
+from clippipes.labels.text import PARQUET_MAGIC, first_lines, read_content
 from clippipes.storage import urls
 from clippipes.storage.listing import is_folder, list_files
 from clippipes.storage.patterns import common_root, is_pattern, list_pattern
@@ -27,13 +41,17 @@ SHARD = re.compile(r"(?:[0-9]{3}|(?:part|shard|chunk)[-_]?[0-9]+|-of-[0-9]+)[^/]
 """In the name of one part of a table. A fold has a shorter number."""
 
 _TABLE_READERS = {
-    "table": read_columns,
-    "kinetics": read_kinetics,
-    "something_something": read_something,
-    "charades": read_charades,
-    "charades_segments": read_charades_segments,
+    "table": assign_roles,
+    "kinetics": published.read_kinetics,
+    "something_something": published.read_something,
+    "charades": published.read_charades,
+    "charades_segments": published.read_charades_segments,
 }
-_TABLE_TESTS = {"kinetics": is_kinetics, "something_something": is_something, "charades": is_charades}
+_TABLE_TESTS = {
+    "kinetics": published.is_kinetics,
+    "something_something": published.is_something,
+    "charades": published.is_charades,
+}
 _LIST_READERS = {"ucf101": read_ucf101, "hmdb51": read_hmdb51}
 
 FORMATS = ("path_list", *_TABLE_READERS, *_LIST_READERS)
@@ -54,6 +72,7 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
         root, listing = list_pattern(storage, url)
         if not listing:
             raise MissingFileError(f"{url}: no such file, and none matches it; check the path")
+        refuse_mixed_splits(root, map(split_of, listing), query)
         return _read_shards([urls.join(root, name) for name in listing], kind, query, notes)
     if not LABEL_FILE.search(urls.without_query(url)) and is_folder(storage, url):
         return _read_folder(url, kind, query, notes)
@@ -61,7 +80,7 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
     if kind is None and HMDB51_LIST.search(url) and not query.columns:
         kind = "hmdb51"
     if kind is None or kind in _TABLE_READERS:
-        if (table := read_table(url, content, notes, query.columns)) is not None:
+        if (table := read_table(url, content, notes, query.columns, query.records)) is not None:
             return rows_of_table(table, kind, query, notes)
         if any(column is not None for column in query.columns.values()):
             raise UsageError(
@@ -73,26 +92,56 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
                 f"{url}: no header line among the first lines, as annotation_format={kind!r} "
                 f"needs; add one, such as `path,label`, or pass {shown(path=0, label=1)}"
             )
-        kind = "ucf101" if is_ucf101(url, content) else "path_list"
+        kind = "ucf101" if is_ucf101(url, content) else None
+    if query.records:
+        raise UsageError(f"records={query.records!r} cannot apply: {url} is a list of paths; leave it out")
     if content.startswith(PARQUET_MAGIC):
         raise UsageError(f"annotation_format={kind!r} cannot apply to the Parquet file {url}")
     if kind in _LIST_READERS:
         rows = _LIST_READERS[kind](url, [url], query, notes)
     else:
         refuse_split_and_fold(url, query.split, query.fold)
-        rows = read_path_list(url, content, notes, is_source=query.is_source)
+        rows = _read_list(url, content, query, notes, is_stated=kind is not None)
     return replace(rows, labels=pa.nulls(len(rows.keys), pa.string())) if "label" in query.columns else rows
+
+
+def _read_list(url: str, content: bytearray, query: Query, notes: Notes, *, is_stated: bool) -> Rows:
+    """A path list, unless its lines have more to them."""
+    head = "\n".join(first_lines(content, 200))
+    advise = partial(_advise_positions, url, head, query)
+    try:
+        rows = read_path_list(url, content, notes, is_source=query.is_source)
+    except Unsettled as error:
+        raise _advise_positions(url, head, replace(query, finds=lambda rows: True), error) from None
+    # A path with spaces may hold other columns: before it, or after an id. A source's are taken on trust.
+    keys = rows.keys[:20].to_pylist()
+    is_odd = keys and all(re.match(r"-?[0-9]+[\s,;]" if is_video(key) else r"\S+\s", key) for key in keys)
+    if is_odd and query.is_source and not is_stated and not query.finds(rows):
+        raise advise(
+            Unsettled(
+                f"{rows.where(0)}: there is no video {keys[0][:100]!r}, and the line may hold other columns"
+            )
+        )
+    return replace(rows, advise=advise)
+
+
+def _advise_positions(url: str, head: str, query: Query, error: Unsettled) -> DatasetError:
+    table = None
+    with suppress(DatasetError):
+        table = (
+            None if error.choices == {} else read_table(url, bytearray(head.encode()), Notes(), {"path": 0})
+        )
+    if table is None or len(table.columns) < 2 or not (choices := error.choices or position_choices(table)):
+        return DatasetError(
+            f"{error}. It begins {examples([head.strip().partition(chr(10))[0]])}. {LIST_OF_DICTS}"
+        )
+    return advised(table, query, assign_roles, Unsettled(str(error), choices))
 
 
 def rows_of_table(table: Table, kind: str | None, query: Query, notes: Notes) -> Rows:
     """A public dataset's own reader serves unless `columns=` says how the table is to be read."""
     known = (name for name, test in _TABLE_TESTS.items() if not query.columns and test(table))
-    if (
-        kind is None
-        and query.columns
-        and not {"path", "start", "end"} & set(query.columns)
-        and is_kinetics(table)
-    ):
+    if kind is None and not {"path", "start", "end"} & set(query.columns) and published.is_kinetics(table):
         kind = "kinetics"  # Its files have no column, so only the label can be chosen.
     kind = kind or next(known, "table")
     if kind not in _TABLE_READERS:
@@ -105,10 +154,20 @@ def of_split(files: Sequence[str], split: str | None) -> list[str]:
     return [url for url in files if split and any(names_split(part, split) for part in url.split("/")[-2:])]
 
 
+def split_of(name: str) -> str | None:
+    """The split that a table or archive holds, by its own name or else by a folder's."""
+    return split_in(name) or next(filter(is_split, reversed(name.split("/")[:-1])), None)
+
+
 def rooted(table: Table, root: str, query: Query) -> Table:
     """`table`, with paths that were relative to its own folder as names under `root`."""
-    path = path_column(table, query.columns)
-    paths = tidy_paths(table.filled(path), urls.parent(table.url), root)
+    try:
+        table, path = with_paths(
+            *with_fields(table, {r: c for r, c in {**query.columns, **query.implied}.items() if r == "path"})
+        )
+    except Unsettled as error:
+        raise advised(table.sample(200), query, assign_roles, error) from None
+    paths = tidy_paths(table.text(path), urls.parent(table.url), root)
     refuse_local_paths(paths, table.url)
     return replace(table, columns=table.columns | {path: paths})
 
@@ -122,11 +181,14 @@ def _read_shards(files: Sequence[str], kind: str | None, query: Query, notes: No
     origin = urls.join(root, f"{files[0].rpartition('/')[2].partition('?')[0]} and {len(files) - 1} more")
     tables = []
     for url in files if kind is None or kind in _TABLE_READERS else ():
-        if (table := read_table(url, read_content(query.storage, url), notes, query.columns)) is None:
+        content = read_content(query.storage, url)
+        if (
+            table := read_table(url, content, notes, query.columns, query.records, may_be_empty=True)
+        ) is None:
             break
-        tables.append(rooted(table, root, query) if query.is_source else table)
-    if len(tables) == len(files):
-        return rows_of_table(join_tables(origin, tables), kind, query, notes)
+        tables.append(rooted(table, root, query) if query.is_source and len(table) else table)
+    if len(tables) == len(files) and any(map(len, tables)):
+        return rows_of_table(join_tables(origin, list(filter(len, tables))), kind, query, notes)
     parts = [read_annotations(url, kind, query, notes) for url in files]
     if any(part.taken or part.by_id for part in parts):
         raise DatasetError(
@@ -134,7 +196,7 @@ def _read_shards(files: Sequence[str], kind: str | None, query: Query, notes: No
         )
     lists = [Table(p.origin, {"path": p.keys, "label": p.labels}, p.where) for p in parts]
     table = join_tables(origin, [rooted(t, root, query) if query.is_source else t for t in lists])
-    return Rows(origin, table.columns["path"], table.columns["label"], table.where)
+    return Rows(origin, table.columns["path"], table.columns["label"], table.where, advise=parts[0].advise)
 
 
 def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows:
@@ -149,11 +211,22 @@ def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows
     if query.fold is not None and len(found) > 1:
         found = [name for name in found if re.search(rf"(?<![0-9])0*{query.fold}\.\w+$", name)]
         query = replace(query, fold=None)
+    if (
+        query.split == ALL
+        and not found
+        and (parts := [n for n in names if split_of(n) and "answers" not in n])
+    ):
+        return _read_shards([urls.join(url, name) for name in parts], kind, query, notes)
     shards = of_split(names, query.split) or names
+    if all(map(SHARD.search, shards)):
+        refuse_mixed_splits(url, map(split_of, shards), query)
     if (
         len(shards) > 1
         and all(map(SHARD.search, shards))
-        and len({re.sub(r"[0-9]+", "", s) for s in shards}) == 1
+        and (
+            len({re.sub(r"[0-9]+", "", s) for s in shards}) == 1
+            or (query.may_mix and all(map(split_of, shards)))
+        )
     ):
         return _read_shards([urls.join(url, name) for name in shards], kind, query, notes)
     if len(found) != 1:

@@ -13,8 +13,9 @@ import pyarrow.csv
 
 from clippipes.containers.members import LABEL_NAMES, is_video
 from clippipes.errors import DatasetError
+from clippipes.labels.cells import joined
 from clippipes.labels.roles import Columns, by_position, named
-from clippipes.labels.rows import Notes, joined, strings
+from clippipes.labels.rows import Notes, strings
 from clippipes.labels.spelling import spelling
 from clippipes.labels.text import blocks_of, first_lines
 
@@ -28,8 +29,9 @@ class Header(NamedTuple):
 
 def find_header(text: bytearray, path_names: Iterable[str], columns: Columns) -> Header | None:
     """The early line that most resembles a header; or for `columns` that are positions, names for them."""
-    path_words = set(map(spelling, (*path_names, *named(columns))))
-    label_words = set() if by_position(columns) else set(map(spelling, (*LABEL_NAMES, *named(columns))))
+    given = [part for name in named(columns) for part in (name, name.partition(".")[0])]
+    path_words = set(map(spelling, (*path_names, *given)))
+    label_words = set() if by_position(columns) else set(map(spelling, (*LABEL_NAMES, *given)))
     best, best_score = None, (0, 0)
     for number, line in enumerate(first_lines(text), 1):
         readings = {delimiter: _cells(line, delimiter) for delimiter in ",\t;| "}
@@ -38,7 +40,7 @@ def find_header(text: bytearray, path_names: Iterable[str], columns: Columns) ->
         for delimiter, cells in readings.items():
             words = [spelling(cell.lstrip("#")) for cell in cells]
             paths, labels = (
-                any(word in path_words for word in words),
+                any(word in path_words or word.endswith(("filename", "filenames")) for word in words),
                 any(word in label_words for word in words),
             )
             if delimiter == " " and not (paths and labels and words[0] in path_words | label_words):
@@ -97,7 +99,7 @@ def _all(masks: list[pa.Array]) -> Any:
 
 def _regular(body: bytearray, delimiter: str, width: int) -> list[pa.Array] | None:
     """The columns at Arrow's speed, where each line is one full row. Then `body` is emptied."""
-    if delimiter == " " or delimiter.encode() + b' "' in body or not body:
+    if delimiter == " " or not body:
         return None
     names = [str(column) for column in range(width)]
     pieces: list[list[pa.Array]] = [[] for _ in names]
@@ -112,6 +114,11 @@ def _regular(body: bytearray, delimiter: str, width: int) -> list[pa.Array] | No
         except pa.ArrowException:
             return None
         if len(table) != block.count(b"\n") + (not block.endswith(b"\n")) or block.count(b'"') % 2:
+            return None
+        # Arrow takes a quote for text where a space comes before it.
+        if delimiter.encode() + b' "' in block and any(
+            pc.any(pc.match_substring_regex(column, '^ +"')).as_py() for column in table.columns
+        ):
             return None
         for own, column in zip(pieces, table.columns, strict=True):
             own += map(_trimmed, column.chunks)

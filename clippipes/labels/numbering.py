@@ -11,15 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clippipes.errors import DatasetError
+from clippipes.labels.cells import FORMULA_MARKS, parsed
 from clippipes.labels.classes import ClassFinder
-from clippipes.labels.roles import shown
+from clippipes.labels.roles import Unsettled
 from clippipes.labels.rows import Rows, examples
 
 MAX_UNNAMED_CLASSES = 1_000_000
 """Numeric labels from here up are taken for ids in the wrong column."""
-
-FORMULA_MARKS = ("=", "+", "-", "@")
-"""A spreadsheet keeps a cell that begins with one of these as text only behind an apostrophe."""
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}(?:\.0*)?")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
@@ -39,7 +37,13 @@ def label_cell(value: Any) -> str | None:
 
 def encode_labels(rows: Rows, classes: Sequence[str] | None) -> tuple[dict[str, pa.Array], list[str] | None]:
     """The catalog's `label` (null where a row gives none) and `labels` columns, and the class names."""
-    known = rows.classes if classes is None else classes
+    try:
+        return _encoded(rows, rows.classes if classes is None else classes)
+    except Unsettled as error:
+        raise rows.advise(error) from None
+
+
+def _encoded(rows: Rows, known: Sequence[str] | None) -> tuple[dict[str, pa.Array], list[str] | None]:
     encoded = rows.labels.dictionary_encode()
     cells: list[str] = encoded.dictionary.to_pylist()
     first_rows: list[int] = []
@@ -98,36 +102,52 @@ def _split(
             names = [name.strip() for name in cell.split(",")]
             seen = [name in alone for name in names]
             if len(names) > 1 and not (rows.plural or known or all(seen)):
-                if any(seen):
-                    raise DatasetError(
+                if any(seen) or (rows.taken and not re.search(r",\s", cell)):
+                    raise _unsettled(
                         f"{where(number)}: {cell!r} may be one class or several; separate labels with `;`, "
-                        "or pass classes=" + _other_column(rows)
+                        "or pass classes=",
+                        rows,
+                        several=True,
                     )
                 names = [cell]
         parts.append([name.strip() for name in names if name.strip()])
+    _refuse_tuples(cells, parts, rows, where)
     return parts, several or any(len(names) > 1 for names in parts)
 
 
-def _other_column(rows: Rows) -> str:
+def _refuse_tuples(cells: list[str], parts: list[list[str]], rows: Rows, where: Callable[[int], str]) -> None:
+    """Lists of numbers that all have one length may be a class with its times, or a flag for each class."""
+    column, lists = rows.taken.get("label"), [names for names in parts if names]
+    if not isinstance(column, str) or len({len(names) for names in lists}) != 1 or len(lists[0]) < 2:
+        return
+    if not all(_NUMBER.fullmatch(name) for names in lists for name in names):
+        return
+    shown = f"{where(at := parts.index(lists[0]))}: `{column}` has {cells[at][:50]!r}"
+    if len(lists[0]) > 2 and {float(name) for names in lists for name in names} <= {0, 1}:
+        raise _unsettled(f"{shown}, a flag for each class; list the numbers of the classes instead", rows)
+    if not rows.plural and not re.search("[;|]", cells[at]):
+        problem = _unsettled(
+            f"{shown}, which may be several labels, or one and other numbers", rows, several=True
+        )
+        first = {"the first number is the label": {"label": f"{column}.0"}}
+        raise Unsettled(str(problem), first | dict(problem.choices or {}))
+
+
+def _unsettled(problem: str, rows: Rows, *, several: bool = False) -> Unsettled:
     label = rows.taken.get("label")
-    return f". If `{label}` is not the label, pass {shown(label=None)} or name another" if label else ""
+    each = {"each is a label": {"label": [label]}} if several and isinstance(label, str) else {}
+    return Unsettled(problem, each | ({f"`{label}` is not the label": {"label": None}} if label else {}))
 
 
 def _bracketed(cell: str) -> list[str] | None:
-    """The items of a list as JSON, Python or numpy print it."""
+    """The items of a list as JSON, Python or numpy print it, or of one with no quotes."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
-    try:
-        items = json.loads(cell)
-        if all(isinstance(item, str | int | float) for item in items):
-            return [str(item) for item in items]
-    except (ValueError, RecursionError):
-        pass
+    if isinstance(items := parsed(cell), list) and not any(isinstance(item, list | dict) for item in items):
+        return [str(item) for item in items if item is not None]
     if "[" in cell[1:]:
         return None
-    if quoted := re.findall(r"'([^']*)'|\"([^\"]*)\"", cell):
-        return [single or double for single, double in quoted]
-    return re.split(r"[,;]" if re.search(r"[^\s0-9.]", cell[1:-1]) else r"\s+", cell[1:-1])
+    return [name.strip(" '\"") for name in re.split(r"[,;]", cell[1:-1])]
 
 
 def _number(
@@ -140,20 +160,21 @@ def _number(
         try:
             return _integers(names, known, where)
         except DatasetError as error:
-            raise DatasetError(f"{error}{_other_column(rows)}") from None
+            raise _unsettled(str(error), rows) from None
     if known is None:
         if 2 * len(numeric) >= len(names):
             word = next(name for name in names if not _NUMBER.fullmatch(name))
-            raise DatasetError(
+            raise _unsettled(
                 f"{where(word)}: the label {word[:200]!r} is a name, but others, such as {numeric[0]}, are "
-                "numbers; correct it, or pass classes= to take them all as names" + _other_column(rows)
+                "numbers; correct it, or pass classes= to take them all as names",
+                rows,
             )
         known = sorted(names)
         for alike in ClassFinder(known).lookalikes()[:1]:
-            raise DatasetError(
+            raise _unsettled(
                 f"{where(max(alike, key=names.index))}: the classes {examples(alike)} differ only in "
-                "spelling; make them agree, or pass classes= with one to merge them, or all to keep them"
-                + _other_column(rows)
+                "spelling; make them agree, or pass classes= with one to merge them, or all to keep them",
+                rows,
             )
     finder = ClassFinder(known)
     return {name: finder.label(name, where(name)) for name in names}, list(known)

@@ -6,14 +6,41 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from clippipes.errors import UsageError
+from clippipes.errors import DatasetError, UsageError
 
 Column = str | int | Sequence[str | int] | None
 Columns = Mapping[str, Column]
 
-ROLES = ("path", "label", "start", "end", "start_frame", "end_frame", "last_frame", "split", "fold")
+Choices = Mapping[str, Columns]
+"""For each thing that may be true of a table, the roles that say so. The likeliest comes first."""
+
+ROLES = (
+    *("path", "label", "start", "end", "span", "start_frame", "end_frame", "last_frame", "frame_span"),
+    *("split", "fold"),
+)
+PATH_NAMES = (
+    *("path", "video_path", "file_path", "clip_path", "relative_path", "file", "file_name", "video_file"),
+    *("video", "clip", "video_name", "clip_name", "vid_name", "video_id", "clip_id", "vid", "videos"),
+    *("id", "name", "url", "uri", "video_url", "youtube_id", "ytid"),
+)
+CAPTION_NAMES = (
+    *("caption", "captions", "text", "txt", "sentence", "description"),
+    *("sentences", "query", "prompt"),
+)
+LIST_OF_DICTS = (
+    "For a format that is not read, parse it yourself and pass a list of dicts: "
+    'cp.list_videos([{"path": "videos/a.mp4", "start": 0.5, "end": 2.0, "caption": "A kite."}, ...]).'
+)
 ONWARDS = re.compile(r"([0-9]+):")
 """As the label, such as "1:", a position and all that follow it."""
+
+
+class Unsettled(DatasetError):
+    """A table that `columns=` may settle. `advice.advised` tries the choices, and words those that work."""
+
+    def __init__(self, message: str = "", choices: Choices | None = None) -> None:
+        super().__init__(message)
+        self.choices = choices
 
 
 def check_columns(columns: Any) -> None:
@@ -29,9 +56,8 @@ def check_columns(columns: Any) -> None:
                 f"columns={{{role!r}: {column!r}}} is not valid: pass a column's name, or its position from 0"
             )
     stated = {role for role, column in columns.items() if column is not None}
-    if {"end_frame", "last_frame"} <= stated or (
-        stated & {"start", "end"} and any("frame" in r for r in stated)
-    ):
+    forms = ({"start", "end"}, {"start_frame", "end_frame", "last_frame"}, {"span"}, {"frame_span"})
+    if {"end_frame", "last_frame"} <= stated or sum(bool(stated & form) for form in forms) > 1:
         raise UsageError(f"{shown(columns)} is not valid: give a segment one start and one end, in one unit")
 
 

@@ -10,14 +10,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError, UsageError, warn
-from clippipes.labels.roles import Columns
+from clippipes.labels.roles import Columns, Unsettled
 from clippipes.masking import redact
 from clippipes.storage.store import Storage
+
+ALL = "all"
+"""As `split`, every split, unless the dataset has one of that name."""
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 
 
@@ -32,6 +35,15 @@ class Query:
     columns: Columns = field(default_factory=dict)
     is_source: bool = False
     """Whether the rows themselves say where the videos are, with no listing to match them to."""
+    records: str | None = None
+    may_mix: bool = False
+    """Whether several splits may be listed together."""
+    implied: Columns = field(default_factory=dict)
+    """Roles that the dataset's layout fixes. They overrule `columns`, and no message shows them."""
+    finds: Callable[["Rows"], bool] = lambda rows: True
+    """Whether rows name videos that are there."""
+    is_trial: bool = False
+    """Whether the rows are read only to try advice on them."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,8 @@ class Rows:
     """The column that was taken for each role."""
     frame_counts: pa.Array | None = None
     """As a list of frame folders states them."""
+    advise: Callable[[Unsettled], DatasetError] = lambda error: DatasetError(error)
+    """The error to raise for a doubt about these rows."""
 
 
 @dataclass
@@ -95,14 +109,6 @@ def strings(values: Iterable[str | None]) -> pa.Array:
         ) from None
 
 
-def joined(pieces: list[pa.Array]) -> pa.Array:
-    """One array of `pieces`, whose memory goes back to the system."""
-    whole = pa.concat_arrays(pieces)
-    pieces.clear()
-    pa.default_memory_pool().release_unused()
-    return whole
-
-
 def at_lines(url: str, lines: Sequence[int] | NDArray[np.int64], unit: str = "line") -> Callable[[int], str]:
     return lambda row: f"{redact(url)}, {unit} {lines[row]}"
 
@@ -121,16 +127,40 @@ def is_split(name: str) -> bool:
     return name.lower() in _SPLITS
 
 
+def split_in(url: str) -> str | None:
+    """The one split that a file's name speaks of, as `kinetics_val.csv` does, and not `train_and_val.csv`."""
+    found = _words(url) & set(_SPLITS.values())
+    return found.pop() if len(found) == 1 else None
+
+
 def names_split(url: str, split: str) -> bool:
-    """Whether a file's name says that it holds `split`, as `kinetics_val.csv` does."""
+    """Whether a file's name says that it holds `split`, which may have any name."""
+    return split_name(split) in _words(url) and len(_words(url) & set(_SPLITS.values())) < 2
+
+
+def _words(url: str) -> set[str]:
     stem = url.rpartition("/")[2].partition("?")[0].rsplit(".", 1)[0]
-    words = {split_name(word) for word in [stem, *re.findall(r"[A-Za-z]+", stem)]}
-    return split_name(split) in words and len(words & set(_SPLITS.values())) < 2  # Not `train_and_val.csv`.
+    words = {
+        split_name(word) for word in [stem, *re.findall(r"[A-Za-z]+", stem)] if word.lower()[:4] != "eval"
+    }
+    is_eval = re.search(r"(?i)(?<![a-z])eval(uation)?(?![a-z])", stem)  # `val_eval.csv` is no test split.
+    return words | {"test"} if is_eval and words.isdisjoint(_SPLITS.values()) else words
+
+
+def refuse_mixed_splits(root: str, splits: Iterable[str | None], query: Query) -> None:
+    """Held-out data must not reach training for want of an argument."""
+    found = sorted({name for name in splits if name})
+    if len({split_name(name) for name in found}) > 1 and query.split is None and not query.may_mix:
+        first = next((name for name in found if split_name(name) == "train"), found[0])
+        raise DatasetError(
+            f'{root}: it has the splits {examples(found, 4)}; pass split="{first}" or another of them, or '
+            f'split="{ALL}" to list them together'
+        )
 
 
 def refuse_split_and_fold(url: str, split: str | None, fold: int | None) -> None:
     """For a file that has neither. A `split` that only repeats the file's name is let through."""
-    if split is not None and not names_split(url, split):
+    if split is not None and split != ALL and not names_split(url, split):
         raise UsageError(
             f"split={split!r} cannot apply: {url} has no splits; leave it out, or name the column: "
             f"columns={{'split': ...}}"

@@ -11,25 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from clippipes.containers.expansion import CELL_BYTES, check_expansion, check_parquet
 from clippipes.containers.parquet import class_names, parquet
 from clippipes.errors import DatasetError, UsageError
+from clippipes.labels.cells import record_columns, typed
 from clippipes.labels.delimited import find_header, read_cells
-from clippipes.labels.expansion import CELL_BYTES, check_expansion, check_parquet
-from clippipes.labels.extras import record_columns, typed
-from clippipes.labels.json_records import read_records
+from clippipes.labels.json_records import Segment, read_records, unnested
 from clippipes.labels.numbering import label_cell
-from clippipes.labels.roles import Column, Columns, shown
+from clippipes.labels.roles import PATH_NAMES, Column, Columns, shown
 from clippipes.labels.rows import Notes, at_lines, examples, strings
 from clippipes.labels.spelling import spelling
 from clippipes.labels.text import PARQUET_MAGIC
 
-PATH_NAMES = (
-    *("path", "video_path", "file_path", "clip_path", "relative_path", "file", "file_name", "video_file"),
-    *("video", "clip", "video_name", "clip_name", "vid_name", "video_id", "clip_id", "id", "name"),
-    *("url", "uri", "video_url", "youtube_id"),
-)
-
 _INDEX_COLUMN = re.compile(r"|Unnamed: [0-9.]+|__index_level_[0-9]+__")
+_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*(\]\s*$|\[|"[^"]*"\s*[,\]])')
 
 
 @dataclass(frozen=True)
@@ -38,9 +33,11 @@ class Table:
     columns: dict[str, pa.Array]
     where: Callable[[int], str]
     delimiter: str | None = None
-    """Set where every cell is text, trimmed and null if empty."""
+    """Set where cells were read as text, trimmed and null if empty."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """For the columns whose numbers Hugging Face's metadata names."""
+    is_uncut: bool = False
+    """Whether the format says that its times count within the files that it names."""
 
     def __len__(self) -> int:
         return max(map(len, self.columns.values()), default=0)
@@ -56,8 +53,7 @@ class Table:
     def need(self, *names: str) -> str:
         if (column := self.find(*names)) is None:
             raise DatasetError(
-                f"{self.url}: no column `{names[0]}` among {examples(self.columns, 12)}; "
-                f"name the right one, as in {shown(path=next(iter(self.columns), 0))}, or check "
+                f"{self.url}: no column `{names[0]}` among {examples(self.columns, 12)}; check "
                 "annotation_format="
             )
         return column
@@ -71,7 +67,13 @@ class Table:
         else:
             found = column if column in names else self.find(str(column))
         if column is not None and found is None:
-            raise UsageError(f"{shown({role: column})} cannot apply: {self.url} has {examples(names, 12)}")
+            whole = self.find(str(column).partition(".")[0])
+            has = (
+                f"{examples(self.columns[whole][:1].to_pylist())} as `{whole}`"
+                if whole
+                else examples(names, 12)
+            )
+            raise UsageError(f"{shown({role: column})} cannot apply: {self.url} has {has}")
         return None if column is None else str(found)
 
     def text(self, column: str | None) -> pa.Array:
@@ -80,7 +82,8 @@ class Table:
             return pa.nulls(len(self), pa.string())
         values = self.columns[column]
         if pa.types.is_string(values.type) or pa.types.is_integer(values.type):
-            return pc.utf8_trim_whitespace(values.cast(pa.string())) if self.delimiter is None else values
+            values = values.cast(pa.string())
+            return pc.utf8_trim_whitespace(values) if self.delimiter is None else values
         return strings([label_cell(value) for value in values.to_pylist()])
 
     def filled(self, column: str) -> pa.Array:
@@ -100,7 +103,23 @@ class Table:
 
     def take(self, rows: Any) -> "Table":
         columns = {name: values.take(rows) for name, values in self.columns.items()}
-        return replace(self, columns=columns, where=lambda row: self.where(int(rows[row])))
+        where = self.where  # And not `self`, whose columns would then stay in memory.
+        return replace(self, columns=columns, where=lambda row: where(int(rows[row])))
+
+    def sample(self, count: int) -> "Table":
+        """The first rows, and as many from all over the rest."""
+        spread = np.linspace(0, len(self) - 1, count // 2).astype(int)
+        return self.take(np.union1d(np.arange(min(count // 2, len(self))), spread))
+
+    def unnested(self, path: str | None) -> "Table":
+        """A row for each of the records that the cells at `path` hold."""
+        if not path:
+            return self
+        rows = pa.table(self.others())
+        table = from_records(
+            self.url, *unnested(self.url, rows.to_pylist(), self.where, path.split("."), rows.nbytes)
+        )
+        return replace(table, class_names=self.class_names)
 
 
 def _named(url: str, names: Iterable[str], values: Iterable[pa.Array]) -> dict[str, pa.Array]:
@@ -113,24 +132,32 @@ def _named(url: str, names: Iterable[str], values: Iterable[pa.Array]) -> dict[s
     return dict(pairs)
 
 
-def read_table(url: str, content: bytearray, notes: Notes, columns: Columns | None = None) -> Table | None:
+def read_table(
+    url: str,
+    content: bytearray,
+    notes: Notes,
+    columns: Columns | None = None,
+    records: str | None = None,
+    *,
+    may_be_empty: bool = False,
+) -> Table | None:
     """None where `content` is text with no header, and `columns` has no positions. It may empty `content`."""
     columns = columns or {}
     if content.startswith(PARQUET_MAGIC):
-        table = _parquet(url, content)
-    elif re.match(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*(\]\s*$|"[^"]*"\s*[,\]])', content):
-        records, where = read_records(url, content, notes)
-        check_expansion(url, len(content), CELL_BYTES * len(records) * len(set().union(*records)))
-        table = from_records(url, records, where)
+        table = _parquet(url, content).unnested(records)
+    elif _JSON.match(content):
+        found, where = read_records(url, content, notes, records)
+        check_expansion(url, len(content), CELL_BYTES * len(found) * len(set().union(*found)))
+        table = replace(from_records(url, found, where), is_uncut=any(type(r) is Segment for r in found))
     elif (header := find_header(content, PATH_NAMES, columns)) is not None:
         check_expansion(url, len(content), CELL_BYTES * content.count(b"\n") * len(header.names))
         cells, lines = read_cells(url, content, header, notes if header.line else Notes())
         pairs = _named(url, header.names, cells)
         filled = {name: v for name, v in pairs.items() if header.line or v.null_count < len(v)}
-        table = Table(url, filled, at_lines(url, lines), header.delimiter)
+        table = Table(url, filled, at_lines(url, lines), header.delimiter).unnested(records)
     else:
         return None
-    if not len(table):
+    if not len(table) and not may_be_empty:
         raise DatasetError(f"{url}: it has no rows; check the file")
     return table
 
@@ -159,9 +186,11 @@ def join_tables(url: str, tables: list[Table]) -> Table:
             f"{url}: its tables cannot be joined ({error}); give them the same columns"
         ) from None
 
+    places = [table.where for table in tables]
+
     def where(row: int) -> str:
         at = int(np.searchsorted(starts, row, "right")) - 1
-        return tables[at].where(row - int(starts[at]))
+        return places[at](row - int(starts[at]))
 
     columns = _named(url, joined.column_names, (column.combine_chunks() for column in joined.columns))
     return replace(first, url=url, columns=columns, where=where)

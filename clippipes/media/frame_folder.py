@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from clippipes.containers.images import frames_among, is_image, read_images_entry
+from clippipes.containers.zip import read_place
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS
 from clippipes.media.video.decoder import bare_packet, check_frame_size, ffmpeg_errors_of
@@ -116,7 +117,7 @@ class FrameFolder:
     def _bytes_of(self, number: int) -> bytes:
         frame, url = self._frames[number], self._location.url
         if isinstance(frame, list):
-            return bytes(self.reader.read(frame[0], frame[0] + frame[1]))
+            return read_place(self.reader, *frame)
         return self._storage.read_all(
             url if frame is None else urls.join(url, frame), stats=self.reader.stats
         )

@@ -32,6 +32,8 @@ def list_videos(
     classes: Sequence[str] | StrPath | None = None,
     strict: bool = False,
     columns: Columns | None = None,
+    records: str | None = None,
+    sidecars: bool = False,
     frame_folders: bool | str = False,
     frame_rate: float | Fraction | None = None,
     index: StrPath | None = None,
@@ -45,11 +47,14 @@ def list_videos(
             of paths, (path, label) pairs or dicts; or a `datasets.Dataset`, DataFrame or Arrow table.
         annotations: A label file, or a folder, pattern or list of them, to match to the videos.
         annotation_format: Its format, such as "kinetics", where its content does not tell.
-        split: The part to take, such as "train".
+        split: The part to take, such as "train"; or "all".
         fold: The fold to take, as in UCF101.
         classes: The class names in label order, or a file of them.
         strict: Raise where the listing would warn, as of a row without a file.
         columns: A table's column for each role, such as {"path": "vid_name", "label": 2, "end": None}.
+            A dotted name, such as "action.0", takes a part of a cell.
+        records: The key of the records, in JSON with several lists or with lists within its records.
+        sidecars: Read `x.txt` and `x.json` beside `x.mp4`, as in a tar.
         frame_folders: Take a folder of numbered images for a video, and a lone image for one of one frame.
             Where names do not prove which: a pattern of the frames, such as "flow_x_*.jpg", or "stills".
         frame_rate: Their frames a second, by default 30.
@@ -61,7 +66,17 @@ def list_videos(
         >>> videos = cp.list_videos("k400/val", annotations="val.csv")  # doctest: +SKIP
     """
     listing = Listing(
-        annotations, annotation_format, split, fold, classes, strict, columns, frame_folders, frame_rate
+        annotations,
+        annotation_format,
+        split,
+        fold,
+        classes,
+        strict,
+        columns,
+        frame_folders,
+        frame_rate,
+        records,
+        sidecars,
     )
     return Pipe(Videos(open_catalog(source, Storage(storage_options, cache), listing, index)).after())
 

@@ -107,8 +107,10 @@ def test_a_garbled_tar_gives_only_our_errors(tmp_path):
 
 def test_a_scan_is_kept_until_the_archive_changes(tmp_path, monkeypatch):
     scans = []
-    counting = archives.CONTAINERS[0]._replace(scan=lambda reader, *_: scans.append(1) or scan_tar(reader))
-    monkeypatch.setattr(archives, "CONTAINERS", [counting])
+    counting = archives.CONTAINERS["tar"]._replace(
+        scan=lambda reader, *_: scans.append(1) or scan_tar(reader)
+    )
+    monkeypatch.setattr(archives, "CONTAINERS", {"tar": counting})
     shard = write_tar(tmp_path / "s.tar", SHARD)
     assert (load(shard).table, len(scans)) == (load(shard).table, 1)
     assert contents(load(write_tar(shard, {"n.mp4": b"new" * 9000}))) == [b"new" * 9000]

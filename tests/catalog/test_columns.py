@@ -44,7 +44,7 @@ def labels(videos):
         ("video_id,verb_class,noun_class\nc0,4,0\nc1,2,1", [4, 2]),
         ("path,text\nc0.mp4,A boat.\nc1.mp4,A dog.", [-1, -1]),
         ("id,label,label_id\nc0,wave,0\nc1,clap,1", [1, 0]),
-        ([{"file": f"c{n}.mp4", "label": {"action": [n]}} for n in (0, 1)], [-1, -1]),
+        ([{"file": f"c{n}.mp4", "label": {"action": [n]}} for n in (0, 1)], [(0,), (1,)]),
         ([{"video": f"c{n}.mp4", "label": n, "url": "x", "start": 2, "end": 5} for n in (0, 1)], [0, 1]),
         ([{"vid_name": f"c{n}", "label": n, "start_frame": 0, "end_frame": 9} for n in (0, 1)], [0, 1]),
     ],

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clippipes as cp
-from clippipes.labels import expansion
+from clippipes.containers import expansion
 from tests.catalog.trees import write
 
 LONG = "x" * 10_000 + ".mp4"

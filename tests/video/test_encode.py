@@ -20,7 +20,11 @@ from tests.video.sound import FLASH_FRAMES, with_sound
 @pytest.fixture
 def again(tmp_path):
     def again(data, **options):
-        encode(VideoFile(Reader.of(data)), tmp_path / "out.mp4", Encoding(**options))
+        encode(
+            VideoFile(Reader.of(data)),
+            {tmp_path / "out.mp4": lambda table: (0, timeline_of(table))},
+            Encoding(**options),
+        )
         return (tmp_path / "out.mp4").read_bytes()
 
     return again

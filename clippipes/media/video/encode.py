@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
@@ -17,11 +18,13 @@ from clippipes.errors import UsageError, VideoError, check_choice, check_int
 from clippipes.media.audio import Audio, read_audio
 from clippipes.media.pixels import rows_of
 from clippipes.media.source import FrameSource
-from clippipes.media.video.read import timeline_of
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.timeline import Timeline, exact
 
 GOP, CRF = 24, 23
+
+Part = Callable[[FrameTable], tuple[int, Timeline]]
+"""Gives the first frame of a part of a video, and the part's timeline."""
 
 # Runs of seven B-frames that nothing refers to. No bits go to tricks that only please an eye.
 _X264 = "scenecut=0:open-gop=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1:psy=0:aq-mode=0"
@@ -66,58 +69,99 @@ class Encoding:
         return height, width
 
 
-def encode(video: FrameSource, path: Path, encoding: Encoding) -> int:
-    """Write the video to `path`, upright, and return its number of frames.
+def encode(video: FrameSource, parts: Mapping[Path, Part], encoding: Encoding) -> dict[Path, int]:
+    """Write each part of the video to its path, upright, and return their numbers of frames.
 
-    Frame i stays frame i, at the same time after the first. With `fps`, the frames are those that a sampler
-    with that `fps` picks from the source.
+    The video is decoded once, however the parts overlap. Frame i of a part stays frame i, at the same time
+    after the first. With `fps`, the frames are those that a sampler with that `fps` picks from the part.
     """
-    return video.read(lambda table: _write(video, table, path, encoding), renumber=True)
+    return video.read(lambda table: _write(video, table, parts, encoding), renumber=True)
 
 
-def _write(video: FrameSource, table: FrameTable, path: Path, encoding: Encoding) -> int:
-    source, fps = timeline_of(table), None if encoding.fps is None else exact(encoding.fps)
-    count = source.length_at(fps)
-    copies = np.bincount(source.frames_at(list(range(count)), fps), minlength=source.num_frames)
-    timeline = source if fps is None else Timeline(np.arange(count), count, 1 / fps)
-    clock = Fraction(1, timeline.time_base.denominator)
-    ticks = (
-        (np.append(timeline.pts, timeline.end_pts) - timeline.pts[0]) * timeline.time_base.numerator
-    ).tolist()
-    durations = dict(zip(ticks, np.diff(ticks).tolist(), strict=False))
-    # A finer clock than the source's would pass rounded times off as exact.
-    scale = str(clock.denominator)
-    options = {"movflags": "+faststart", "fflags": "+bitexact", "video_track_timescale": scale}
-    with av.open(str(path), "w", format="mp4", options=options) as output:
-        size = encoding.size(table)
-        stream = _add_video(output, encoding, size, timeline.fps, clock)
-        sound = (
-            None if encoding.audio is None or not table.has_audio else _Sound(output, video, encoding.audio)
-        )
+def _write(
+    video: FrameSource, table: FrameTable, parts: Mapping[Path, Part], encoding: Encoding
+) -> dict[Path, int]:
+    writers = [_Writer(video, path, *part(table), encoding) for path, part in parts.items()]
+    counts = {writer.path: int(writer.copies.sum()) for writer in writers}
+    numbers = np.zeros(table.num_frames, bool)
+    for writer in writers:
+        numbers[writer.first : writer.stop] = True
+    waiting, active = sorted(writers, key=lambda writer: -writer.first), []
+    scaler, size = VideoReformatter(), encoding.size(table)
+    with ExitStack() as stack:
+        for number, frame in _in_order(video, np.flatnonzero(numbers).tolist()):
+            while waiting and waiting[-1].first <= number:
+                active.append(waiting.pop())
+                stack.callback(active[-1].close)
+            if takers := [writer for writer in active if writer.copies[number - writer.first]]:
+                picture = _picture(frame, table.orientation, size, scaler)
+                for writer in takers:
+                    writer.add(picture, number)
+            active = [writer for writer in active if writer.stop > number + 1]
+    return counts
 
-        def mux(frame: av.VideoFrame | None) -> None:
-            for packet in stream.encode(frame):
-                packet.duration = durations[packet.pts]
-                output.mux(packet)
 
-        scaler, written = VideoReformatter(), 0
-        for number, frame in _in_order(video, table):
-            if not copies[number]:
-                continue
-            picture = _picture(frame, table.orientation, size, scaler)
-            if not written:
-                for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
-                    setattr(stream.codec_context, name, getattr(picture, name))
-            for _ in range(copies[number]):
-                picture.pts, picture.time_base, picture.pict_type = ticks[written], clock, 0
-                mux(picture)
-                written += 1
-            if sound is not None:
-                sound.reach(ticks[written] * clock, timeline.duration)
-        mux(None)
-        if sound is not None:
-            output.mux(sound.stream.encode(None))
-    return count
+class _Writer:
+    """One output file. It is open, and its encoder takes memory, only from its first frame to its last."""
+
+    def __init__(
+        self, video: FrameSource, path: Path, first: int, source: Timeline, encoding: Encoding
+    ) -> None:
+        self.path, self.first, self.stop = path, first, first + source.num_frames
+        fps = None if encoding.fps is None else exact(encoding.fps)
+        count = source.length_at(fps)
+        self.copies = np.bincount(source.frames_at(list(range(count)), fps), minlength=source.num_frames)
+        self._timeline = timeline = source if fps is None else Timeline(np.arange(count), count, 1 / fps)
+        self._clock = Fraction(1, timeline.time_base.denominator)
+        self._ticks = (
+            np.append(timeline.pts, timeline.end_pts) - timeline.pts[0]
+        ) * timeline.time_base.numerator
+        self._video, self._encoding, self._written = video, encoding, 0
+        self._output: Any = None
+        self._stream: Any = None
+        self._sound: _Sound | None = None
+
+    def add(self, picture: av.VideoFrame, number: int) -> None:
+        if not self._written:
+            self._open(picture)
+        for _ in range(self.copies[number - self.first]):
+            picture.pts, picture.time_base, picture.pict_type = (
+                int(self._ticks[self._written]),
+                self._clock,
+                0,
+            )
+            self._mux(picture)
+            self._written += 1
+        if self._sound is not None:
+            self._sound.reach(int(self._ticks[self._written]) * self._clock, self._timeline.duration)
+        if self._written == self._timeline.num_frames:
+            self._mux(None)
+            if self._sound is not None:
+                self._output.mux(self._sound.stream.encode(None))
+            self.close()
+
+    def close(self) -> None:
+        if self._output is not None:
+            self._output.close()
+        self._output = self._stream = self._sound = None
+
+    def _open(self, picture: av.VideoFrame) -> None:
+        # A finer clock than the source's would pass rounded times off as exact.
+        scale = str(self._clock.denominator)
+        options = {"movflags": "+faststart", "fflags": "+bitexact", "video_track_timescale": scale}
+        self._output = av.open(str(self.path), "w", format="mp4", options=options)
+        size, audio = (picture.height, picture.width), self._encoding.audio
+        self._stream = _add_video(self._output, self._encoding, size, self._timeline.fps, self._clock)
+        for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
+            setattr(self._stream.codec_context, name, getattr(picture, name))
+        if audio is not None and self._video.table.has_audio:
+            self._sound = _Sound(self._output, self._video, audio, self.first)
+
+    def _mux(self, picture: av.VideoFrame | None) -> None:
+        for packet in self._stream.encode(picture):
+            at = np.searchsorted(self._ticks, packet.pts, "right")
+            packet.duration = int(self._ticks[at] - packet.pts)
+            self._output.mux(packet)
 
 
 def _add_video(output: Any, encoding: Encoding, size: tuple[int, int], fps: Fraction, clock: Fraction) -> Any:
@@ -134,15 +178,15 @@ def _add_video(output: Any, encoding: Encoding, size: tuple[int, int], fps: Frac
     return stream
 
 
-def _in_order(video: FrameSource, table: FrameTable) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Every frame once. Equal frames from one packet are each given more than once by the engine."""
+def _in_order(video: FrameSource, numbers: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Each of those frames once. Equal frames from one packet are each given more than once by the engine."""
     due = 0
-    for number, frame in video.decode(range(table.num_frames)):
-        if number == due:
+    for number, frame in video.decode(numbers):
+        if due < len(numbers) and number == numbers[due]:
             yield number, frame
             due += 1
-    if due < table.num_frames:
-        raise VideoError(f"{video.reader.name}: damaged at frame {due}")
+    if due < len(numbers):
+        raise VideoError(f"{video.reader.name}: damaged at frame {numbers[due]}")
 
 
 def _picture(
@@ -177,17 +221,17 @@ def _picture(
 
 
 class _Sound:
-    """The source's sound as AAC, on a clock that starts at the first frame."""
+    """The source's sound as AAC, on a clock that starts at the frame `first`."""
 
-    def __init__(self, output: Any, video: FrameSource, audio: Audio) -> None:
-        self._output, self._video, self._audio, self._written = output, video, audio, 0
+    def __init__(self, output: Any, video: FrameSource, audio: Audio, first: int) -> None:
+        self._output, self._video, self._audio, self._first, self._written = output, video, audio, first, 0
         self._layout = "mono" if audio.channels == 1 else "stereo"
         self.stream = output.add_stream("aac", audio.sample_rate, layout=self._layout)
 
     def reach(self, seconds: Fraction, duration: Fraction) -> None:
         """Write on until `seconds`, and not past `duration`."""
         table, rate = self._video.table, self._audio.sample_rate
-        start = int(table.frame_pts[0]) * table.time_base
+        start = int(table.frame_pts[self._first]) * table.time_base
         while self._written < int(seconds * rate):
             end = min(self._written + _SOUND_SECONDS * rate, int(duration * rate))
             span = (start + Fraction(self._written, rate), start + Fraction(end, rate))

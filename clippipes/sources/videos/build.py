@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,23 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clippipes.containers.images import is_images, read_images_entry
+from clippipes.containers.members import LABEL_KEY
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.annotations import LABEL_FILE, read_annotations
-from clippipes.labels.matching import match_rows
-from clippipes.labels.numbering import encode_labels
-from clippipes.labels.readers.split_lists import UCF101_LIST
+from clippipes.labels.cells import extras_column, record_columns
+from clippipes.labels.classes import ClassFinder
+from clippipes.labels.matching import match_rows, names_any
+from clippipes.labels.numbering import encode_labels, label_cell
 from clippipes.labels.roles import shown
-from clippipes.labels.rows import Notes, Query, Rows, is_split
+from clippipes.labels.rows import Notes, Query, Rows, is_split, strings
+from clippipes.labels.split_lists import UCF101_LIST
 from clippipes.sources.train_split import NoVideosError
 from clippipes.sources.videos.catalog import Catalog
-from clippipes.sources.videos.folders import folder_rows
+from clippipes.sources.videos.folders import choose_split, folder_rows
 from clippipes.sources.videos.listing import Listing
-from clippipes.sources.videos.own_labels import metadata_rows, own_rows
+from clippipes.sources.videos.own_labels import own_rows, sidecars_of
 from clippipes.sources.videos.train_classes import TrainFinder, has_names, numbered_like
+from clippipes.sources.videos.video_folder import metadata_rows
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 
@@ -49,41 +54,77 @@ def label_files(
             + ("" if listing.frame_folders else ". For folders of images, pass frame_folders=True")
         )
     given: Any = listing.annotations
-    rows = places = None
-    tables = []
+    names, tables = files["name"].combine_chunks(), []
+    query = replace(query, finds=partial(names_any, root, names))
     if given is not None:
         is_list = isinstance(given, list | tuple) and given
         tables = list(map(urls.normalize, given if is_list else [given]))
         rows = read_annotations(tables if is_list else tables[0], listing.annotation_format, query, notes)
+        rows, places = match_rows(rows, root, names, notes)
+        _compare_frame_counts(files, rows, places)
+        rows = with_own(rows, files, places, query) if listing.sidecars else rows
+        if not rows.taken and not rows.by_id:  # A path list.
+            rows = _by_folder(root, files, rows, places, query)
     elif listing.annotation_format is not None:
         raise UsageError(
             f"annotation_format={listing.annotation_format!r} cannot apply without annotations=; pass "
             "them, or leave it out"
         )
     elif metadata:
-        rows = metadata_rows(root, metadata, query, notes)
-        tables = [rows.origin] if rows and LABEL_FILE.search(rows.origin) else []
-    if rows is None:
-        rows = own_rows(root, files, query, notes)
+        rows, left = metadata_rows(root, metadata, query, notes)
+        tables = [rows.origin] if LABEL_FILE.search(rows.origin) else []
+        rows, places = match_rows(rows, root, names, notes)
+        rows = with_own(rows, files, places, query) if listing.sidecars else rows
+        wanted = choose_split(root, files, left).wanted[places]
+        rows = replace(rows, wanted=wanted if rows.wanted is None else wanted & rows.wanted)
+        rows = rows if rows.taken["label"] else _by_folder(root, files, rows, places, query)
     else:
-        rows, places = match_rows(rows, root, files["name"].combine_chunks(), notes)
-        _compare_frame_counts(files, rows, places)
-    files = files.select([name for name in files.column_names if name != "sidecar"])
+        rows, places = own_rows(root, files, query, notes)
     catalog = build_catalog(root, files, rows, query, notes, places)
     # Without `classInd.txt`, a UCF101 list sorts the names that it has.
-    is_stated = rows.classes is not None and not UCF101_LIST.search(rows.origin)
+    by_folder = rows.names_only and not rows.by_id
+    is_stated = rows.classes is not None and not UCF101_LIST.search(rows.origin) and not by_folder
     if finder is None or is_stated or not (has_names(catalog) or (rows.names_only and catalog.classes)):
         return catalog
-    if tables:
+    if tables and not by_folder:
         return numbered_like(finder.of_tables(tables, rows.origin), catalog, rows.origin)
-    by_folder = rows.names_only and places is None
+    finder = replace(finder, listing=Listing(frame_folders=listing.frame_folders)) if given else finder
     train = finder.of_videos(by_folder, "file" not in files.column_names and is_split(query.split or ""))
-    if by_folder and train and set(train[1]).isdisjoint(catalog.classes or ()):
+    if by_folder and places is None and train and set(train[1]).isdisjoint(catalog.classes or ()):
         # A split with one class looks like a folder around the classes, or the reverse.
-        deeper = folder_rows(root, files, query.split, train[1], Notes())
+        deeper = folder_rows(root, files, replace(query, classes=train[1]), Notes())
         if not set(train[1]).isdisjoint(deeper.labels.unique().to_pylist()):
             catalog = build_catalog(root, files, replace(deeper, columns=rows.columns), query, Notes())
     return numbered_like(train, catalog, finder.source[0])
+
+
+def _by_folder(root: str, files: pa.Table, rows: Rows, places: NDArray[np.int64], query: Query) -> Rows:
+    """Rows that have no labels take those of their videos' class folders, if there are several."""
+    if "label" in query.columns or rows.labels.null_count < len(rows.labels):
+        return rows
+    labels = folder_rows(root, files, replace(query, split=None, may_mix=True), Notes()).labels
+    found, known = sorted(labels.drop_null().unique().to_pylist()), ClassFinder(query.classes or [])
+    if len(found) < 2 or (query.classes and not any(name in known for name in found)):
+        return rows
+    return replace(
+        rows, labels=labels.take(pa.array(places, mask=places < 0)), classes=found, names_only=True
+    )
+
+
+def with_own(rows: Rows, files: pa.Table, places: NDArray[np.int64], query: Query) -> Rows:
+    """`rows` with what their files' sidecars add to them. A table's own labels and columns count first."""
+    if not (own := sidecars_of(files)):
+        return rows
+    found = pa.array(places, mask=places < 0)
+    has_labels = "label" in query.columns or rows.labels.null_count < len(rows.labels)
+    for label, extras in own:
+        if (key := extras.pop(LABEL_KEY, "label")) and has_labels and label is not None:
+            extras[key] = label
+    columns = {name: values.take(found) for name, values in record_columns([e for _, e in own]).items()}
+    if (stated := rows.columns.get("extras")) is not None:
+        columns |= dict(zip(stated.type.names, stated.flatten(), strict=True))
+    labels = rows.labels if has_labels else strings([label_cell(label) for label, _ in own]).take(found)
+    return replace(rows, labels=labels, columns=rows.columns | extras_column(columns))
 
 
 def _compare_frame_counts(files: pa.Table, rows: Rows, places: NDArray[np.int64]) -> None:
@@ -114,6 +155,7 @@ def build_catalog(
 ) -> Catalog:
     """Join `rows` to `files`: row by row, or by each row's place among them, where -1 leaves it out."""
     labels, classes = encode_labels(rows, query.classes)
+    files = files.select([name for name in files.column_names if name != "sidecar"])
     keep = np.ones(len(rows.keys), bool) if rows.wanted is None else rows.wanted
     if places is not None:
         keep, files = keep & (places >= 0), files.take(places.clip(0))

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from clippipes.labels.cells import holds_lists, parsed
 from clippipes.masking import redact
 from clippipes.media.video.read import VideoInfo
 from clippipes.sources.origin import FrameTables, Origin
@@ -136,6 +137,7 @@ class Catalog:
         """What was warned of while listing, such as rows without a file."""
         self.taken = dict(taken or {})
         """The column of the annotations that was taken for each role."""
+        self._has_lists: dict[str, bool] = {}
         self._shared = SharedTable(table)
         _look_up_hub_files(storage, root, table)
 
@@ -184,6 +186,16 @@ class Catalog:
     def fingerprints(self) -> dict[str, str]:
         return fingerprints(self.table)
 
+    def _with_lists(self, extras: dict[str, Any]) -> dict[str, Any]:
+        """A list that is written as text is parsed only now. A lone `[1]` among prose is text."""
+        for name, cell in extras.items():
+            if type(cell) is str and cell.startswith("["):
+                if name not in self._has_lists:
+                    self._has_lists[name] = holds_lists(self.column(name))
+                if self._has_lists[name] or cell.startswith(("['", '["', "[{")):
+                    extras[name] = parsed(cell)
+        return extras
+
     def _video(self, index: int, row: dict[str, Any], origin: Origin) -> Video:
         get = row.get
         return Video(
@@ -196,7 +208,7 @@ class Catalog:
             end_seconds=get("end_seconds"),
             start_frame=get("start_frame"),
             end_frame=get("end_frame"),
-            extras=get("extras") or {},
+            extras=self._with_lists(get("extras") or {}),
             origin=origin,
             listed_row=index,
             index_row=get("index_row"),

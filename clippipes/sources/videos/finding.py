@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -35,6 +36,8 @@ class Found(NamedTuple):
     """Hugging Face's tables beside the videos."""
     left_out: Sequence[str] = ()
     """Notes on files that were passed over."""
+    listed: Mapping[str, FileInfo] | None = None
+    """Every file there, if it was listed."""
 
     def table(self, storage: Storage, wanted: Wanted, known: KnownMembers | None) -> pa.Table:
         return file_table(storage, self.root, self.videos, self.archives, known, wanted, self.frames)
@@ -58,7 +61,7 @@ def find_files(storage: Storage, url: str, wanted: Wanted = VIDEO_FILES) -> Foun
         root, listing = list_pattern(storage, url)
         if not listing:
             raise MissingFileError(f"{url}: no such file, and none matches it; check the path") from None
-        found = _sort_out(storage, root, listing, wanted)
+        found = _sort_out(storage, root, listing, wanted)._replace(listed=None)
         if found.videos or found.archives:
             return found
         if all(map(LABEL_FILE.search, listing)):
@@ -80,46 +83,50 @@ def find_files(storage: Storage, url: str, wanted: Wanted = VIDEO_FILES) -> Foun
     return Found(root, alone, {}, {name: [] for name in alone if wanted.frame_rate and is_image(name)})
 
 
-def holds_videos(storage: Storage, url: str, wanted: Wanted) -> bool:
-    """Whether it is a Parquet file with the videos' bytes in a column."""
-    if not urls.without_query(url).lower().endswith(".parquet"):
-        return False
-    with parquet.opened(Reader.at(storage, Location(url))) as file:
-        return parquet.video_column(file, wanted.column) is not None
+def holds_videos(storage: Storage, files: Iterable[str], wanted: Wanted) -> bool:
+    """Whether the first that is not empty is a Parquet file with the videos' bytes in a column."""
+    for url in takewhile(lambda url: members.archive_format(url) == "parquet", files):
+        with parquet.opened(reader := Reader.at(storage, Location(url))) as file:
+            if file.metadata.num_rows:
+                return parquet.video_column(file, reader.name, wanted.column) is not None
+    return False
 
 
 def _sort_out(storage: Storage, root: str, listing: Mapping[str, FileInfo], wanted: Wanted) -> Found:
     """Parquet shards count, and compressed tars are an error, where there is nothing else."""
-    videos = {name: info for name, info in listing.items() if members.is_video(name)}
+    videos = {name: info for name, info in listing.items() if members.is_video_file(name)}
     others = [name for name in listing if name not in videos]
     archives = {name: listing[name] for name in others if members.is_archive(name)}
+    zips = [name for name in archives if members.archive_format(name) == "zip"]  # They often hold no videos.
     left_out: list[str] = []
     if frames := find_frames(listing, root, (), wanted.frames, left_out.append) if wanted.frame_rate else {}:
         videos = {name: listing.get(name, UNKNOWN) for name in sorted([*videos, *frames])}
-    if not videos and not archives:
-        if packed := next(filter(members.is_compressed_tar, others), None):
+    if not videos and len(archives) == len(zips):
+        if not zips and (packed := next(filter(members.is_compressed_tar, others), None)):
             raise members.compressed_error(urls.join(root, packed))
-        shards = [name for name in others if name.lower().endswith(".parquet") and "index" not in name]
-        if shards and holds_videos(storage, urls.join(root, shards[0]), wanted):
-            archives = {name: listing[name] for name in shards}
-    metadata = tuple(name for name in others if re.search(r"(^|/)metadata\.(csv|jsonl|parquet)$", name))
-    return Found(root, videos, archives, frames, metadata if videos else (), left_out)
+        shards = [
+            name for name in others if members.archive_format(name) == "parquet" and "index" not in name
+        ]
+        if holds_videos(storage, (urls.join(root, name) for name in shards), wanted):
+            archives, zips = {name: listing[name] for name in shards}, []
+    metadata = tuple(filter(members.METADATA.search, others)) if videos or zips else ()
+    return Found(root, videos, archives, frames, metadata, left_out, listing)
 
 
 def _kind(storage: Storage, url: str, wanted: Wanted) -> str:
     if members.is_compressed_tar(url):
         raise members.compressed_error(url)
-    if members.is_video(url) or is_image(url):
+    if members.is_video_file(url) or is_image(url):
         return "video"
-    if members.is_archive(url) or holds_videos(storage, url, wanted):
+    if members.is_archive(url) or holds_videos(storage, [url], wanted):
         return "archive"
     if LABEL_FILE.search(urls.without_query(url)):
         return "manifest"
     head = storage.read(url, 0, 512, Stats(), may_be_page=True)
     if head.startswith(PARQUET_MAGIC):
         return "manifest"
-    if container_of(head):
+    if container_of(head) and b"[Content_Types].xml" not in head:  # A workbook is a zip too.
         return "archive"
-    if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"Rar!")):
+    if head.startswith((b"\x1f\x8b", b"Rar!")):
         raise DatasetError(f"{url}: a compressed file cannot be read by range; unpack it")
     return "folder" if is_folder_page(url, head) else "manifest" if is_text(head) else "video"

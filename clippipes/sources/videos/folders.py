@@ -1,14 +1,27 @@
-"""Labels from the folders that videos are in."""
+"""Labels and splits from the folders that videos are in."""
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.classes import ClassFinder
-from clippipes.labels.rows import Notes, Rows, examples, is_split, split_name, strings
+from clippipes.labels.rows import (
+    ALL,
+    Notes,
+    Query,
+    Rows,
+    examples,
+    is_split,
+    refuse_mixed_splits,
+    split_in,
+    split_name,
+    strings,
+)
 from clippipes.masking import redact
 from clippipes.storage import urls
 from clippipes.storage.listing import is_hidden
@@ -27,33 +40,76 @@ def folders_of(files: pa.Table) -> list[list[str]]:
     return found
 
 
-def in_split(root: str, folders: list[list[str]], split: str) -> list[bool]:
-    """Which files are in the subfolder called `split`."""
-    tops = sorted({parts[0] for parts in folders if parts})
-    chosen = [split] if split in tops else [top for top in tops if split_name(top) == split_name(split)]
+class Splits(NamedTuple):
+    """For each file."""
+
+    wanted: NDArray[np.bool_]
+    folders: list[list[str]]
+    """Its folders without the split's."""
+
+
+def choose_split(root: str, files: pa.Table, query: Query) -> Splits:
+    """The files of the split that is asked for, by the names of folders, or else of archives."""
+    folders, split = folders_of(files), query.split
+    distinct = set(map(tuple, folders))
+    if split == ALL and not any(parts[:1] == (ALL,) for parts in distinct):
+        split = None
+    if (depth := _split_depth(distinct, split, query.classes)) is None:
+        archives = files["file"].to_pylist() if "file" in files.column_names else []
+        named = {archive: archive and split_in(archive) for archive in set(archives)}
+        names = [named[archive] for archive in archives]
+    else:
+        names = [parts[depth] if len(parts) > depth else None for parts in folders]
+        above = len({parts[:depth] for parts in distinct if len(parts) > depth}) > 1  # As in `cat/train/`.
+        folders = [parts[:depth] * above + parts[depth + 1 :] for parts in folders]
+    present = sorted({name for name in names if name})
+    if split is None:
+        refuse_mixed_splits(root, (split_in(name + ".") and name for name in present), query)
+        return Splits(np.ones(len(folders), bool), folders)
+    chosen = (
+        [split] if split in present else [name for name in present if split_name(name) == split_name(split)]
+    )
+    chosen = chosen or [name for name in present if split_in(name + ".") == split_name(split)]
     if len(chosen) != 1:
+        tops = present or sorted({parts[0] for parts in distinct if parts})
         raise UsageError(
             f"split={split!r} cannot apply: {root} has no one subfolder of that name (it has "
             f"{examples(tops) or 'none'}); pass annotations= that have splits, or leave it out"
         )
-    return [parts[:1] == chosen for parts in folders]
+    known = {*chosen, *(name for name in present if split_in(name + "."))}
+    folders = [parts if name in known else [] for parts, name in zip(folders, names, strict=True)]
+    return Splits(np.array([name == chosen[0] for name in names]), folders)
 
 
-def folder_rows(
-    root: str, files: pa.Table, split: str | None, classes: Sequence[str] | None, notes: Notes
-) -> Rows:
+def _split_depth(
+    folders: set[tuple[str, ...]], split: str | None, classes: Sequence[str] | None
+) -> int | None:
+    """The level of folders that are splits, as `train` and `val` are, or `train_videos` and `val_videos`."""
+    known = ClassFinder(classes or [])
+    for depth in range(max(map(len, folders), default=0)):
+        names = {parts[depth] for parts in folders if len(parts) > depth}
+        if split and not depth and split_name(split) in map(split_name, names):
+            return 0
+        spoken = [split_in(name + ".") for name in names]
+        splits = set(spoken) if all(spoken) else {split_name(name) for name in names if is_split(name)}
+        is_level = all(spoken) or 2 * sum(map(is_split, names)) >= len(names)
+        if (
+            is_level
+            and (len(splits) > 1 or split_name(split or "") in splits)
+            and not any(name in known for name in names)
+        ):
+            return depth
+    return None
+
+
+def folder_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> Rows:
     """A row for each file. Classes come from all the split folders, so that the splits agree."""
-    names, folders = files["name"].combine_chunks(), folders_of(files)
-    wanted = np.ones(len(folders), bool)
-    if split is not None:
-        wanted = np.array(in_split(root, folders, split))
-        folders = [
-            parts[1:] if keep or (parts and is_split(parts[0])) else []
-            for parts, keep in zip(folders, wanted, strict=True)
-        ]
-    depth = _class_depth(
-        root, [parts for parts, keep in zip(folders, wanted, strict=True) if keep], classes, notes
+    names, classes, (wanted, folders) = (
+        files["name"].combine_chunks(),
+        query.classes,
+        choose_split(root, files, query),
     )
+    depth = _class_depth({tuple(parts) for parts, keep in zip(folders, wanted, strict=True) if keep}, classes)
     labels = [parts[depth] if len(parts) > depth else None for parts in folders]
     loose = wanted & np.array([label is None for label in labels])
     if 0 < loose.sum() < wanted.sum():
@@ -65,7 +121,7 @@ def folder_rows(
     found = sorted({label for label in labels if label is not None})
     if classes is None:
         refuse_numbered(root, found)
-    if classes is None and found and split is None and not depth and (empty := _empty_folders(root)):
+    if classes is None and found and query.split is None and not depth and (empty := _empty_folders(root)):
         notes.add(f"{root}: empty folders ({examples(empty)}) hold no videos, and are left out")
     return Rows(
         root,
@@ -97,17 +153,12 @@ def _empty_folders(root: str) -> list[str]:
     return sorted(entry.name for entry in folders if all(map(is_hidden, os.listdir(entry))))
 
 
-def _class_depth(root: str, folders: list[list[str]], classes: Sequence[str] | None, notes: Notes) -> int:
-    """How many levels lie above the class folders: splits, or the one folder that an archive unpacked to."""
+def _class_depth(folders: set[tuple[str, ...]], classes: Sequence[str] | None) -> int:
+    """How many levels lie above the class folders, such as the one folder that an archive unpacked to."""
     known, depth = ClassFinder(classes or []), 0
-    distinct = {tuple(parts) for parts in folders}
     while True:
-        tops = sorted({parts[depth] for parts in distinct if len(parts) > depth})
-        below = {parts[depth + 1 : depth + 2] for parts in distinct if len(parts) > depth}
-        if not tops or any(top in known for top in tops):
-            return depth
-        if len(tops) > 1 and sum(map(is_split, tops)) >= max(2, len(tops) - 1):
-            notes.add(f"{root}: the splits {examples(tops)} are listed together; pass split= to choose one")
-        elif len(tops) > 1 or () in below or (len(below) == 1 and classes is None):
+        tops = {parts[depth] for parts in folders if len(parts) > depth}
+        below = {parts[depth + 1 : depth + 2] for parts in folders if len(parts) > depth}
+        if len(tops) != 1 or tops.pop() in known or () in below or (len(below) == 1 and classes is None):
             return depth
         depth += 1

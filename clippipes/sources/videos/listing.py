@@ -7,16 +7,19 @@ from numbers import Real
 
 from clippipes.containers.archives import Wanted
 from clippipes.containers.images import STILLS
-from clippipes.errors import UsageError, check_int
+from clippipes.errors import UsageError, check_int, check_type
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes
 from clippipes.labels.roles import Columns, check_columns
-from clippipes.labels.rows import Query
+from clippipes.labels.rows import ALL, Query
 from clippipes.sampling.timeline import exact
 from clippipes.storage.store import Storage
 from clippipes.storage.urls import StrPath
 
 _FRAME_RATE = 30
+
+ANY_SPLIT = "*"
+"""The commands' default `split`: none is chosen, and several may be listed together."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,16 @@ class Listing:
     columns: Columns | None = None
     frame_folders: bool | str = False
     frame_rate: float | Fraction | None = None
+    records: str | None = None
+    sidecars: bool = False
 
     def __post_init__(self) -> None:
         if self.split is not None and not isinstance(self.split, str):
             raise UsageError(
                 f"split={self.split!r} is not valid: pass a name such as 'train'; a number goes in fold="
             )
+        check_type("records", self.records, str | None, "the key of a list of records, such as 'annotations'")
+        check_type("sidecars", self.sidecars, bool, "True or False")
         if self.fold is not None:
             check_int("fold", self.fold, 0)
         if self.columns is not None:
@@ -68,7 +75,14 @@ class Listing:
     def query(self, storage: Storage, *, is_source: bool = False) -> Query:
         """It reads any class file."""
         classes = resolve_classes(self.classes, storage)
-        return Query(storage, self.split, self.fold, classes, self.columns or {}, is_source)
+        may_mix, columns = self.split in (ALL, ANY_SPLIT), self.columns or {}
+        return Query(
+            storage, self.chosen_split, self.fold, classes, columns, is_source, self.records, may_mix
+        )
+
+    @property
+    def chosen_split(self) -> str | None:
+        return None if self.split == ANY_SPLIT else self.split
 
     @property
     def is_annotated(self) -> bool:

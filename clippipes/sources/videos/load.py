@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,17 +15,18 @@ from clippipes.containers import members
 from clippipes.containers.archives import Wanted
 from clippipes.containers.images import images_entry, is_image
 from clippipes.errors import DatasetError, MissingFileError, UsageError
-from clippipes.labels.annotations import LABEL_FILE, of_split, read_annotations
+from clippipes.labels.annotations import LABEL_FILE, read_annotations, split_of
+from clippipes.labels.path_list import all_videos
 from clippipes.labels.paths import mentions, refuse_local_paths, tidy_paths
-from clippipes.labels.readers.path_list import all_videos
 from clippipes.labels.rows import Notes, Query, Rows, is_split, refuse_split_and_fold, split_name, strings
-from clippipes.sources.videos.build import build_catalog, label_files
+from clippipes.sources.videos.build import build_catalog, label_files, with_own
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
 from clippipes.sources.videos.finding import Found, find_files, holds_videos, source_url
 from clippipes.sources.videos.kept_catalog import kept_catalog
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.python_source import as_arrow, listed_rows, spilled, table_rows
+from clippipes.sources.videos.sidecars import with_sidecars
 from clippipes.sources.videos.train_classes import TrainFinder, has_names, numbered_like
 from clippipes.storage import urls
 from clippipes.storage.derived import keep_while_alive
@@ -78,6 +81,8 @@ class _Loading:
     def url(self, url: str) -> Catalog:
         if (found := find_files(self.query.storage, url, self.listing.wanted)) is not None:
             return self.files(found, [url])
+        if self.listing.sidecars:  # They may change while the table does not.
+            return self.like_train(self.manifest(url), [url])
         options = replace(self.listing, classes=self.query.classes)
         catalog = kept_catalog(self.query.storage, url, repr(options), self.notes, lambda: self.manifest(url))
         return self.like_train(catalog, [url])
@@ -86,13 +91,13 @@ class _Loading:
         query, archives = self.query, found.archives
         for message in found.left_out:
             self.notes.add(message)
-        if self.listing.annotations is None and (split := query.split) is not None:
+        if self.listing.annotations is None and not found.metadata and is_split(split := query.split or ""):
             # Spare the other splits' archives their scans.
-            shards = of_split([name for name in archives if name.lower().endswith(".parquet")], split)
-            kept = shards or [name for name in archives if not _other_split(name, split)]
-            found = found._replace(archives={name: archives[name] for name in kept})
-            query = replace(query, split=None) if shards else query
-        files = found.table(query.storage, self.listing.wanted, self.known_members)
+            kept = [name for name in archives if split_name(split_of(name) or split) == split_name(split)]
+            found = found._replace(archives={name: archives[name] for name in kept or archives})
+        files = _without_unpacked(found.table(query.storage, self.listing.wanted, self.known_members), found)
+        if self.listing.sidecars:
+            files = with_sidecars(query.storage, found.root, files, found.listed, self.notes)
         return label_files(
             found.root, files, self.listing, query, self.notes, self.finder(source), found.metadata
         )
@@ -101,7 +106,7 @@ class _Loading:
         shown = source if isinstance(source, str) else source[0]
         if self.listing.annotations is not None:
             raise UsageError(f"{shown} is itself a label file; with annotations=, name the videos' folder")
-        query = replace(self.query, is_source=True)
+        query = replace(self.query, is_source=True, finds=partial(_is_there, self.query.storage, None))
         rows = read_annotations(source, self.listing.annotation_format, query, self.notes)
         if rows.by_id:
             raise UsageError(
@@ -114,15 +119,23 @@ class _Loading:
 
     def named(self, root: str, rows: Rows) -> Catalog:
         files = _named_files(self.query.storage, root, rows, self.listing.wanted, self.known_members)
+        if self.listing.sidecars:
+            files = with_sidecars(self.query.storage, root, files, None, self.notes)
         if self.listing.annotations is not None:
             return label_files(root, files, self.listing, self.query, self.notes, self.finder([root]))
+        if self.listing.sidecars:
+            rows = with_own(rows, files, np.arange(len(files)), self.query)
         return build_catalog(root, files, rows, self.query, self.notes)
 
     def objects(self, source: Any) -> Catalog:
         storage, listing = self.query.storage, self.listing
         if (table := as_arrow(source)) is not None:
             if (path := spilled(table, self.query)) is None:
-                return self.named(*table_rows(table, self.query, self.notes))
+                return self.named(
+                    *table_rows(
+                        table, replace(self.query, finds=partial(_is_there, storage, os.getcwd())), self.notes
+                    )
+                )
             shard = {path.name: storage.info(str(path))._replace(version=None)}
             catalog = replace(self, alone=True).files(Found(str(path.parent), {}, shard), [str(path)])
             keep_while_alive(path, catalog)
@@ -133,27 +146,55 @@ class _Loading:
             raise UsageError("the source already gives labels; leave out annotations=, or list only paths")
         names = [] if labelled else rows.keys.to_pylist()
         are_tables = bool(names) and all(LABEL_FILE.search(urls.without_query(name)) for name in names)
-        if are_tables and not holds_videos(storage, urls.join(root, names[0]), listing.wanted):
+        if are_tables and not holds_videos(storage, (urls.join(root, n) for n in names), listing.wanted):
             tables = [urls.join(root, name) for name in names]
             return self.like_train(self.manifest(tables), tables)
-        if listing.annotations is None and not are_tables:
-            refuse_split_and_fold("a Python list", listing.split, listing.fold)
         archives = {n: storage.info(urls.join(root, n)) for n in names if are_tables or members.is_archive(n)}
+        if listing.annotations is None and not archives:
+            refuse_split_and_fold("a Python list", self.query.split, listing.fold)
         if not listing.frame_folders:
             _refuse_folder(storage, root, names)
         if archives:
             loose = {name: UNKNOWN for name in names if name not in archives}
             return self.files(Found(root, loose, archives), [urls.join(root, name) for name in archives])
-        if listing.annotations is None and (listing.annotation_format or listing.columns):
+        has_roles = any(column is not None for column in self.query.columns.values())
+        if listing.annotations is None and (listing.annotation_format or listing.records or has_roles):
             raise UsageError(
-                "annotation_format= and columns= cannot apply without annotations=; leave them out"
+                "annotation_format=, records= and columns= cannot apply without annotations=; leave them out"
             )
+        rows = (
+            replace(rows, labels=pa.nulls(len(names) or len(rows.keys), pa.string()))
+            if "label" in self.query.columns
+            else rows
+        )
         return self.named(root, rows)
 
 
-def _other_split(name: str, split: str) -> bool:
-    top = name.partition("/")[0]
-    return is_split(top) and split_name(top) != split_name(split)
+def _is_there(storage: Storage, folder: str | None, rows: Rows) -> bool:
+    """Whether one of the first rows names a file. Another host is not asked."""
+    folder = folder or urls.parent(rows.origin)
+    for name in tidy_paths(rows.keys[:5], folder, folder).to_pylist():
+        with suppress(OSError, ValueError):
+            url = urls.join(folder, members.archive_of(name) or name)
+            if members.is_video(name) if "://" in name else storage.exists(url):
+                return True
+    return False
+
+
+def _without_unpacked(files: pa.Table, found: Found) -> pa.Table:
+    """A zip that was unpacked where it lies would give each of its videos twice."""
+    if not found.videos or not any(members.archive_format(name) == "zip" for name in found.archives):
+        return files
+
+    def is_unpacked(name: str, archive: str | None, size: int) -> bool:
+        if members.archive_format(archive or "") != "zip" or not archive:
+            return False
+        folders = archive[: archive.rfind("/") + 1], archive.rpartition(".")[0] + "/"
+        copies = (found.videos.get(folder + name[len(archive) + 1 :]) for folder in folders)
+        return any(copy is not None and copy.size in (size, None) for copy in copies)
+
+    columns = (files[name].to_pylist() for name in ("name", "file", "size"))
+    return files.filter(~np.array(list(map(is_unpacked, *columns))))
 
 
 def _refuse_folder(storage: Storage, root: str, names: list[str]) -> None:
@@ -173,7 +214,7 @@ def _named_files(
 ) -> pa.Table:
     """The files that rows name, taken on trust. Only an archive, for `shard.tar/video.mp4`, is looked at."""
     names = rows.keys
-    if not mentions(names, ".tar", ".tgz", ".h5", ".hdf", ".parquet/"):
+    if not mentions(names, *members.ARCHIVE_SUFFIXES, ".tgz"):
         if not wanted.frame_rate:
             return pa.table({"name": names})
         if wanted.frames and not all(members.is_video(name) or is_image(name) for name in names.to_pylist()):
@@ -203,8 +244,4 @@ def _named_files(
     for row, place in enumerate(places.to_pylist()):
         if place is None and holders[row] in archives:
             raise DatasetError(f"{rows.where(row)}: {holders[row] or ''} holds no such video; check the name")
-    return (
-        inside.select([c for c in inside.column_names if c != "sidecar"])
-        .take(places)
-        .set_column(0, "name", names)
-    )
+    return inside.take(places).set_column(0, "name", names)

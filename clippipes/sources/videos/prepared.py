@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,19 +12,19 @@ from clippipes.containers import members
 from clippipes.errors import DatasetError, UsageError
 from clippipes.formats.prepared import INDEX, LABELS, Marker, read_labels, read_marker, used_labels
 from clippipes.labels.annotations import LABEL_FILE
+from clippipes.labels.assign import choose_rows
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes, ClassFinder
 from clippipes.labels.paths import refuse_local_paths
-from clippipes.labels.readers.columns import choose_rows
 from clippipes.labels.roles import by_position, named
-from clippipes.labels.rows import Query, at_lines, split_name, strings
+from clippipes.labels.rows import ALL, Query, at_lines, split_name, strings
 from clippipes.labels.table import Table
 from clippipes.masking import redact
 from clippipes.sources.videos.build import labelled
 from clippipes.sources.videos.catalog import COLUMNS, Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
 from clippipes.sources.videos.finding import source_url
-from clippipes.sources.videos.folders import folders_of, in_split
+from clippipes.sources.videos.folders import choose_split
 from clippipes.sources.videos.index import attach_index, known_members, open_index
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.load import load_catalog
@@ -37,7 +38,7 @@ from clippipes.storage.versions import FileInfo
 
 def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls.StrPath | None) -> Catalog:
     """`load_catalog`, with an index and for prepared datasets too."""
-    prepared = _find_prepared(source, storage, listing.split)
+    prepared = _find_prepared(source, storage, listing.chosen_split)
     if prepared is None and index is None:
         return load_catalog(source, storage, listing)
     if prepared is None:
@@ -50,11 +51,18 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
     if listing.is_annotated:
         distinct = files.take(pc.index_in(files["name"].unique(), files["name"].combine_chunks()))
         return attach_index(labelled(root, distinct, storage, listing), opened)
-    if named(listing.columns or {}) or by_position(listing.columns or {}):
-        raise UsageError(f"columns= cannot apply: {root} has its labels already; pass it to `prepare`")
+    if named(listing.columns or {}) or by_position(listing.columns or {}) or listing.records:
+        raise UsageError(
+            f"columns= and records= cannot apply: {root} has its labels already; pass it to `prepare`"
+        )
     for name in table.column_names:
         files = files if name in files.column_names else files.append_column(name, table[name])
-    files = _choose(root, files, marker, Query(storage, split, listing.fold, None))
+    files = _choose(
+        root,
+        files,
+        marker,
+        Query(storage, split, listing.fold, marker.classes, may_mix=listing.split is not None),
+    )
     files, classes = _relabel(root, files, marker.classes, listing.classes, storage)
     catalog = Catalog(root, files, classes, storage)
     if listing.classes is None and has_names(catalog):  # Their sources may not have been side by side.
@@ -107,8 +115,9 @@ def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Tabl
     columns = {} if extras is None else dict(zip(extras.type.names, extras.flatten(), strict=True))
     stated = Table(urls.join(root, LABELS), columns, at_lines(root, range(1, table.num_rows + 1), "row"))
     wanted = np.ones(table.num_rows, bool)
-    if split is not None and stated.find("split", "subset", "set", "partition") is None:
-        wanted, split = np.array(in_split(root, folders_of(table), str(split))), None
+    if split is None or stated.find("split", "subset", "set", "partition") is None:
+        may_mix = query.may_mix or marker.settings.get("split") not in (None, ALL)
+        wanted, split = choose_split(root, table, replace(query, split=split, may_mix=may_mix)).wanted, None
     chosen = choose_rows(stated, Query(query.storage, split, fold, None))
     return table.filter(wanted if chosen is None else wanted & chosen)
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from clippipes.containers.parquet import likely_videos, parquet
 from clippipes.errors import DatasetError, UsageError
-from clippipes.labels.extras import record_columns
+from clippipes.labels.assign import assign_roles
+from clippipes.labels.cells import record_columns
 from clippipes.labels.numbering import label_cell
-from clippipes.labels.readers.columns import read_columns
 from clippipes.labels.rows import Notes, Query, Rows, strings
 from clippipes.labels.table import from_arrow
 from clippipes.sources.videos.finding import source_url
@@ -57,7 +57,7 @@ def spilled(table: pa.Table, query: Query) -> Path | None:
 def table_rows(table: pa.Table, query: Query, notes: Notes) -> tuple[str, Rows]:
     if not len(table):
         raise DatasetError("the source has no rows; pass at least one video")
-    rows = read_columns(from_arrow("the source", table, first_row=0), query, notes)
+    rows = assign_roles(from_arrow("the source", table, first_row=0).unnested(query.records), query, notes)
     root, names = _under_root([source_url(path) for path in rows.keys.to_pylist()])
     return root, replace(rows, keys=names)
 

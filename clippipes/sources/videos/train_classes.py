@@ -16,7 +16,7 @@ from clippipes.errors import DatasetError, MissingFileError, UsageError
 from clippipes.formats.prepared import MARKER, read_marker
 from clippipes.labels.annotations import LABEL_FILE, read_annotations
 from clippipes.labels.numbering import encode_labels
-from clippipes.labels.rows import Notes, Query, split_name
+from clippipes.labels.rows import ALL, Notes, Query, split_name
 from clippipes.process import thread_pool
 from clippipes.sources.train_split import is_held_out, reading_train, train_beside, train_labels
 from clippipes.sources.videos import kept_catalog
@@ -80,7 +80,7 @@ class TrainFinder:
 
     @property
     def _other_split(self) -> bool:
-        return self.listing.split is not None and split_name(self.listing.split) != "train"
+        return split_name(self.listing.chosen_split or ALL) not in ("train", ALL)
 
     def _beside(self, places: Sequence[str]) -> list[str]:
         one_of_each = {re.sub(r"[0-9]{3,}", "", url): url for url in places}.values()
@@ -88,7 +88,15 @@ class TrainFinder:
 
     def _read(self, tables: Sequence[str], split: str | None) -> Train | None:
         listing, fold = self.listing, self.listing.fold if split else None
-        query = Query(self.storage, split, fold, None, listing.columns or {}, listing.annotations is None)
+        query = Query(
+            self.storage,
+            split,
+            fold,
+            None,
+            listing.columns or {},
+            listing.annotations is None,
+            listing.records,
+        )
         rows = read_annotations(
             tables[0] if len(tables) == 1 else tables, listing.annotation_format, query, Notes()
         )

@@ -15,8 +15,8 @@ from clippipes.media.video.table import FrameTable
 from clippipes.sampling.timeline import exact
 from clippipes.storage import urls
 
-DECODERS = ("pyav", "torchvision", "decord")
-"""All three names select the clippipes engine."""
+DECODERS = ("pyav", "torchvision", "decord", "frame")
+"""Every name selects the clippipes engine, which knows a folder of frames by its path."""
 
 # Callers pass times such as 0.4 or 1 - 1e-6, which must not gain or lose a frame by their last digits.
 _SAME_TIME = Fraction(1, 10_000)

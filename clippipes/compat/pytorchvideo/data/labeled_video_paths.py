@@ -4,10 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from clippipes.containers.images import is_image
 from clippipes.containers.members import is_video
 from clippipes.errors import DatasetError
+from clippipes.labels.path_list import read_path_list
 from clippipes.labels.paths import refuse_local_paths
-from clippipes.labels.readers.path_list import read_path_list
 from clippipes.labels.rows import Notes
 from clippipes.labels.text import read_content
 from clippipes.storage import urls
@@ -52,7 +53,7 @@ class LabeledVideoPaths:
 
     @classmethod
     def from_directory(cls, dir_path: urls.StrPath, *, storage_options: Options = None) -> Self:
-        """Videos at any depth in class folders. A label is the folder's place in sorted order.
+        """Videos, or else folders of frames, in class folders. A label is the folder's place in sorted order.
 
         Unlike `list_videos`, it never looks deeper for the classes, so labels stay those of old checkpoints.
         """
@@ -62,9 +63,10 @@ class LabeledVideoPaths:
         if urls.is_local(root):  # An empty folder keeps its number.
             folders |= {name for name in os.listdir(root) if os.path.isdir(f"{root}/{name}")}
         labels = {name: label for label, name in enumerate(sorted(f for f in folders if not is_hidden(f)))}
-        videos = sorted(
-            (labels[urls.parts(name)[0]], *name.rpartition("/")) for name in names if is_video(name)
-        )
+        found = set(filter(is_video, names)) or {
+            name.rpartition("/")[0] for name in names if is_image(name) and len(urls.parts(name)) > 2
+        }
+        videos = sorted((labels[urls.parts(name)[0]], *name.rpartition("/")) for name in found)
         if not videos:
             raise DatasetError(f"{root}: no videos in class folders there; check the path")
         return cls([(urls.join(os.fspath(dir_path), "".join(parts)), label) for label, *parts in videos])

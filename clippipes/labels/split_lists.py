@@ -8,8 +8,17 @@ import numpy as np
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.class_files import classes_beside
 from clippipes.labels.classes import ClassFinder
-from clippipes.labels.readers.path_list import read_path_list
-from clippipes.labels.rows import Notes, Query, Rows, examples, refuse_split_and_fold, split_name, strings
+from clippipes.labels.path_list import read_path_list
+from clippipes.labels.rows import (
+    ALL,
+    Notes,
+    Query,
+    Rows,
+    examples,
+    refuse_split_and_fold,
+    split_name,
+    strings,
+)
 from clippipes.labels.text import first_lines, read_content
 from clippipes.storage import urls
 
@@ -41,7 +50,7 @@ def read_ucf101(origin: str, files: Sequence[str], query: Query, notes: Notes) -
     for url, name in (lists or {origin: ""}).items():
         found = _lines(url, query, notes)
         lines += found
-        wanted += [name.lower() == chosen] * len(found)
+        wanted += [chosen in (name.lower(), ALL)] * len(found)
     folders = []
     for path, _, where in lines:
         if "/" not in path:
@@ -68,7 +77,7 @@ def read_hmdb51(origin: str, files: Sequence[str], query: Query, notes: Notes) -
     lists = _of_fold(origin, files, HMDB51_LIST, query)
     if not lists:
         raise DatasetError(f"{origin}: HMDB51's lists are called <class>_test_split<N>.txt; rename it")
-    flag = _HMDB51_FLAGS[_split(origin, query, list(_HMDB51_FLAGS))]
+    flags = _HMDB51_FLAGS.get(_split(origin, query, list(_HMDB51_FLAGS)), "12")
     lines, names = [], []
     for url, name in lists.items():
         found = _lines(url, query, notes)
@@ -79,7 +88,7 @@ def read_hmdb51(origin: str, files: Sequence[str], query: Query, notes: Notes) -
             raise DatasetError(
                 f"{where}: the video's name must be followed by 1 (train), 2 (test) or 0 (unused)"
             )
-    return _rows(origin, lines, names, [line[1] == flag for line in lines], sorted(set(lists.values())))
+    return _rows(origin, lines, names, [str(line[1]) in flags for line in lines], sorted(set(lists.values())))
 
 
 def _of_fold(origin: str, files: Sequence[str], pattern: re.Pattern[str], query: Query) -> Mapping[str, str]:
@@ -97,7 +106,7 @@ def _of_fold(origin: str, files: Sequence[str], pattern: re.Pattern[str], query:
 
 def _split(origin: str, query: Query, choices: list[str]) -> str:
     split = choices[0] if query.split is None and len(choices) == 1 else split_name(query.split or "")
-    if split not in choices:
+    if split not in (*choices, ALL):
         raise UsageError(f"split={query.split!r} is not in {origin}; pass one of {examples(choices)}")
     return split
 

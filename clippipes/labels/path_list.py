@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clippipes.containers.members import ARCHIVE_SUFFIX, VIDEO_SUFFIX, is_video
-from clippipes.errors import DatasetError
-from clippipes.labels.roles import shown
-from clippipes.labels.rows import Notes, Rows, at_lines, joined, strings
+from clippipes.labels.cells import joined
+from clippipes.labels.roles import Unsettled, shown
+from clippipes.labels.rows import Notes, Rows, at_lines, strings
 from clippipes.labels.text import blocks_of, numbered_lines
 
 _PATH = rf"(?:https?://[^\s,;]*\?\S*|.*(?:{VIDEO_SUFFIX}|{ARCHIVE_SUFFIX}))"
@@ -41,9 +41,9 @@ def read_path_list(url: str, text: bytearray, notes: Notes, *, is_source: bool =
         paths, counts, labels = zip(*(match.groups() for match in counted), strict=True)
         for row, label in enumerate(labels):
             if len(label.split()) > 1:
-                raise DatasetError(
-                    f"{rows.where(row)}: {label[:50]!r} may be several labels, or a label and other columns; "
-                    f"for several labels, pass {shown(path=0, label='2:')}"
+                raise Unsettled(
+                    f"{rows.where(row)}: {label[:50]!r} may be several labels, or a label and other columns",
+                    {"a count of frames is followed by several labels": {"path": 0, "label": "2:"}},
                 )
         return replace(
             rows, keys=strings(paths), labels=strings(labels), frame_counts=pa.array(map(int, counts))
@@ -69,7 +69,7 @@ def video_rows(paths: pa.Array, where: Callable[[int], str], notes: Notes) -> ND
         return None
     videos = pc.match_substring_regex(paths, VIDEO_SUFFIX + "$", ignore_case=True)
     files = pc.match_substring_regex(
-        paths, rf"\.[a-z0-9]*[a-z][a-z0-9]*$|://|{ARCHIVE_SUFFIX}/", ignore_case=True
+        paths, rf"\.[a-z0-9]*[a-z][a-z0-9]*$|^\S+\.$|://|{ARCHIVE_SUFFIX}/", ignore_case=True
     )
     real = pc.or_(videos, files).to_numpy(zero_copy_only=False)
     if real.all() or 2 * videos.true_count < len(paths):
@@ -130,10 +130,12 @@ def _plain(lines: pa.Array) -> tuple[pa.Array, pa.Array] | None:
 def _split(line: str, mark: str | None, where: str) -> tuple[str, str | None]:
     """`mark` is the delimiter that all the lines with no video's suffix have, if there is one."""
     match = _LINE.fullmatch(line)
+    if match is None and re.search(rf"(?i){VIDEO_SUFFIX}(::|:|##)|\s[0-9.]+##", line):
+        raise Unsettled(f"{where}: this is not `<path> <label>`, and no format that is known", {})
     if match is None and mark is not None and not re.search(r"/.*\s-?[0-9]+$", line.replace("\t", "")):
         path, *cells = (cell.strip() for cell in next(csv.reader([line.rstrip(mark)], delimiter=mark)))
         if len(cells) > 1:
-            raise _several_columns(where, cells)
+            raise _several_columns(where)
         return path, cells[0] if cells else None
     if match is None:  # An id, or a path with an unusual suffix.
         words = line.rsplit(None, 1) if re.search(r"\s", line) else line.rsplit(",", 1)
@@ -142,25 +144,14 @@ def _split(line: str, mark: str | None, where: str) -> tuple[str, str | None]:
     if len(label) > 1 and label[0] == label[-1] == '"' and '"' not in label[1:-1]:
         label = label[1:-1]
     elif not label.startswith("[") and (
-        re.fullmatch(r"-?[0-9.]+(\s+-?[0-9.]+)+", label)
+        re.fullmatch(r"(.*\s)?-?[0-9][0-9.:]*\s+-?[0-9][0-9.:]*|-?[0-9.]+\s+[0-9.]+\s.*", label)
         or (match["gap"] != " " and (match["gap"] or " ") in label)
     ):
-        if match["gap"] not in " \t" or not re.fullmatch(r"[0-9\s]+", label):
-            raise _several_columns(where, label.split(match["gap"]))
-        raise DatasetError(
-            f"{where}: {label[:50]!r} may be several labels, or a label and other columns; for several "
-            f"labels pass {shown(path=0, label='1:')}, and for one give its position from 0 in place of '1:'"
-        )
+        raise _several_columns(where)
     return match["quoted"] or match["single"] or match["path"], label or None
 
 
-def _several_columns(where: str, cells: list[str]) -> DatasetError:
-    """`cells` follow the path. In AVA's files the label comes after a box's corners."""
-    after_box = 1 + max(
-        (at for at, cell in enumerate(cells[:-1], 1) if re.fullmatch(r"[01]?\.[0-9]+", cell)), default=0
-    )
-    label = after_box if after_box > 4 else 1
-    return DatasetError(
-        f"{where}: this may be several labels, or a label and other columns, and no header tells; give their "
-        f"positions from 0. If {cells[label - 1][:50]!r} is the label, pass {shown(path=0, label=label)}"
+def _several_columns(where: str) -> Unsettled:
+    return Unsettled(
+        f"{where}: this may be several labels, or a label and other columns, and no header tells"
     )

@@ -1,4 +1,4 @@
-"""Charades' CSV files: an example for each video with all its actions, or one for each action."""
+"""Tables whose datasets have rules of their own: Kinetics, Something-Something v2 and Charades."""
 
 import json
 import math
@@ -7,20 +7,81 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from clippipes.containers.members import LABEL_NAMES
 from clippipes.errors import DatasetError
+from clippipes.labels.assign import choose_rows, video_column
+from clippipes.labels.cells import extras_column
 from clippipes.labels.class_files import classes_beside
-from clippipes.labels.extras import extras_column
-from clippipes.labels.readers.columns import choose_rows
 from clippipes.labels.rows import Notes, Query, Rows, strings
 from clippipes.labels.segments import seconds
 from clippipes.labels.table import Table
 
 _CODES = [f"c{number:03d}" for number in range(157)]
-_CLASS_FILES = ("Charades_v1_classes.txt",)
+_SOMETHING_CLASSES = ("labels.json", "something-something-v2-labels.json")
 _ACTION = re.compile(r"c([0-9]{3})\s+(-?[0-9]+\.?[0-9]*)\s+(-?[0-9]+\.?[0-9]*)")
 
 Action = tuple[str, float, float]
+
+
+def is_kinetics(table: Table) -> bool:
+    return all(map(table.find, ("youtube_id", "time_start", "time_end"))) and not video_column(table)
+
+
+def read_kinetics(table: Table, query: Query, notes: Notes) -> Rows:
+    """The times only name a file: they count from the start of the uncut video, so they make no segment."""
+    ids = table.filled(table.need("youtube_id"))
+    label = table.given("label", query.columns.get("label", table.find(*LABEL_NAMES)))
+    start, end = (_stamp(table, table.need(name)) for name in ("time_start", "time_end"))
+    return Rows(
+        table.url,
+        pc.binary_join_element_wise(ids, start, end, "_"),
+        table.text(label),
+        table.where,
+        extras_column(table.others(label)),
+        wanted=choose_rows(table, query),
+        by_id=True,
+        short_keys=ids,
+        taken={"path": table.need("youtube_id"), "label": label},
+    )
+
+
+def _stamp(table: Table, column: str) -> pa.Array:
+    times = seconds(table, column)
+    sound = pc.and_(pc.greater_equal(times, 0), pc.less(times, 1e9)).fill_null(False)
+    if (row := pc.index(sound, False).as_py()) >= 0:
+        raise DatasetError(f"{table.where(row)}: `{column}` is not a time; write whole seconds")
+    return pc.utf8_lpad(pc.floor(times).cast(pa.int64()).cast(pa.string()), 6, "0")
+
+
+def is_something(table: Table) -> bool:
+    only_ids = len(table.columns) == 1 and re.search(r"\.json(\?|$)", table.url) is not None
+    return bool(table.find("id") and (table.find("template") or only_ids) and not video_column(table))
+
+
+def read_something(table: Table, query: Query, notes: Notes) -> Rows:
+    """The class is `template` without its brackets. `label` is a sentence, and travels as `caption`."""
+    key, template, caption = table.need("id"), table.find("template"), table.find("label")
+    classes = query.classes or classes_beside(query.storage, table.url, _SOMETHING_CLASSES)
+    if classes is None and template is not None:
+        raise DatasetError(
+            f"{table.url}: there is no labels.json beside it to number the classes; pass that file, or the "
+            "templates without their brackets, as classes="
+        )
+    others: dict[str, pa.Array] = table.others(key, template, caption)
+    return Rows(
+        table.url,
+        table.filled(key),
+        pc.replace_substring_regex(table.text(template), r"[\[\]]", ""),
+        table.where,
+        extras_column(others | ({"caption": table.text(caption)} if caption else {})),
+        wanted=choose_rows(table, query),
+        classes=classes,
+        names_only=True,
+        by_id=True,
+        taken={"path": key, "label": template},
+    )
 
 
 def is_charades(table: Table) -> bool:
@@ -88,7 +149,9 @@ def _actions(table: Table, query: Query) -> tuple[list[list[Action]], Sequence[s
     if query.classes and all(re.fullmatch(r"c[0-9]{3}", name) for name in query.classes):
         names: Sequence[str] = _CODES
     else:
-        names = classes_beside(query.storage, table.url, _CLASS_FILES) or query.classes or _CODES
+        names = (
+            classes_beside(query.storage, table.url, ["Charades_v1_classes.txt"]) or query.classes or _CODES
+        )
     rows = []
     for row, cell in enumerate(table.text(table.need("actions")).to_pylist()):
         found = []

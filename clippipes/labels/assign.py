@@ -1,0 +1,227 @@
+"""Give the columns of any table their roles: path, label, segment, split and fold."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clippipes.containers.members import LABEL_NAMES, is_video
+from clippipes.errors import DatasetError, UsageError
+from clippipes.labels.advice import advised, may_be_label
+from clippipes.labels.cells import extras_column, first_values, holds_lists, parsed, parsed_blocks
+from clippipes.labels.flatten import with_fields
+from clippipes.labels.numbering import label_cell
+from clippipes.labels.path_list import video_rows
+from clippipes.labels.roles import CAPTION_NAMES, PATH_NAMES, Columns, Unsettled, by_position
+from clippipes.labels.rows import (
+    ALL,
+    Notes,
+    Query,
+    Rows,
+    examples,
+    refuse_split_and_fold,
+    split_name,
+    strings,
+)
+from clippipes.labels.segments import TIME_NAME, bounding_columns, in_segments, segments
+from clippipes.labels.spelling import spelling
+from clippipes.labels.table import Table
+
+_PARTS = {"split": ("split", "subset", "set", "partition"), "fold": ("fold",)}
+
+
+def assign_roles(table: Table, query: Query, notes: Notes) -> Rows:
+    if query.is_trial:
+        return _assigned(table, query, notes, lambda error: error)
+    advise = partial(advised, table.sample(200), query, assign_roles)
+    try:
+        return _assigned(table, query, notes, advise)
+    except Unsettled as error:
+        raise advise(error) from None
+
+
+def _assigned(source: Table, query: Query, notes: Notes, advise: Callable[[Unsettled], DatasetError]) -> Rows:
+    table, given = with_fields(source, {**query.columns, **query.implied})
+    table, path = with_paths(table, given)
+    if (real := video_rows(table.text(path), table.where, notes)) is not None:
+        table = table.take(real)
+    stated = bounding_columns(table, path, given, notes)
+    table, bounds = in_segments(table, stated, notes)
+    parts = {role: column for role in _PARTS if (column := _part_column(table, role, given))}
+    label = given.get("label", table.without(path, *bounds.values(), *parts.values()).find(*LABEL_NAMES))
+    labels = [label] if isinstance(label, str) else list(map(str, label)) if isinstance(label, list) else []
+    others = table.others(path, *labels, *bounds.values())
+    if "label" not in given and labels:
+        _refuse_two_numberings(table, labels[0], query)
+    elif "label" not in given and not by_position(query.columns) and not query.is_trial:
+        unused = [name for name in others if spelling(name) not in (*_PARTS, "subset", "captions")]
+        if unused and not (bounds != stated and table.find(*CAPTION_NAMES)):  # Captioned spans need no label.
+            likely = [
+                name
+                for name in unused
+                if re.search(r"(?i)label|class|gloss", name) and may_be_label(table, name)
+            ]
+            choices = {f"`{name}` is the label": {"label": name} for name in likely} | {
+                "there is no label": {"label": None}
+            }
+            problem = f"{table.url}: no column is called `label` among {examples(unused)}"
+            notes.add(str(advise(Unsettled(problem, choices))))
+    cells, classes = label_cells(table, labels)
+    rows = Rows(
+        table.url,
+        table.text(path),
+        cells,
+        table.where,
+        segments(table, bounds) | extras_column(others),
+        wanted=choose_rows(table, replace(query, columns=given)),
+        classes=classes,
+        plural=isinstance(label, list) or re.search(r"(?i)(?<!cl)(?<![sui])s$|\*", str(label)) is not None,
+        taken={
+            "path": path,
+            "label": labels if len(labels) > 1 else next(iter(labels), None),
+            **stated,
+            **parts,
+        },
+        advise=advise,
+    )
+    # Files may be named by an id and not by a URL, and ActivityNet's have `v_` before the id.
+    if "path" not in given and (by_name := table.find(*PATH_NAMES)) not in (None, path):
+        again = replace(query, implied={**query.implied, "path": by_name})
+        return replace(rows, other_reading=lambda: assign_roles(source, again, Notes()))
+    return replace(
+        rows, other_reading=lambda: replace(rows, keys=pc.binary_join_element_wise("v_", rows.keys, ""))
+    )
+
+
+def with_paths(table: Table, given: Columns) -> tuple[Table, str]:
+    """The column of paths, and `table` with it as text. A list of one path, as in a chat, is that path."""
+    path = table.given("path", given.get("path")) or video_column(table) or table.find(*PATH_NAMES)
+    if path is None:
+        raise Unsettled(f"{table.url}: no column is called `path`, and none has names of videos")
+    values = table.columns[path]
+    if holds_lists(values) and all(
+        isinstance(c[0], str) for c in first_values(values) if type(c) is list and c
+    ):
+        cells = [c if type(c) is list else [c] for _, block in parsed_blocks(values) for c in block]
+        if (row := next((at for at, cell in enumerate(cells) if len(cell) != 1), None)) is not None:
+            raise Unsettled(
+                f"{table.where(row)}: `{path}` has {len(cells[row])} videos, and an example has one",
+                {"the first is enough": {"path": f"{path}.0"}},
+            )
+        values = strings([label_cell(cell[0]) for cell in cells])
+    if pa.types.is_nested(values.type) or "binary" in str(values.type):
+        raise Unsettled(
+            f"{table.url}: `{path}` holds no paths. If it holds videos, pass the file as the source"
+        )
+    table = replace(table, columns=table.columns | {path: values})
+    table.filled(path)
+    return table, path
+
+
+def label_cells(table: Table, columns: list[str]) -> tuple[pa.Array, list[str] | None]:
+    """Each row's labels as text, and the class names where the table has them."""
+    if len(columns) > 1:
+        rows = zip(*(table.text(column).to_pylist() for column in columns), strict=True)
+        return strings([label_cell(row) for row in rows]), None
+    column = next(iter(columns), None)
+    if column is not None and (names := table.class_names.get(column)) is not None:
+        return strings(
+            [label_cell(_named(value, names)) for value in table.columns[column].to_pylist()]
+        ), names
+    cells = table.text(column)
+    if (
+        row := pc.index(
+            pc.match_substring_regex(cells, r"""^(\["?)?\{\\?["']|^\[\s*"?[\[(][^a-z]"""), True
+        ).as_py()
+    ) >= 0:
+        cell = parsed(table.columns[str(column)][row].as_py())
+        inner = cell[0] if isinstance(cell, list) and cell else cell
+        fields = (
+            {
+                f"`{key}` is the label": {"label": f"{column}.{key}"}
+                for key in inner
+                if not TIME_NAME.search(key)
+            }
+            if isinstance(inner, dict)
+            else {}
+        )
+        timed = {role: f"{column}.*.{at}" for at, role in enumerate(("label", "start", "end"))}
+        raise Unsettled(
+            f"{table.where(row)}: `{column}` holds {'an object' if isinstance(inner, dict) else 'lists'}, "
+            "where a label is a number, a name or a list of them",
+            ({"each is a class, a start and an end in seconds": timed} if isinstance(inner, list) else {})
+            | dict(islice(fields.items(), 2))
+            | {"it is to arrive as it is": {"label": None}},
+        )
+    return cells, None
+
+
+def _named(value: Any, names: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    return None if value == -1 else names[value] if value in range(len(names)) else value
+
+
+def _refuse_two_numberings(table: Table, label: str, query: Query) -> None:
+    number = table.without(label).find(
+        "label_id", "class_id", "label_index", "class_index", "label_idx", "class_idx"
+    )
+    if number and query.classes is None:
+        pairs = pa.table({"name": table.text(label), "number": table.text(number)}).drop_null()
+        stated = sorted(
+            tuple(pair.values()) for pair in pairs.group_by(["name", "number"]).aggregate([]).to_pylist()
+        )
+        if any(text.removesuffix(".0") not in (str(at), name) for at, (name, text) in enumerate(stated)):
+            raise Unsettled(
+                f"{table.url}: `{label}` and `{number}` number the classes differently",
+                {f"the labels are to come from `{name}`": {"label": name} for name in (label, number)},
+            )
+
+
+def _part_column(table: Table, role: str, given: Columns) -> str | None:
+    return table.given(role, given[role]) if role in given else table.find(*_PARTS[role])
+
+
+def video_column(table: Table) -> str | None:
+    """The column whose first cells are mostly names of videos; of several, the likeliest by name."""
+    found = {}
+    for name, values in table.without(table.find("videoid") and "contentUrl").columns.items():  # WebVid's.
+        if pa.types.is_nested(values.type) and spelling(name) not in map(spelling, PATH_NAMES):
+            continue
+        cells = [
+            c[0] if type(c) is list and c else c for c in map(parsed, values[:9].drop_null().to_pylist())
+        ]
+        if cells and 2 * sum(isinstance(cell, str) and is_video(cell) for cell in cells) >= len(cells):
+            found[name] = values
+    likeliest = replace(table, columns=found).find(*PATH_NAMES)
+    # A column with a path's name stands even without suffixes: another may name the uncut originals.
+    return likeliest or (None if not found or table.find(*PATH_NAMES[:7]) else next(iter(found)))
+
+
+def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
+    """The rows whose `split` and `fold` columns hold what was asked for."""
+    split, fold = (_part_column(table, role, query.columns) for role in _PARTS)
+    refuse_split_and_fold(table.url, None if split else query.split, None if fold else query.fold)
+    wanted = None
+    for name, column, value in (("split", split, query.split), ("fold", fold, query.fold)):
+        if column is None or value is None:
+            continue
+        if value == ALL and ALL not in table.text(column).unique().to_pylist():
+            continue
+        cells = table.filled(column)
+        present = cells.unique().to_pylist()
+        same = [cell for cell in present if split_name(cell.removesuffix(".0")) == split_name(str(value))]
+        if not same:
+            raise UsageError(f"{name}={value!r} is not in {table.url}; pass one of {examples(present, 8)}")
+        if len({cell.lower() for cell in same}) > 1 and value in same:  # Both `dev` and `val`, say.
+            same = [cell for cell in same if cell.lower() == str(value).lower()]
+        chosen = pc.is_in(cells, pa.array(same)).to_numpy(zero_copy_only=False)
+        wanted = chosen if wanted is None else wanted & chosen
+    return wanted

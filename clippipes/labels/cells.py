@@ -1,0 +1,153 @@
+"""Cells to Python values and back: lists that are written as text, dotted names, and columns of values."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+FORMULA_MARKS = ("=", "+", "-", "@")
+"""A spreadsheet keeps a cell that begins with one of these as text only behind an apostrophe."""
+
+_INTEGER = r"^-?(0|[1-9][0-9]{0,17})$"
+_DECIMAL = r"^-?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,3})?$"
+_TOKEN = re.compile(
+    r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|np\.\w+\(([^()]*)\)|[\w.+-]+(?::[0-9.]+)*|[^\s,:]"""
+)
+_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}|.)")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
+_WORDS = {"None": None, "True": True, "False": False}
+_BLOCK_ROWS = 8192
+
+
+def parsed(cell: Any) -> Any:
+    """The list or dict that a text cell spells as JSON, Python or numpy print it; any other cell as it is."""
+    if type(cell) is not str or cell[:1] + cell[-1:] not in ("[]", "{}", "()"):
+        return cell
+    try:
+        return json.loads(cell if '"' in cell or "\\" in cell else cell.replace("'", '"'))
+    except (ValueError, RecursionError):
+        pass
+    with suppress(ValueError, IndexError, TypeError):
+        if cell[0] != "(" or "," in cell:
+            return _from_python(cell)
+    return cell
+
+
+def _from_python(text: str) -> Any:
+    stack: list[list[Any]] = [[]]
+    for match in _TOKEN.finditer(text):
+        token = match[1] or match[0]
+        if token in "[({" and len(stack) < 32:
+            stack.append([])
+        elif token in "])}":
+            items = stack.pop()
+            stack[-1].append(dict(zip(items[::2], items[1::2], strict=True)) if token == "}" else items)
+        elif token[0] in "'\"" and len(token) > 1:
+            stack[-1].append(_ESCAPE.sub(_unescaped, token[1:-1]))
+        elif token in _WORDS or re.fullmatch(r"[0-9]+(:[0-9.]+)+", token):  # A bare h:mm:ss stays text.
+            stack[-1].append(_WORDS.get(token, token))
+        else:
+            stack[-1].append(int(token) if token.lstrip("-").isdecimal() else float(token))
+    [[value]] = stack
+    return value
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    return chr(int(match[1][1:], 16)) if len(match[1]) > 1 else _ESCAPES.get(match[1], match[0])
+
+
+def first_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """A sample of the cells that are not empty, parsed."""
+    head = column[:100].drop_null()
+    return [parsed(cell) for cell in (head if len(head) else column.drop_null()[:100]).to_pylist()]
+
+
+def holds_lists(column: pa.Array | pa.ChunkedArray) -> bool:
+    values = first_values(column)
+    return 2 * sum(isinstance(value, list) for value in values) >= max(1, len(values))
+
+
+def parsed_blocks(column: pa.Array) -> Iterator[tuple[int, list[Any]]]:
+    """Each block's first row, and its parsed cells. Python's objects take several times Arrow's room."""
+    for first in range(0, len(column), _BLOCK_ROWS):
+        yield first, list(map(parsed, column[first : first + _BLOCK_ROWS].to_pylist()))
+
+
+def get_field(record: Mapping[str, Any], name: str) -> Any:
+    """A column of a sample or of `Video.extras`, or with a dotted name a part of one; None if there is none.
+
+    A number takes an element of a list. `*`, or a field's name, takes that from every element.
+
+    Example:
+        >>> cp.get_field({"captions": [{"text": "A kite."}, {"text": "A boat."}]}, "captions.1.text")
+        'A boat.'
+    """
+    return field_of(record, name.split("."))
+
+
+def field_of(value: Any, steps: Sequence[str]) -> Any:
+    if not steps:
+        return value
+    value, step = parsed(value), steps[0]
+    if isinstance(value, Mapping):  # A key may have dots of its own.
+        length = next((n for n in range(len(steps), 0, -1) if ".".join(steps[:n]) in value), 0)
+        return field_of(value[".".join(steps[:length])], steps[length:]) if length else None
+    if not isinstance(value, list | tuple):
+        return None
+    if re.fullmatch(r"-?[0-9]{1,9}", step):
+        return field_of(value[int(step)], steps[1:]) if -len(value) <= int(step) < len(value) else None
+    items = [field_of(item, steps[step == "*" :]) for item in value]
+    return items if not items or any(item is not None for item in items) else None
+
+
+def column_of(values: list[Any]) -> pa.Array:
+    """Values that share no type are kept as text, which `parsed` reads back."""
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
+        texts = (v if isinstance(v, str | None) else json.dumps(v, default=str) for v in values)
+        return pa.array([text and text.encode(errors="replace").decode() for text in texts], pa.string())
+
+
+def joined(pieces: list[pa.Array]) -> pa.Array:
+    """One array of `pieces`, whose memory goes back to the system."""
+    try:
+        tables = (pa.table({"": piece}) for piece in pieces)
+        whole = pa.concat_arrays(pa.concat_tables(tables, promote_options="permissive")[0].chunks)
+    except pa.ArrowException:
+        whole = column_of([value for piece in pieces for value in piece.to_pylist()])
+    pieces.clear()
+    pa.default_memory_pool().release_unused()
+    return whole
+
+
+def record_columns(records: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
+    """A column for each key of any record."""
+    return {
+        str(key).encode(errors="replace").decode(): column_of([record.get(key) for record in records])
+        for key in dict.fromkeys(key for record in records for key in record)
+    }
+
+
+def extras_column(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    """The catalog's `extras` column by name, or nothing where there are no columns."""
+    return {"extras": pa.StructArray.from_arrays(list(columns.values()), list(columns))} if columns else {}
+
+
+def typed(cells: pa.Array, decimal_comma: bool) -> pa.Array:
+    """A CSV's text as numbers where every cell is one. Leading zeros mark an id, which stays text."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    pointed = pc.replace_substring(cells, ",", ".") if decimal_comma else cells
+    for pattern, kind in ((_INTEGER, pa.int64()), (_DECIMAL, pa.float64())):
+        if all(
+            pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py()
+            for part in (pointed[:100], pointed)
+        ):
+            return pointed.cast(kind) if cells.null_count < len(cells) else cells
+    is_guarded = pc.starts_with(cells, "'").true_count
+    return pc.replace_substring_regex(cells, r"^'('*\s*[=+@-])", r"\1") if is_guarded else cells

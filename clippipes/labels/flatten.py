@@ -1,0 +1,76 @@
+"""Nested fields and list cells to plain columns and rows."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clippipes.containers.expansion import check_expansion
+from clippipes.errors import DatasetError
+from clippipes.labels.cells import column_of, field_of, holds_lists, joined, parsed_blocks
+from clippipes.labels.roles import CAPTION_NAMES, ONWARDS, Columns, named
+from clippipes.labels.table import Table
+
+
+def with_fields(table: Table, given: Columns) -> tuple[Table, Columns]:
+    """`table` with a column for each dotted name in `given`, and `given` with names for its positions."""
+    label = given.get("label")
+    if isinstance(label, str) and (onwards := ONWARDS.fullmatch(label)):
+        given = {**given, "label": range(int(onwards[1]), max(len(table.columns), int(onwards[1]) + 1))}
+    fields: dict[str, pa.Array] = {}
+    for name in named(given):
+        steps = name.split(".")
+        for length in range(0 if table.find(name) else len(steps) - 1, 0, -1):
+            if column := table.find(".".join(steps[:length])):
+                blocks = parsed_blocks(table.columns[column])
+                values = joined([column_of([field_of(c, steps[length:]) for c in b]) for _, b in blocks])
+                fields |= {name: values} if values.null_count < len(values) else {}
+                break
+    table = replace(table, columns=table.columns | fields)
+    return table, {
+        role: table.given(role, column)
+        if isinstance(column, str | int | None)
+        else [str(table.given(role, part)) for part in column]
+        for role, column in given.items()
+    }
+
+
+def divided(table: Table, counts: NDArray[np.int64], by: str, needed: Collection[str] = ()) -> Table:
+    """`table` with `counts[row]` rows for each row. Lists of those lengths give one element to each.
+
+    Other cells are repeated. The `needed` columns must be such lists, and so must a list of captions.
+    """
+    strict = {*needed, *(map(table.find, CAPTION_NAMES) if counts.max() > 1 else ())}
+    lists = [name for name, values in table.columns.items() if name in needed or holds_lists(values)]
+    found = {name: _elements(table, name, counts, by, name in strict) for name in lists}
+    split = {name: values for name, values in found.items() if values is not None}
+    repeated = table.without(*split)
+    size = sum(values.nbytes for values in repeated.columns.values())
+    check_expansion(table.url, sum(v.nbytes for v in table.columns.values()), size * int(counts.max()))
+    repeated = repeated.take(np.repeat(np.arange(len(counts)), counts))
+    return replace(repeated, columns={name: (repeated.columns | split)[name] for name in table.columns})
+
+
+def _elements(table: Table, name: str, counts: NDArray[np.int64], by: str, strict: bool) -> pa.Array | None:
+    """None where the lists' lengths have nothing to do with `counts`."""
+    pieces = []
+    for first, cells in parsed_blocks(table.columns[name]):
+        elements, wrong = [], []
+        for row, (cell, count) in enumerate(zip(cells, counts[first:][: len(cells)].tolist(), strict=True)):
+            if type(cell) is list and len(cell) == count:
+                elements += cell
+            elif cell is None or not count or (count == 1 and type(cell) is not list):
+                elements += [cell] * count
+            else:
+                wrong.append(first + row)
+        if wrong and not strict and 10 * len(wrong) > first + len(cells):
+            return None
+        if wrong:
+            raise DatasetError(
+                f"{table.where(wrong[0])}: `{by}` has {counts[wrong[0]]} segment(s), and `{name}` is not a "
+                "list of as many; correct the row, or remove it"
+            )
+        pieces.append(column_of(elements))
+    return joined(pieces)
