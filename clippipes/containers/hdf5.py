@@ -1,6 +1,7 @@
 """HDF5 entries that have no byte offset (chunked, compressed or variable-length), read through h5py."""
 
 import atexit
+import gc
 from typing import Any
 
 from clippipes.errors import ClipPipesError, DatasetError, StorageError
@@ -9,6 +10,7 @@ from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
 
 _files: PerProcess[Memo[Any]] = PerProcess(lambda: Memo(16))
+_collected = PerProcess(gc.collect)
 _elements: PerProcess[Memo[bytes]] = PerProcess(lambda: Memo(64 << 20, len))
 
 # HDF5 closes what is left open after the interpreter has gone, and crashes on a Python file object.
@@ -25,6 +27,16 @@ def import_h5py() -> Any:
     return h5py
 
 
+def open_file(reader: Reader) -> Any:
+    """h5py holds its lock while it waits for remote bytes, and takes it to free an object.
+
+    A storage client's thread that collected one would therefore deadlock, so earlier garbage goes first.
+    """
+    if reader.remote:
+        _collected.get()
+    return import_h5py().File(reader.open(), "r")
+
+
 def entry_name(dataset: str, row: int | None = None) -> str:
     """The `Location.entry` of a whole dataset, or of one row of a variable-length dataset."""
     return f"{'' if row is None else row}:{dataset}"
@@ -34,9 +46,7 @@ def read_entry(storage: Storage, file: Location, entry: str, start: int, end: in
     """Bytes [start, end) of `entry`."""
     key, (row, _, name) = (storage.token, file), entry.partition(":")
     try:
-        dataset = _files.get().get(key, lambda: import_h5py().File(Reader.at(storage, file).open(), "r"))[
-            name
-        ]
+        dataset = _files.get().get(key, lambda: open_file(Reader.at(storage, file)))[name]
         if dataset.is_virtual or dataset.external:  # A scan leaves these out, but an index could name one.
             raise ValueError("its data lies in another file")
         if not row:

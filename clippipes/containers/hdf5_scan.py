@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from clippipes.containers.hdf5 import entry_name, import_h5py
+from clippipes.containers.hdf5 import entry_name, import_h5py, open_file
 from clippipes.containers.members import (
     LABEL_NAMES,
     Member,
@@ -26,7 +26,7 @@ def scan_hdf5(reader: Reader) -> list[Member]:
     """A video is a 1-D byte dataset, or a row of a variable-length one. No other file is ever opened."""
     scan = _Scan(import_h5py(), reader)
     try:
-        with scan.h5py.File(reader.open(), "r") as file:
+        with open_file(reader) as file:
             members = list(scan.group(file, ""))
     except ClipPipesError:
         raise

@@ -1,12 +1,15 @@
+import gc
 import multiprocessing
 import sys
 from types import SimpleNamespace
 
 import av
+import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
+from aiobotocore.client import AioBaseClient
 
 import clippipes as cp
 from clippipes.errors import WorkerError
@@ -109,6 +112,23 @@ def test_an_indexed_archive_is_never_scanned_in_a_bucket(s3, dataset, tmp_path, 
     s3.reset_counts()
     assert seen(cp.Loader(pipe, num_workers=2, multiprocessing_context="fork")) == labelled()
     assert s3.requests == 12 or layout in ("chunked", "ragged")
+
+
+@pytest.mark.timeout(30)
+def test_a_forgotten_hdf5_file_does_not_deadlock_the_storage_client(s3, dataset, tmp_path, monkeypatch):
+    archive, index = write_archive(tmp_path, dataset, "chunked"), tmp_path / "index.parquet"
+    cp.build_index(archive, index, num_workers=0)
+    pipe = evaluation(s3.upload(archive), index=index, storage_options=s3.storage_options)
+    call = AioBaseClient._make_api_call
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", lambda *given: (gc.collect(1), call(*given))[1])
+    gc.disable()
+    try:
+        cycle = [h5py.File(archive)]
+        cycle.append(cycle)
+        del cycle
+        assert seen(cp.Loader(pipe, num_workers=1, multiprocessing_context="fork")) == labelled()
+    finally:
+        gc.enable()
 
 
 def test_every_kind_of_archive_reaches_spawned_workers(s3, dataset, tmp_path):
