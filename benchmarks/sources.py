@@ -1,6 +1,9 @@
-"""Large manifests, folders of frames, and Parquet shards."""
+"""Large manifests, folders of frames, Parquet shards and zips."""
 
+import csv
+import random
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +32,54 @@ MANIFESTS = {
 }
 
 
-def list_manifest(path):
+def list_manifest(path, options):
     """Seconds, and the rise in peak memory as a multiple of the file."""
     before, began = psutil.Process().memory_info().rss, time.perf_counter()
-    cp.list_videos(path)
+    videos = cp.list_videos(path, **options)
     rise = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) - before
-    return {"seconds": time.perf_counter() - began, "memory": rise / path.stat().st_size}
+    return {
+        "seconds": time.perf_counter() - began,
+        "memory": rise / path.stat().st_size,
+        "examples": len(videos),
+    }
+
+
+def write_panda(path):
+    """Panda-70M's columns, as pandas writes them: five spans a row, with times that seldom repeat."""
+    rng = random.Random(0)
+    words = [
+        "a",
+        "man",
+        "woman's",
+        "dog",
+        "is",
+        "walking",
+        "through",
+        "the",
+        "busy",
+        "kitchen",
+        "with",
+        "friends",
+    ]
+
+    def clock(milliseconds):
+        return f"0:{milliseconds // 60_000:02d}:{milliseconds % 60_000 / 1000:06.3f}"
+
+    with path.open("w") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["videoID", "url", "timestamp", "caption", "matching_score"])
+        for n in range(10**6):
+            times = [*map(clock, sorted(rng.sample(range(1_800_000), 10)))]
+            spans = [times[at : at + 2] for at in range(0, 10, 2)]
+            captions = [" ".join(rng.choices(words, k=12)) + "." for _ in spans]
+            scores = [rng.random() for _ in spans]
+            writer.writerow(
+                [f"v{n:010d}", f"https://example.invalid/watch?v=v{n:010d}", spans, captions, scores]
+            )
 
 
 def manifests():
+    cases = {}
     for name, (header, count, line) in MANIFESTS.items():
 
         def write(path, header=header, count=count, line=line):
@@ -45,13 +87,14 @@ def manifests():
                 file.write(header)
                 file.writelines(line.format(n, n % 400) for n in range(count))
 
-        (path := footage.made(name, write)).touch()
+        cases[footage.made(name, write)] = {}
+    cases[footage.made("1,000,000 rows of 5 spans.csv", write_panda)] = {"columns": {"span": "timestamp"}}
+    for path, options in cases.items():
+        path.touch()
         for turn in ("first", "second"):
             with Remote(__name__) as process:
-                yield (
-                    f"{name}, {path.stat().st_size / 1e6:.0f} MB, {turn}",
-                    process.call("list_manifest", path),
-                )
+                name = f"{path.name}, {path.stat().st_size / 1e6:.0f} MB, {turn}"
+                yield name, process.call("list_manifest", path, options)
 
 
 def write_frames(root):
@@ -122,5 +165,28 @@ def parquet_bytes():
     }
 
 
+def zip_requests():
+    """Requests to list a zip of 200 stored Kinetics clips on S3, and for each clip once it is indexed."""
+    from clippipes.testing import local_s3
+
+    def write(path):
+        with zipfile.ZipFile(path, "w") as archive:
+            for number, video in enumerate(footage.kinetics() * 50):
+                archive.write(video, f"class/{number}.mp4")
+
+    path = footage.made("videos.zip", write)
+    with local_s3() as s3:
+        url, options = s3.upload(path), {"storage_options": s3.storage_options}
+        s3.reset_counts()
+        cp.list_videos(url, **options)
+        listing = s3.requests
+        cp.build_index(url, index := f"{s3.bucket}/index.parquet", **options)
+        clips = cp.list_videos(url, index=index, **options).sample_clips(cp.RandomClips(16, stride=4))
+        s3.reset_counts()
+        count = sum(1 for _ in clips.read_ranges().decode_clips())
+        return {"listing": listing, "a clip": s3.requests / count}
+
+
 def run():
-    return {"frame folders": frame_folders(), "parquet": parquet_bytes(), **dict(manifests())}
+    cases = {"frame folders": frame_folders, "parquet": parquet_bytes, "zip requests": zip_requests}
+    return {name: case() for name, case in cases.items()} | dict(manifests())

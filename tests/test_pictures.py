@@ -104,3 +104,12 @@ def test_mistakes_are_explained(batch):
         cp.preview(batch, classes=[])
     with pytest.raises(cp.UsageError, match="layout"):
         cp.preview({"video": torch.zeros(1, 5, 5, 5, 5)})
+
+
+def test_a_caption_is_drawn_above_its_clip():
+    batch = {"video": torch.zeros(1, 3, 2, 32, 32, dtype=torch.uint8)}
+    plain, kite, boat = (
+        cp.preview(batch | more) for more in ({}, {"caption": ["A kite."]}, {"txt": ["A boat."]})
+    )
+    assert plain.height < kite.height == boat.height
+    assert kite.tobytes() != boat.tobytes()

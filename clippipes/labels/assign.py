@@ -62,17 +62,12 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Callable[[Unset
         _refuse_two_numberings(table, labels[0], query)
     elif "label" not in given and not by_position(query.columns) and not query.is_trial:
         unused = [name for name in others if spelling(name) not in (*_PARTS, "subset", "captions")]
-        if unused and not (bounds != stated and table.find(*CAPTION_NAMES)):  # Captioned spans need no label.
-            likely = [
-                name
-                for name in unused
-                if re.search(r"(?i)label|class|gloss", name) and may_be_label(table, name)
-            ]
-            choices = {f"`{name}` is the label": {"label": name} for name in likely} | {
-                "there is no label": {"label": None}
-            }
+        likely = [n for n in unused if re.search(r"(?i)label|class|gloss", n) and may_be_label(table, n)]
+        is_grounding = any(stated.values()) and table.find(*CAPTION_NAMES)
+        if likely or (unused and not is_grounding):
+            choices = {f"`{name}` is the label": {"label": name} for name in likely}
             problem = f"{table.url}: no column is called `label` among {examples(unused)}"
-            notes.add(str(advise(Unsettled(problem, choices))))
+            notes.add(str(advise(Unsettled(problem, {**choices, "there is no label": {"label": None}}))))
     cells, classes = label_cells(table, labels)
     rows = Rows(
         table.url,

@@ -17,18 +17,25 @@ _DECIMAL = r"^-?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,3})?$
 _TOKEN = re.compile(
     r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|np\.\w+\(([^()]*)\)|[\w.+-]+(?::[0-9.]+)*|[^\s,:]"""
 )
+_STRING = re.compile(r"""'[^']*'|"[^"]*\"""")
+_STRINGS = re.compile(rf"\[(?:(?:{_STRING.pattern}),? *)+\]")
+_JSON = json.JSONDecoder()
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}|.)")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 _WORDS = {"None": None, "True": True, "False": False}
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS = 400  # So few that their objects are freed before the garbage collector takes them for old.
 
 
 def parsed(cell: Any) -> Any:
     """The list or dict that a text cell spells as JSON, Python or numpy print it; any other cell as it is."""
     if type(cell) is not str or cell[:1] + cell[-1:] not in ("[]", "{}", "()"):
         return cell
+    is_plain = "\\" not in cell
+    if is_plain and cell[1] in "'\"" and _STRINGS.fullmatch(cell):  # Captions, with quotes of either kind.
+        return [text[1:-1] for text in _STRING.findall(cell)]
     try:
-        return json.loads(cell if '"' in cell or "\\" in cell else cell.replace("'", '"'))
+        value, end = _JSON.raw_decode(cell.replace("'", '"') if is_plain and '"' not in cell else cell)
+        return value if end == len(cell) else cell
     except (ValueError, RecursionError):
         pass
     with suppress(ValueError, IndexError, TypeError):

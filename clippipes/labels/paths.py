@@ -1,22 +1,22 @@
 """The paths that a label file gives, as names under a dataset's root."""
 
 import posixpath
+import re
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from clippipes.errors import DatasetError
 from clippipes.labels.rows import strings
-from clippipes.labels.text import BLOCK_BYTES
 from clippipes.storage import urls
 from clippipes.storage.patterns import relative_name
 
 
 def mentions(names: pa.Array, *marks: str) -> bool:
     """Whether a mark is in the names, laid end to end. One that is not needs no pass over them."""
-    text = memoryview(names.buffers()[2] or b"")
-    blocks = (bytes(text[at : at + BLOCK_BYTES + 4096]).lower() for at in range(0, len(text), BLOCK_BYTES))
-    return any(mark.encode().lower() in block for block in blocks for mark in marks)
+    text = names.buffers()[2] or pa.py_buffer(b"")
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, pa.array([0, text.size]).buffers()[1], text])
+    return bool(pc.match_substring_regex(whole, "|".join(map(re.escape, marks)), ignore_case=True)[0].as_py())
 
 
 def tidy_paths(paths: pa.Array, folder: str, root: str) -> pa.Array:

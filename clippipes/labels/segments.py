@@ -155,7 +155,10 @@ def _spans_in(cell: Any) -> list[Any] | None:
     if type(cell) is not list:
         return None
     pairs = cell if not cell or type(cell[0]) is list else [cell]
-    return pairs if all(type(pair) is list and len(pair) == 2 for pair in pairs) else None
+    for pair in pairs:
+        if type(pair) is not list or len(pair) != 2:
+            return None
+    return pairs
 
 
 def _holds_spans(name: str, values: pa.Array) -> bool:

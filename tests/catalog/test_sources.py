@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import clippipes as cp
-from clippipes.compat.pytorchvideo.data import LabeledVideoDataset, make_clip_sampler
+from clippipes.compat.pytorchvideo.data import LabeledVideoDataset, labeled_video_dataset, make_clip_sampler
 from clippipes.compat.pytorchvideo.data.frame_video import FrameVideo
 from clippipes.jobs.check import check_dataset
 from clippipes.storage.store import Storage
@@ -121,6 +121,8 @@ def test_pytorchvideos_frame_videos(frames):
     assert clip["frame_indices"] == [2, 3, 4] and clip["video"].mean((0, 2, 3)).tolist() == [20, 30, 40]
     dataset = LabeledVideoDataset([(str(frames / "dog/b"), {"label": 1})], make_clip_sampler("uniform", 0.2))
     assert [sample["video"].shape for sample in dataset] == [(3, 6, 33, 41)] * 2
+    dataset = labeled_video_dataset(frames, make_clip_sampler("uniform", 0.4), decoder="frame")
+    assert sorted((sample["video_name"], sample["label"]) for sample in dataset) == [("a", 0), ("b", 1)]
 
 
 VIDEOS = [encode("mp4", frames=pictures(8, seed=seed)) for seed in range(4)]

@@ -176,3 +176,19 @@ def test_a_manifests_cells_stay_text_in_a_spreadsheet_and_read_back_the_same(tmp
         before.classes,
         [(v.path, v.label) for v in before],
     )
+
+
+@pytest.mark.parametrize("roles", [{"span": "timestamps"}, {"label": None, "start": None, "end": None}])
+def test_a_manifest_keeps_every_column(check, root, tmp_path, roles):
+    texts = ["=SUM(A1)", "'-quoted", 'Two\nlines, "said" she.', "Café"]
+    rows = [
+        {"video": str(path), "path": "elsewhere", "category": 3, "timestamps": [0.1, 0.5], "caption": text}
+        | {"score": -0.5, "code": "007", "tags": ["a", "b"]}
+        for path, text in zip(sorted(root.rglob("*.mp4")), texts, strict=False)
+    ]
+    (source := tmp_path / "rows.json").write_text(json.dumps(rows))
+    check(source, "--columns", repr(roles), "--manifest", tmp_path / "clean.csv")
+    before, after = cp.list_videos(source, columns=roles), cp.list_videos(tmp_path / "clean.csv", strict=True)
+    assert examples(after) == examples(before)
+    assert [[*video.extras.values()] for video in after] == [[*video.extras.values()] for video in before]
+    assert ",'=SUM(A1)," in (tmp_path / "clean.csv").read_text()

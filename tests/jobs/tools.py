@@ -14,6 +14,16 @@ from clippipes.testing import read_stamps
 LAYOUTS = ("tar", "contiguous", "chunked", "ragged")
 
 
+class EveryFrame:
+    num_frames = None
+
+    def count(self, timeline):
+        return 1
+
+    def frames(self, timeline, clip_index, fraction):
+        return range(timeline.num_frames)
+
+
 def evaluation(source, **options):
     """One clip of each video, in order, uncropped."""
     settings = {"batch_size": 4, "num_frames": 4, "stride": 2, "size": 32, "clips_per_video": 1, "crops": 1}

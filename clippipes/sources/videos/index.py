@@ -1,6 +1,7 @@
 """Use an index: unpack it once on each machine, and pair its rows with a catalog's."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from clippipes.containers.archives import open_member
 from clippipes.containers.images import at_rate, is_images
-from clippipes.containers.members import Member
+from clippipes.containers.members import ZIP_ENTRY, Member
 from clippipes.errors import MissingFileError, UsageError, warn
 from clippipes.formats.index_file import INDEX_VERSION, Index, damaged, read_parquet, write_unpacked
 from clippipes.formats.index_rows import index_name, index_names
@@ -96,6 +97,8 @@ def _member(row: dict[str, object]) -> Member:
         raise ValueError(f"{name} has no place")
     if is_images(str(entry)) and '"' in str(entry):  # Names, in place of spans of bytes, could be any path.
         raise ValueError(f"the images of {name} lie outside its archive")
+    if str(entry).startswith(ZIP_ENTRY) and not re.fullmatch(r"\w+(:[0-9]{1,19}){4}", str(entry)):
+        raise ValueError(f"{name} has no place")
     entry = None if entry is None else at_rate(str(entry), None) if is_images(str(entry)) else str(entry)
     return Member(name, offset, size, entry, label, dict(extras))
 

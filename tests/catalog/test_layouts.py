@@ -1,0 +1,202 @@
+"""Splits in folders and archives, Hugging Face's layouts, and sidecars."""
+
+import io
+import json
+import tarfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import clippipes as cp
+from clippipes.cli import main
+from clippipes.testing import write_dataset
+from tests.catalog.trees import column, contents, load, pairs, tree, write, write_tar
+
+pytestmark = pytest.mark.filterwarnings("error::clippipes.errors.ClipPipesWarning")
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["{split}/{cls}/1.mp4", "data/{split}/{cls}/1.mp4", "{split}_videos/{cls}/1.mp4", "{cls}/{split}/1.mp4"],
+)
+@pytest.mark.parametrize("held_out", ["val", "test", "eval"])
+def test_splits_are_listed_together_only_on_request(tmp_path, layout, held_out):
+    names = [layout.format(split=s, cls=c) for s, c in [("train", "a"), ("train", "b"), (held_out, "b")]]
+    tree(tmp_path, *names)
+    with pytest.raises(cp.DatasetError, match='split="all"'):
+        load(tmp_path)
+    assert pairs(load(tmp_path, split="train")) == [(names[0], 0), (names[1], 1)]
+    assert pairs(load(tmp_path, split=held_out)) == [(names[2], 1)]
+    assert dict(pairs(load(tmp_path, split="all"))) == dict(zip(names, [0, 1, 1], strict=True))
+
+
+def test_classes_may_have_the_names_of_splits(tmp_path):
+    tree(tmp_path, "test/1.mp4", "train/1.mp4")
+    assert column(load(tmp_path, classes=["train", "test"]), "label") == [1, 0]
+    tree(tmp_path, "bus/1.mp4", "car/1.mp4", "van/1.mp4")
+    assert load(tmp_path).classes == ["bus", "car", "test", "train", "van"]
+
+
+def test_a_split_that_is_called_all_is_that_one(tmp_path):
+    tree(tmp_path, "all/a/1.mp4", "all/b/1.mp4", "train/a/1.mp4")
+    assert column(load(tmp_path, split="all"), "name") == ["all/a/1.mp4", "all/b/1.mp4"]
+
+
+def test_archives_and_tables_that_are_named_for_splits(tmp_path):
+    for split, label in [("train", b"0"), ("val", b"1")]:
+        write_tar(tmp_path / f"tars/{split}-000.tar", {"1.mp4": b"x", "1.cls": label})
+        write(tmp_path / f"tables/{split}-000.csv", b"path,label\n1.mp4," + label)
+    for source in (tmp_path / "tars", tmp_path / "tables", tmp_path / "tables/*.csv"):
+        with pytest.raises(cp.DatasetError, match='split="all"'):
+            load(source)
+        assert [column(load(source, split=split), "label") for split in ("val", "all")] == [[1], [0, 1]]
+
+
+def test_commands_need_no_split_and_keep_them_apart(tmp_path, capsys):
+    for split, count in {"train": 2, "val": 1}.items():
+        write_dataset(tmp_path / "in" / split, classes=2, videos_per_class=count)
+    source, out = str(tmp_path / "in"), str(tmp_path / "out")
+    assert main(["check", source, "--num-workers", "0", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["examples"] == 6
+    assert main(["preview", source, "-o", str(tmp_path / "p.png"), "--size", "16"]) == 0
+    assert cp.prepare(source, out, copy=True, format="tar", num_workers=0).videos == 6
+    with pytest.raises(cp.DatasetError, match='split="all"'):
+        cp.list_videos(out)
+    assert [len(cp.list_videos(out, split=split)) for split in ("train", "val", "all")] == [4, 2, 6]
+
+
+def write_shard(path, videos, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = pa.array(
+        [{"bytes": v, "path": None} for v in videos], pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    )
+    pq.write_table(pa.table({"video": rows, "label": pa.array([0] * len(rows), pa.int64()), **columns}), path)
+
+
+@pytest.mark.parametrize("name", ["default/{}/000{}.parquet", "data/{}-0000{}-of-00002.parquet"])
+def test_parquet_splits_and_empty_shards(tmp_path, dataset, name):
+    videos = [path.read_bytes() for path in sorted(dataset.rglob("*.mp4"))]
+    write_shard(tmp_path / "in" / name.format("test", 0), [])
+    write_shard(tmp_path / "in" / name.format("test", 1), videos[:1])
+    write_shard(tmp_path / "in" / name.format("train", 0), videos[1:3])
+    cp.prepare(tmp_path / "in", tmp_path / "out", copy=True, num_workers=0)
+    for source in (tmp_path / "in", tmp_path / "out"):
+        with pytest.raises(cp.DatasetError, match='split="all"'):
+            cp.list_videos(source)
+        assert [len(cp.list_videos(source, split=split)) for split in ("train", "test", "all")] == [2, 1, 3]
+    assert contents(load(tmp_path / "in", split="train")) == videos[1:3]
+
+
+def test_a_column_of_lists_of_videos_is_not_read(tmp_path):
+    others = [[{"bytes": b"y" * 99, "path": "y.mp4"}]]
+    write_shard(tmp_path / "a.parquet", [b"x"], views=others)
+    assert "extras" not in load(tmp_path / "a.parquet").table.column_names
+    pq.write_table(pa.table({"videos": others}), tmp_path / "b.parquet")
+    with pytest.raises(cp.DatasetError, match="`videos` holds a list of videos"):
+        load(tmp_path / "b.parquet")
+
+
+@pytest.mark.parametrize("header", ["file_name", "video_file_name", "clip_file_name"])
+def test_metadata_reaches_videos_in_subfolders(tmp_path, header):
+    tree(tmp_path, "a/1.mp4", "b/2.mp4")
+    write(tmp_path / "metadata.csv", f"{header},caption\nb/2.mp4,Two.\na/1.mp4,One.")
+    catalog = load(tmp_path)
+    assert (pairs(catalog), catalog.classes) == ([("a/1.mp4", 0), ("b/2.mp4", 1)], ["a", "b"])
+    assert catalog.column("caption").to_pylist() == ["One.", "Two."]
+
+
+def test_metadata_that_datasets_refuses_is_refused(tmp_path):
+    write(tree(tmp_path, "1.mp4") / "metadata.csv", "video,label\n1.mp4,3")
+    with pytest.raises(cp.DatasetError, match=r'no column called `file_name`.*columns=\{"path": "video"\}'):
+        load(tmp_path)
+    assert pairs(load(tmp_path, columns={"path": "video"})) == [("1.mp4", 3)]
+    write(tmp_path / "metadata.jsonl", '{"file_name": "1.mp4", "label": 2}')
+    with pytest.raises(cp.DatasetError, match="annotations="):
+        load(tmp_path)
+    assert pairs(load(tmp_path, annotations=tmp_path / "metadata.jsonl")) == [("1.mp4", 2)]
+
+
+@pytest.fixture
+def loose(tmp_path):
+    root = tree(tmp_path / "v", "a.1.mp4", "a.2.mp4")
+    write(root / "a.txt", "Of neither.")
+    for n, encoding in [(1, "utf-8-sig"), (2, "utf-16")]:
+        write(root / f"a.{n}.txt", f"Café {n}.\r\n".encode(encoding))
+        write(root / f"a.{n}.json", json.dumps({"label": n, "score": n / 2}))
+    return root
+
+
+OWN = [(1, {"score": 0.5, "txt": "Café 1."}), (2, {"score": 1.0, "txt": "Café 2."})]
+
+
+def own(source, **options):
+    return [(video.label, video.extras) for video in cp.list_videos(source, sidecars=True, **options)]
+
+
+def test_sidecars_of_loose_videos(loose, tmp_path):
+    assert [video.extras for video in cp.list_videos(loose)] == [{}, {}]
+    manifest = write(tmp_path / "list.txt", "v/a.1.mp4\nv/a.2.mp4")
+    for source in (loose, loose / "*.mp4", sorted(loose.glob("*.mp4")), manifest):
+        assert own(source) == OWN
+    table = write(tmp_path / "t.csv", "path,class,score\na.2.mp4,5,9\na.1.mp4,6,8")
+    assert own(loose, annotations=table)[0] == (5, {"score": 9, "txt": "Café 2.", "label": 2})
+    write(loose / "a.1.txt", "Changed.")
+    tree(loose, "b.mp4")
+    with pytest.warns(cp.ClipPipesWarning, match="1 of 3 videos .* have no sidecar"):
+        assert own(loose)[0][1]["txt"] == "Changed."
+
+
+def test_sidecars_in_a_bucket_are_read_once(loose, s3):
+    url = s3.upload(loose)
+    for reads in (4, 0):
+        s3.reset_counts()
+        assert own(url, storage_options=s3.storage_options) == OWN
+        assert sum("/a." in str(request) for request in s3.log) == reads
+
+
+def test_captioned_clips_finds_sidecars(tmp_path):
+    write_dataset(tmp_path, classes=2, videos_per_class=1)
+    for video in tmp_path.rglob("*.mp4"):
+        write(video.with_suffix(".txt"), f"{video}\n")
+    [batch] = cp.recipes.captioned_clips(tmp_path, batch_size=2, size=16)
+    assert batch["caption"] == batch["path"]
+
+
+@pytest.mark.parametrize(
+    ("members", "expected"),
+    [
+        ({"0.rgb.mp4": b"", "0.cls": b"2", "0.meta.json": b'{"n": 1}'}, [(2, {"n": 1})]),
+        ({"0.video.mp4": b"", "0.label.cls": b"2", "0.caption.txt": b"Up."}, [(2, {"caption": "Up."})]),
+        ({"0.mp4": b"", "0.info.json": b'{"label": 2}', "0.boxes.json": b"[1]"}, [(2, {"boxes": [1]})]),
+        ({"0.mp4": b"", "0.cls": b"2", "0.caption.txt": b"Up."}, [(2, {"caption": "Up."})]),
+        ({"a.1.mp4": b"", "a.2.mp4": b"", "a.2.txt": b"Two."}, [(-1, {"txt": None}), (-1, {"txt": "Two."})]),
+        ({"a.1.mp4": b"", "a.1.cls": b"1", "a.other.json": b'{"n": 1}'}, [(1, {})]),
+    ],
+)
+def test_webdataset_keys(tmp_path, members, expected):
+    videos = cp.list_videos(write_tar(tmp_path / "s.tar", members))
+    assert [(video.label, video.extras) for video in videos] == expected
+
+
+def test_a_key_that_comes_again_is_another_sample(tmp_path):
+    with tarfile.open(tmp_path / "s.tar", "w") as tar:
+        for key, data in [("0", b"1"), ("1", b"2"), ("0", b"3")]:
+            for suffix in ("mp4", "cls"):
+                (info := tarfile.TarInfo(f"{key}.{suffix}")).size = 1
+                tar.addfile(info, io.BytesIO(data))
+    catalog = load(tmp_path / "s.tar")
+    assert sorted(zip(contents(catalog), column(catalog, "label"), strict=True)) == [
+        (b"1", 1),
+        (b"2", 2),
+        (b"3", 3),
+    ]
+
+
+def test_spans_in_a_tars_sidecars_count_once_they_are_named(tmp_path):
+    about = json.dumps({"timestamps": [[0, 1], [2, 3]], "sentences": ["Up.", "Down."]}).encode()
+    shard = write_tar(tmp_path / "s.tar", {"0.mp4": b"x", "0.json": about, "1.mp4": b"y", "1.json": about})
+    assert len(load(shard, columns={"label": None})) == 2
+    catalog = load(shard, columns={"span": "timestamps"})
+    assert contents(catalog) == [b"x", b"x", b"y", b"y"]
+    assert catalog.column("sentences").to_pylist() == ["Up.", "Down."] * 2
