@@ -34,7 +34,7 @@ def target_names(files: pa.Table, marks: list[str], *, keep_suffix: bool) -> lis
         files["name"].to_pylist(), folders_of(files), archives, marks, strict=True
     ):
         if has_splits and (split := splits[archive]) and not any(map(is_split, folders)):
-            folders = [split, *folders]
+            folders = (split, *folders)
         base = urls.without_query(redact(name)).rpartition("/")[2]
         stem, _, suffix = base.rpartition(".") if is_video(base) else (base, "", "mp4")
         stems.append(

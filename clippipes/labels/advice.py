@@ -27,7 +27,7 @@ def advised(table: Table, query: Query, assign: Assign, error: Unsettled) -> Dat
     advice = list(islice(filter(None, tried), 3))
     cells = [
         f"`{name[:40]}` ({examples(first_values(values)[:1])[:60]})"
-        for name, values in islice(table.columns.items(), 8)
+        for name, values in islice(table.without(str(query.implied.get("path"))).columns.items(), 8)
     ]
     listed = f"Its columns, each with a cell: {', '.join(cells)}{', and more' * (len(table.columns) > 8)}."
     return DatasetError(" ".join([f"{error}.", *advice, listed, *([] if advice else [LIST_OF_DICTS])]))

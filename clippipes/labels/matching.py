@@ -49,7 +49,7 @@ def match_rows(rows: Rows, root: str, names: pa.Array, notes: Notes) -> tuple[Ro
             f"{len(missing)} of {wanted.sum()} rows have no video in {root} and are left out: {lost} "
             f"(the first is {rows.where(int(missing[0]))})"
         )
-    unnamed = np.setdiff1d(np.arange(len(names)), found)
+    unnamed = np.flatnonzero(np.bincount(found[found >= 0], minlength=len(names)) == 0)
     if len(unnamed):
         notes.add(
             f"{len(unnamed)} of {len(names)} videos have no row in {rows.origin} and are left out: "

@@ -151,7 +151,7 @@ def refuse_mixed_splits(root: str, splits: Iterable[str | None], query: Query) -
     """Held-out data must not reach training for want of an argument."""
     found = sorted({name for name in splits if name})
     if len({split_name(name) for name in found}) > 1 and query.split is None and not query.may_mix:
-        first = next((name for name in found if split_name(name) == "train"), found[0])
+        first = next((name for name in found if split_in(name + ".") == "train"), found[0])
         raise DatasetError(
             f'{root}: it has the splits {examples(found, 4)}; pass split="{first}" or another of them, or '
             f'split="{ALL}" to list them together'

@@ -86,7 +86,9 @@ def _as_utf8(block: bytes, shown: str) -> bytes:
             "UTF-8"
         )
     # Joined files have byte order marks in the middle too.
-    text = text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\ufeff", "")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text.rstrip("\x1a").encode()
 
 

@@ -47,6 +47,8 @@ def test_archives_and_tables_that_are_named_for_splits(tmp_path):
     for split, label in [("train", b"0"), ("val", b"1")]:
         write_tar(tmp_path / f"tars/{split}-000.tar", {"1.mp4": b"x", "1.cls": label})
         write(tmp_path / f"tables/{split}-000.csv", b"path,label\n1.mp4," + label)
+        write(tmp_path / f"flat/{split}_1.mp4", "")
+    assert column(load(tmp_path / "flat", split="val"), "name") == ["val_1.mp4"]
     for source in (tmp_path / "tars", tmp_path / "tables", tmp_path / "tables/*.csv"):
         with pytest.raises(cp.DatasetError, match='split="all"'):
             load(source)

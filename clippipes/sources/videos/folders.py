@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
+from itertools import compress, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.classes import ClassFinder
+from clippipes.labels.paths import mentions
 from clippipes.labels.rows import (
     ALL,
     Notes,
@@ -26,38 +29,41 @@ from clippipes.masking import redact
 from clippipes.storage import urls
 from clippipes.storage.listing import is_hidden
 
+Folders = tuple[str, ...]
 
-def folders_of(files: pa.Table) -> list[list[str]]:
+
+def folders_of(files: pa.Table) -> list[Folders]:
     """The folders above each file, outside its archive and inside. The archive itself is no folder."""
     names = files["name"].to_pylist()
     archives = files["file"].to_pylist() if "file" in files.column_names else [None] * len(names)
-    found = []
-    for name, archive in zip(names, archives, strict=True):
-        outer = [] if urls.is_absolute(name) else urls.parts(archive or name)[:-1]
-        if archive and name.startswith(archive + "/"):
-            outer += name[len(archive) + 1 :].split("/")[:-1]
-        found.append(outer)
-    return found
+
+    @cache
+    def of_folder(folder: str, archive: str | None) -> Folders:
+        outer = [] if urls.is_absolute(folder) else urls.parts(archive or folder + "_")[:-1]
+        is_inside = archive and folder.startswith(archive + "/")
+        return *outer, *(folder[len(archive or "") + 1 :].split("/")[:-1] if is_inside else ())
+
+    return [
+        of_folder(name[: name.rfind("/") + 1], archive) for name, archive in zip(names, archives, strict=True)
+    ]
 
 
 class Splits(NamedTuple):
     """For each file."""
 
     wanted: NDArray[np.bool_]
-    folders: list[list[str]]
+    folders: list[Folders]
     """Its folders without the split's."""
 
 
 def choose_split(root: str, files: pa.Table, query: Query) -> Splits:
-    """The files of the split that is asked for, by the names of folders, or else of archives."""
+    """The files of the split that is asked for, by the names of folders, or else of files."""
     folders, split = folders_of(files), query.split
-    distinct = set(map(tuple, folders))
+    distinct = set(folders)
     if split == ALL and not any(parts[:1] == (ALL,) for parts in distinct):
         split = None
     if (depth := _split_depth(distinct, split, query.classes)) is None:
-        archives = files["file"].to_pylist() if "file" in files.column_names else []
-        named = {archive: archive and split_in(archive) for archive in set(archives)}
-        names = [named[archive] for archive in archives]
+        names = _file_splits(files)
     else:
         names = [parts[depth] if len(parts) > depth else None for parts in folders]
         above = len({parts[:depth] for parts in distinct if len(parts) > depth}) > 1  # As in `cat/train/`.
@@ -77,13 +83,20 @@ def choose_split(root: str, files: pa.Table, query: Query) -> Splits:
             f"{examples(tops) or 'none'}); pass annotations= that have splits, or leave it out"
         )
     known = {*chosen, *(name for name in present if split_in(name + "."))}
-    folders = [parts if name in known else [] for parts, name in zip(folders, names, strict=True)]
+    folders = [parts if name in known else () for parts, name in zip(folders, names, strict=True)]
     return Splits(np.array([name == chosen[0] for name in names]), folders)
 
 
-def _split_depth(
-    folders: set[tuple[str, ...]], split: str | None, classes: Sequence[str] | None
-) -> int | None:
+def _file_splits(files: pa.Table) -> list[str | None]:
+    """By each archive's name; or by the videos' own, where every one speaks of a split."""
+    if "file" in files.column_names:
+        named = {archive: split_in(archive or "") for archive in files["file"].unique().to_pylist()}
+        return [named[archive] for archive in files["file"].to_pylist()]
+    splits = list(takewhile(bool, (split_in(name.as_py()) for name in files["name"])))
+    return splits if len(splits) == len(files) and not mentions(files["name"].combine_chunks(), "/") else []
+
+
+def _split_depth(folders: set[Folders], split: str | None, classes: Sequence[str] | None) -> int | None:
     """The level of folders that are splits, as `train` and `val` are, or `train_videos` and `val_videos`."""
     known = ClassFinder(classes or [])
     for depth in range(max(map(len, folders), default=0)):
@@ -109,7 +122,7 @@ def folder_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> Rows:
         query.classes,
         choose_split(root, files, query),
     )
-    depth = _class_depth({tuple(parts) for parts, keep in zip(folders, wanted, strict=True) if keep}, classes)
+    depth = _class_depth(set(compress(folders, wanted)), classes)
     labels = [parts[depth] if len(parts) > depth else None for parts in folders]
     loose = wanted & np.array([label is None for label in labels])
     if 0 < loose.sum() < wanted.sum():
@@ -153,7 +166,7 @@ def _empty_folders(root: str) -> list[str]:
     return sorted(entry.name for entry in folders if all(map(is_hidden, os.listdir(entry))))
 
 
-def _class_depth(folders: set[tuple[str, ...]], classes: Sequence[str] | None) -> int:
+def _class_depth(folders: set[Folders], classes: Sequence[str] | None) -> int:
     """How many levels lie above the class folders, such as the one folder that an archive unpacked to."""
     known, depth = ClassFinder(classes or []), 0
     while True:
