@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ import torch
 import clippipes as cp
 
 _COLUMNS = ("caption", "captions", "text", "txt", "sentence", "description", "sentences", "query", "prompt")
-_LIST_OR_DICT = re.compile(r"""\s*(\[\s*)?[\[{]\s*('[^']*'|"[^"]*")\s*[,:\]]""")
+_PRINTED = re.compile(r"""(?s)\s*[\[{][\s\[{]*(b?('[^']*'|"[^"]*")\s*[,:\]]|array\(|\d+: ['"]).*(?<=[\]}])""")
 
 
 def captioned_clips(
@@ -84,45 +84,56 @@ def captioned_clips(
 
 
 def _caption_columns(videos: cp.Pipe[cp.Video], caption: str | None) -> list[str]:
-    """The names to look for. What is no text is refused now, as far as the first examples show."""
+    """The names to look for, in order. What is no text is refused now, as far as the first examples show."""
     first = [videos[at] for at in range(min(len(videos), 100))]
+
+    def repeats(name: str) -> bool:
+        return len({(v.path, str(v.extras.get(name))) for v in first}) == len({v.path for v in first})
+
     if caption:
-        is_there = caption in first[0].extras or any(
-            cp.get_field(v.extras, caption) is not None for v in first
-        )
+        is_there = any(caption in v.extras or cp.get_field(v.extras, caption) is not None for v in first)
         columns = [caption] if is_there else []
     else:
-        present = sorted(first[0].extras, key=lambda name: name not in _COLUMNS)  # Lower case comes first.
+        present = sorted(first[0].extras, key=str.islower, reverse=True)
         columns = [name for usual in _COLUMNS for name in present if name.lower() == usual]
+        if len({(v.path, v.start_seconds, v.start_frame) for v in first}) > len({v.path for v in first}):
+            columns.sort(key=repeats)  # A segment's own text comes before that of its whole video.
     for video in first:
-        _captions({**video.extras, "path": video.path}, columns)
+        _captions(video.path, video.extras, columns)
     return columns
 
 
-def _captions(sample: dict[str, Any], columns: list[str]) -> str | list[str]:
+def _captions(path: str, record: Mapping[str, Any], columns: list[str]) -> str | list[str]:
     """Datasets in a mix may each have another of the `columns`."""
-    cells = {name: cp.get_field(sample, name) for name in columns}
-    name, cell = next(((name, cell) for name, cell in cells.items() if cell not in (None, [])), ("", ""))
-    texts = [text for text in (cell if isinstance(cell, list) else [cell]) if text is not None]
-    for text in texts:
-        if isinstance(text, dict | list | bytes) or _LIST_OR_DICT.match(str(text)):
-            inner = f"{name}.0" if isinstance(cell, list) else name
-            fields = (
-                [key for key, value in text.items() if isinstance(value, str)]
-                if isinstance(text, dict)
-                else []
-            )
-            longest = max(
-                fields, key=lambda key: len(text[key]), default="0" if isinstance(text, list) else "FIELD"
-            )
-            raise cp.DatasetError(
-                f"{sample['path']}: `{name}` holds {str(text)[:80]}, which is no text; name the part that "
-                f'is, as in caption="{inner}.{longest}"'
-            )
-    return [str(text) for text in texts] or "" if isinstance(cell, list) else str(cell)
+    for name in columns:
+        cell = cp.get_field(record, f"extra_{name}") or cp.get_field(record, name)  # As `label` is renamed.
+        texts = [
+            text for text in (cell if isinstance(cell, list) else [cell]) if text is not None and text == text
+        ]
+        for text in texts:
+            if isinstance(text, dict | list | bytes) or _PRINTED.fullmatch(str(text).strip()):
+                raise cp.DatasetError(
+                    f"{path}: `{name}` holds {str(text)[:80]}, which is no text; {_advice(name, cell)}"
+                )
+        if texts:
+            return list(map(str, texts)) if isinstance(cell, list) else str(cell)
+    return ""
+
+
+def _advice(name: str, cell: Any) -> str:
+    """The longest text of a dict, or of a list's first and last items."""
+    found = {}
+    for prefix in (f"{name}.0", f"{name}.-1")[: len(cell)] if isinstance(cell, list) else (name,):
+        keys = [*re.findall(r"""["'](\w+)["']\s*:""", str(cp.get_field({name: cell}, prefix))), "0"]
+        parts = {f"{prefix}.{key}": cp.get_field({name: cell}, f"{prefix}.{key}") for key in keys}
+        if texts := {key: part for key, part in parts.items() if isinstance(part, str)}:
+            longest = max(texts, key=lambda key: len(texts[key]))
+            found[longest] = texts[longest]
+    choices = " or ".join(f'caption="{key}" for {text[:40]!r}' for key, text in found.items())
+    return f"pass {choices or 'a dotted name that reaches one as caption='}"
 
 
 def with_one_caption(columns: list[str], samples: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    found = [_captions(sample, columns) for sample in samples]
+    found = [_captions(sample["path"], sample, columns) for sample in samples]
     texts = [random.choice(text) if isinstance(text, list) else text for text in found]
     return [sample | {"caption": text} for sample, text in zip(samples, texts, strict=True)]

@@ -1,6 +1,7 @@
 """Labels and captions in small files beside a video: `x.cls`, `x.json` and `x.txt` for `x.mp4`."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from clippipes.errors import DatasetError
 from clippipes.storage.encoding import to_text
 
 SUFFIXES = (".json", ".cls", ".txt")
+_FIELD = re.compile(r"\.[A-Za-z_][\w.-]*\.\w+")  # Not the `.3.cls` of a missing `take.3.mp4`.
 
 Sidecars = dict[str, str]
 """A video's sidecars by name, each with its field: `caption` for `x.caption.txt`, and none for `x.txt`."""
@@ -38,7 +40,7 @@ def pair_sidecars(videos: Collection[str], names: Collection[str]) -> dict[str, 
     own = {video: [name for name in own_names(video) if name in names] for video in videos}
     taken, dotted = {name for found in own.values() for name in found}, defaultdict(list)
     for name in sorted(names):
-        if name not in taken and key_of(name) != name.rpartition(".")[0]:
+        if name not in taken and _FIELD.fullmatch(name, len(key_of(name))):
             dotted[key_of(name)].append(name)
     paired = {}
     for video, found in own.items():
@@ -85,8 +87,10 @@ def read_sidecars(
             extras |= {f"{field}.{key}" if key in extras else key: item for key, item in value.items()}
         elif not field and suffix == "txt":
             extras.setdefault("txt", value)
-        elif not field:
+        elif not field and (suffix == "cls" or not re.search(r"\w\s|[{]|\[\[", json.dumps(value))):
             label = label if value is None else value
+        elif not field:  # Sentences or records are no label.
+            extras["json"] = value
         elif label is None and (field.lower() in LABEL_NAMES or (suffix == "cls" and has_one_class)):
             label = value
         else:

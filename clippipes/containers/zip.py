@@ -30,9 +30,14 @@ def scan_zip(reader: Reader, images: bool = False, choice: str | None = None) ->
     try:
         with thread_pool(_THREADS, "list") as pool:
             each: Any = pool.map if reader.remote else map
-            files = _files(reader, images, each)
+            files, refusals = _files(reader, images, each)
 
             def read(names: list[str]) -> dict[str, bytes]:
+                """Only sidecars that belong to a video must be readable."""
+                for name in (name for name in refusals if name in names or not name.endswith(SUFFIXES)):
+                    raise DatasetError(
+                        f"{reader.name}: {name} {refusals[name]}; unpack it, or pack it again with `zip -0`"
+                    )
                 return dict(
                     zip(names, each(lambda n: read_place(reader, *files[n].numbers), names), strict=True)
                 )
@@ -49,13 +54,16 @@ def scan_zip(reader: Reader, images: bool = False, choice: str | None = None) ->
         ) from None
 
 
-def _files(reader: Reader, images: bool, each: Callable[..., Iterable[int]]) -> dict[str, Place]:
+def _files(
+    reader: Reader, images: bool, each: Callable[..., Iterable[int]]
+) -> tuple[dict[str, Place], dict[str, str]]:
+    """The files that are wanted, and why some of them cannot be read."""
     with zipfile.ZipFile(reader.open()) as archive:
         infos, directory = sorted(archive.infolist(), key=lambda info: info.header_offset), archive.start_dir
     # The directory omits the lengths of local headers. Members with the same flags and the same room around
     # their name and data have the same extra field, which spares a remote zip a request for each member.
     kinds: dict[object, list[tuple[str, zipfile.ZipInfo, int]]] = {}
-    skipped = []
+    skipped, refusals = [], {}
     for info, end in zip(infos, [*(info.header_offset for info in infos[1:]), directory], strict=False):
         stored = info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8 else "cp437")
         name = member_name(given := _name(info, stored))
@@ -65,8 +73,8 @@ def _files(reader: Reader, images: bool, each: Callable[..., Iterable[int]]) -> 
             data = info.header_offset + _HEADER.size + len(stored)
             if info.volume or info.header_offset < 0 or (room := end - data - info.compress_size) < 0:
                 raise zipfile.BadZipFile(f"{name} lies in another part, or overlaps another member")
-            if not name.endswith(SUFFIXES) and not METADATA.search(name):
-                _check_readable(reader.name, name, info)
+            if (refusal := _refusal(info)) and not METADATA.search(name):
+                refusals[name] = refusal
             kinds.setdefault((info.flag_bits, room) if reader.remote else data, []).append((name, info, data))
     warn_of_skipped(reader.name, skipped, "they are links, or lead outside it")
 
@@ -79,19 +87,12 @@ def _files(reader: Reader, images: bool, each: Callable[..., Iterable[int]]) -> 
             raise zipfile.BadZipFile(f"{name} is not where the directory says")
         return int(info.header_offset + _HEADER.size + sum(lengths) - data)
 
-    places = (
-        (
-            Place(
-                data + extra,
-                info.file_size,
-                (info.compress_size, info.CRC) if info.compress_type or info.flag_bits & _ENCRYPTED else (),
-            ),
-            name,
-        )
-        for kind, extra in zip(kinds.values(), each(extra_bytes, kinds.values()), strict=True)
-        for name, info, data in kind
-    )
-    return {name: place for place, name in sorted(places)}  # Of two equal names, the last counts.
+    places = []
+    for kind, extra in zip(kinds.values(), each(extra_bytes, kinds.values()), strict=True):
+        for name, info, data in kind:
+            deflated = (info.compress_size, info.CRC) if info.compress_type else ()
+            places.append((Place(data + extra, info.file_size, deflated), name))
+    return {name: place for place, name in sorted(places)}, refusals  # Of two equal names, the last counts.
 
 
 def _name(info: zipfile.ZipInfo, stored: bytes) -> str:
@@ -102,16 +103,17 @@ def _name(info: zipfile.ZipInfo, stored: bytes) -> str:
     return name.replace("\\", "/")
 
 
-def _check_readable(archive: str, name: str, info: zipfile.ZipInfo) -> None:
-    if info.flag_bits & _ENCRYPTED or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        problem = "is encrypted" if info.flag_bits & _ENCRYPTED else "is neither stored nor deflated"
-    elif info.compress_type and info.file_size > (most := limits.max_inflated_bytes(info.compress_size)):
-        problem = f"inflates to {info.file_size:,} bytes, past the limit of {most:,}"
-    elif not info.compress_type and info.file_size != info.compress_size:
-        raise zipfile.BadZipFile(f"{name} has two sizes")
-    else:
-        return
-    raise DatasetError(f"{archive}: {name} {problem}; unpack the zip, or pack it again with `zip -0`")
+def _refusal(info: zipfile.ZipInfo) -> str | None:
+    if info.flag_bits & _ENCRYPTED:
+        return "is encrypted"
+    if info.compress_type == zipfile.ZIP_STORED:
+        return None if info.file_size == info.compress_size else "has two sizes"
+    if info.compress_type != zipfile.ZIP_DEFLATED:
+        return "is neither stored nor deflated"
+    most = limits.max_inflated_bytes(info.compress_size)
+    return (
+        f"inflates to {info.file_size:,} bytes, past the limit of {most:,}" if info.file_size > most else None
+    )
 
 
 def read_place(reader: Reader, offset: int, size: int, *deflated: int) -> bytes:

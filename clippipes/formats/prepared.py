@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -32,7 +33,7 @@ _LABEL_COLUMNS = {
 }
 
 
-_CLASSES_KEY = b"clippipes.classes"
+_CLASSES_KEY, _SPLITS_KEY = b"clippipes.classes", b"clippipes.splits"
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,18 @@ def read_marker(storage: Storage, root: str) -> Marker | None:
 
 
 def encoded_labels(table: pa.Table, classes: list[str] | None) -> bytes:
-    """The content of `labels.parquet`. It repeats the classes, so that it never meets another run's."""
+    """The content of `labels.parquet`. It repeats the classes, so that it never meets another run's.
+
+    The splits that were prepared together are runs of `[name, rows]`, which earlier releases pass over.
+    """
+    splits = table["split"].to_pylist() if "split" in table.column_names else [None] * len(table)
+    runs = json.dumps([[name, len(list(run))] for name, run in groupby(splits)])
     table = table.select([name for name in _LABEL_COLUMNS if name in table.column_names])
     if "extras" in table.column_names:
         extras = table["extras"].combine_chunks()
         stored = pa.StructArray.from_arrays(list(map(_storable, extras.flatten())), extras.type.names)
         table = table.set_column(table.column_names.index("extras"), "extras", stored)
-    return _parquet(table.replace_schema_metadata({_CLASSES_KEY: json.dumps(classes)}))
+    return _parquet(table.replace_schema_metadata({_CLASSES_KEY: json.dumps(classes), _SPLITS_KEY: runs}))
 
 
 def _storable(values: pa.Array) -> pa.Array:
@@ -108,10 +114,14 @@ def read_labels(storage: Storage, root: str, marker: Marker) -> pa.Table:
         table = file.read(use_threads=False)
         table.validate(full=True)
         classes = json.loads((table.schema.metadata or {})[_CLASSES_KEY])
+        runs = json.loads(table.schema.metadata.get(_SPLITS_KEY, "null"))
         columns = {
             name: table[name].cast(_LABEL_COLUMNS[name] or table[name].type) for name in table.column_names
         }
         table = pa.table({name: columns[name] for name in _LABEL_COLUMNS if name in columns}).combine_chunks()
+        if runs is not None:
+            splits = [pa.repeat(pa.scalar(name, pa.string()), min(rows, len(table))) for name, rows in runs]
+            table = table.append_column("split", pa.concat_arrays(splits))
         sound = not (table["name"].null_count or table["label"].null_count) and table.num_rows
         sound = sound and all(-1 <= label < len(classes or ()) for label in used_labels(table))
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, MemoryError):

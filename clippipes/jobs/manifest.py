@@ -12,10 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError
+from clippipes.labels.bounds import TIME_NAME
 from clippipes.labels.cells import FORMULA_MARKS
 from clippipes.labels.numbering import encode_labels
 from clippipes.labels.rows import Rows, strings
-from clippipes.labels.segments import TIME_NAME
 from clippipes.labels.spelling import spelling
 from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog
 from clippipes.storage import urls
@@ -51,10 +51,16 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
     extras = catalog.extra_columns
     # Empty columns keep the others from taking roles that they did not have.
     blank = ["label"] * bool(extras and not classes)
-    if any(map(TIME_NAME.search, extras)) and columns.keys().isdisjoint(SEGMENT_COLUMNS):
-        blank += SEGMENT_COLUMNS[:2]
+    has_frames = "start_frame" in columns or "end_frame" in columns
+    if any(map(TIME_NAME.search, extras)) or "end" in map(spelling, extras):
+        blank += [] if has_frames else [name for name in SEGMENT_COLUMNS[:2] if name not in columns]
     columns |= {name: [""] * len(paths) for name in blank}
+    if "split" in table.column_names and "split" not in map(spelling, extras):
+        columns["split"] = table["split"].to_pylist()
     for name, values in zip(extras, table["extras"].flatten() if extras else (), strict=True):
+        name = (
+            f"extra_{name}" if has_frames and re.match("(?i)start|begin|end|stop|finish|time", name) else name
+        )
         while spelling(name) in {*map(spelling, columns), "label"}:
             name = f"extra_{name}"
         columns[_as_text(name)] = list(map(_as_text, values.to_pylist()))

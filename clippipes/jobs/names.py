@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from clippipes.containers.members import is_archive, is_video
 from clippipes.formats.index_rows import with_entries
-from clippipes.labels.rows import is_split, split_in
 from clippipes.masking import redact
 from clippipes.sources.videos.folders import folders_of
 from clippipes.storage import urls
@@ -23,18 +22,10 @@ def target_names(files: pa.Table, marks: list[str], *, keep_suffix: bool) -> lis
     """A relative path for each distinct video, as like its own as is safe. An archive is no folder in it.
 
     Those that would meet, even on a disk that ignores case and accents' spelling, get a hash of their source.
-    `marks` tell a video's segments apart, with no dot, at which WebDataset would end the key. Archives that
-    are named for several splits become their folders.
+    `marks` tell a video's segments apart, with no dot, at which WebDataset would end the key.
     """
     stems, suffixes = [], []
-    archives = files["file"].to_pylist() if "file" in files.column_names else [None] * len(files)
-    splits = {archive: split_in(archive or "") for archive in set(archives)}
-    has_splits = len(set(splits.values()) - {None}) > 1
-    for name, folders, archive, mark in zip(
-        files["name"].to_pylist(), folders_of(files), archives, marks, strict=True
-    ):
-        if has_splits and (split := splits[archive]) and not any(map(is_split, folders)):
-            folders = (split, *folders)
+    for name, folders, mark in zip(files["name"].to_pylist(), folders_of(files), marks, strict=True):
         base = urls.without_query(redact(name)).rpartition("/")[2]
         stem, _, suffix = base.rpartition(".") if is_video(base) else (base, "", "mp4")
         stems.append(

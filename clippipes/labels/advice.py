@@ -8,12 +8,14 @@ from itertools import islice, pairwise
 
 from clippipes.containers.members import is_video
 from clippipes.errors import DatasetError, StorageError, UsageError
+from clippipes.labels.bounds import TIME_NAME
 from clippipes.labels.cells import first_values
 from clippipes.labels.json_records import is_records
 from clippipes.labels.numbering import encode_labels
 from clippipes.labels.roles import LIST_OF_DICTS, Choices, Columns, Unsettled, shown
 from clippipes.labels.rows import Notes, Query, Rows, examples
-from clippipes.labels.segments import CLOCK, TIME_NAME
+from clippipes.labels.segments import CLOCK
+from clippipes.labels.splits import is_split
 from clippipes.labels.table import Table
 
 Assign = Callable[[Table, Query, Notes], Rows]
@@ -53,8 +55,8 @@ def _tried(
         return next(filter(None, found), None)
     except (DatasetError, UsageError, StorageError):
         return None
-    empty = [int(match[1]) for note in notes.messages if (match := re.match("([0-9]+) empty or", note))]
-    if 10 * sum(empty) > len(rows.keys):  # Such pairs are something else.
+    dropped = (int(note.partition(" ")[0]) for note in notes.messages if "empty or reversed" in note[:40])
+    if 10 * sum(dropped) > len(rows.keys):  # Such pairs are something else.
         return None
     path = ".".join(filter(None, [query.records, str(nested)]))
     arguments = [f"records={json.dumps(path)}"] * bool(nested) + [shown(columns)] * bool(columns)
@@ -85,6 +87,8 @@ def _kind(values: list[object]) -> str:
         return "number"
     if all(re.fullmatch(r"-?[0-9][0-9:.,]*|" + CLOCK, cell) for cell in cells):
         return "time"
+    if all(map(is_split, cells)):
+        return "split"
     if all(map(is_video, cells)):
         return "video"
     is_prose = any(re.search(r"##|::|\s\S+[.!?]$", cell) for cell in cells)
@@ -116,4 +120,6 @@ def position_choices(table: Table) -> Choices:
         f"column {at} is the label": {"path": path, "label": at} for at in labels[:1]
     }
     plain = plain or {"each file is to be taken whole": {"path": path}}
-    return plain | choices if names and not times else choices | plain
+    split = next(({"split": at} for at, kind in kinds.items() if kind == "split"), {})
+    ordered = plain | choices if names and not times else choices | plain
+    return {case: {**choice, **split} for case, choice in ordered.items()}

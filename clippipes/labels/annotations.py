@@ -11,34 +11,34 @@ import pyarrow as pa
 from clippipes.containers.members import is_video
 from clippipes.errors import DatasetError, MissingFileError, UsageError, check_choice
 from clippipes.labels import published
-from clippipes.labels.advice import advised, position_choices
-from clippipes.labels.assign import assign_roles, with_paths
+from clippipes.labels.advice import position_choices
+from clippipes.labels.assign import adviser, assign_roles, with_paths
+from clippipes.labels.cells import extras_column
 from clippipes.labels.flatten import with_fields
 from clippipes.labels.path_list import read_path_list
 from clippipes.labels.paths import refuse_local_paths, tidy_paths
 from clippipes.labels.roles import LIST_OF_DICTS, Unsettled, shown
-from clippipes.labels.rows import (
+from clippipes.labels.rows import Notes, Query, Rows, examples
+from clippipes.labels.split_lists import HMDB51_LIST, UCF101_LIST, is_ucf101, read_hmdb51, read_ucf101
+from clippipes.labels.splits import (
     ALL,
-    Notes,
-    Query,
-    Rows,
-    examples,
-    is_split,
-    names_split,
+    matching,
     refuse_mixed_splits,
     refuse_split_and_fold,
-    split_in,
+    split_of,
+    split_word,
 )
-from clippipes.labels.split_lists import HMDB51_LIST, UCF101_LIST, is_ucf101, read_hmdb51, read_ucf101
 from clippipes.labels.table import Table, join_tables, read_table
 from clippipes.labels.text import PARQUET_MAGIC, first_lines, read_content
 from clippipes.storage import urls
 from clippipes.storage.listing import is_folder, list_files
-from clippipes.storage.patterns import common_root, is_pattern, list_pattern
+from clippipes.storage.patterns import common_root, is_pattern, list_pattern, relative_name
 
 LABEL_FILE = re.compile(r"\.(?:txt|csv|tsv|json|jsonl|ndjson|parquet|list|lst|xlsx?)$", re.I)
 SHARD = re.compile(r"(?:[0-9]{3}|(?:part|shard|chunk)[-_]?[0-9]+|-of-[0-9]+)[^/]*$", re.I)
 """In the name of one part of a table. A fold has a shorter number."""
+
+_SPLIT = "(split)"
 
 _TABLE_READERS = {
     "table": assign_roles,
@@ -72,7 +72,6 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
         root, listing = list_pattern(storage, url)
         if not listing:
             raise MissingFileError(f"{url}: no such file, and none matches it; check the path")
-        refuse_mixed_splits(root, map(split_of, listing), query)
         return _read_shards([urls.join(root, name) for name in listing], kind, query, notes)
     if not LABEL_FILE.search(urls.without_query(url)) and is_folder(storage, url):
         return _read_folder(url, kind, query, notes)
@@ -135,7 +134,7 @@ def _advise_positions(url: str, head: str, query: Query, error: Unsettled) -> Da
         return DatasetError(
             f"{error}. It begins {examples([head.strip().partition(chr(10))[0]])}. {LIST_OF_DICTS}"
         )
-    return advised(table, query, assign_roles, Unsettled(str(error), choices))
+    return adviser(table, query)(Unsettled(str(error), choices))
 
 
 def rows_of_table(table: Table, kind: str | None, query: Query, notes: Notes) -> Rows:
@@ -149,54 +148,69 @@ def rows_of_table(table: Table, kind: str | None, query: Query, notes: Notes) ->
     return _TABLE_READERS[kind](table, query, notes)
 
 
-def of_split(files: Sequence[str], split: str | None) -> list[str]:
-    """The files whose own names, or whose folders, say that they hold `split`."""
-    return [url for url in files if split and any(names_split(part, split) for part in url.split("/")[-2:])]
-
-
-def split_of(name: str) -> str | None:
-    """The split that a table or archive holds, by its own name or else by a folder's."""
-    return split_in(name) or next(filter(is_split, reversed(name.split("/")[:-1])), None)
-
-
 def rooted(table: Table, root: str, query: Query) -> Table:
     """`table`, with paths that were relative to its own folder as names under `root`."""
+    given = {**query.columns, **query.implied}
     try:
-        table, path = with_paths(
-            *with_fields(table, {r: c for r, c in {**query.columns, **query.implied}.items() if r == "path"})
-        )
+        table, path = with_paths(*with_fields(table, {"path": given["path"]} if "path" in given else {}))
     except Unsettled as error:
-        raise advised(table.sample(200), query, assign_roles, error) from None
+        raise adviser(table, query)(error) from None
     paths = tidy_paths(table.text(path), urls.parent(table.url), root)
     refuse_local_paths(paths, table.url)
     return replace(table, columns=table.columns | {path: paths})
 
 
 def _read_shards(files: Sequence[str], kind: str | None, query: Query, notes: Notes) -> Rows:
-    if own := of_split(files, query.split):
-        files, query = own, replace(query, split=None)
+    """The files of the split that is asked for, where their names tell, as one table."""
+    root = common_root(list(files))
+    splits = {url: split_of(relative_name(root, url), query.split) for url in files}
+    if not any(splits.values()):
+        splits = dict.fromkeys(files, split_word(root.rpartition("/")[2], query.split))
+    refuse_mixed_splits(root, splits.values(), query)
+    if query.split and (chosen := matching(splits.values(), query.split)):
+        files, query = [url for url in files if splits[url] in chosen], replace(query, split=None)
     if len(files) == 1:
         return read_annotations(files[0], kind, query, notes)
     root = common_root(list(files))
     origin = urls.join(root, f"{files[0].rpartition('/')[2].partition('?')[0]} and {len(files) - 1} more")
+    tables = _tables_of(files, kind, query, notes)
+    if are_lists := not tables:
+        parts = [read_annotations(url, kind, query, notes) for url in files]
+        if any(part.taken or part.by_id for part in parts):
+            raise DatasetError(
+                f"{origin}: only tables that all have a header, or plain path lists, can be joined"
+            )
+        tables = [Table(p.origin, {"path": p.keys, "label": p.labels}, p.where) for p in parts]
+    tables = [rooted(table, root, query) for table in tables] if query.is_source else tables
+    if query.may_mix and len({splits[url] for url in files}) > 1 and not tables[0].find("split"):
+        marks = (pa.repeat(pa.scalar(splits[table.url], pa.string()), len(table)) for table in tables)
+        tables = [
+            replace(t, columns=t.columns | {_SPLIT: mark}) for t, mark in zip(tables, marks, strict=True)
+        ]
+    table = join_tables(origin, tables)
+    if are_lists:
+        marked = {"split": table.columns[_SPLIT]} if _SPLIT in table.columns else {}
+        return Rows(
+            origin, table.columns["path"], table.columns["label"], table.where, marked, advise=parts[0].advise
+        )
+    rows = rows_of_table(table, kind, replace(query, split=None) if _SPLIT in table.columns else query, notes)
+    if _SPLIT in table.columns:  # It becomes the catalog's own column.
+        extras = rows.columns.pop("extras")
+        others = dict(zip(extras.type.names, extras.flatten(), strict=True))
+        rows.columns.update({"split": others.pop(_SPLIT)} | extras_column(others))
+    return rows
+
+
+def _tables_of(files: Sequence[str], kind: str | None, query: Query, notes: Notes) -> list[Table]:
+    """Those that have rows; none if a file is no table."""
     tables = []
     for url in files if kind is None or kind in _TABLE_READERS else ():
         content = read_content(query.storage, url)
-        if (
-            table := read_table(url, content, notes, query.columns, query.records, may_be_empty=True)
-        ) is None:
-            break
-        tables.append(rooted(table, root, query) if query.is_source and len(table) else table)
-    if len(tables) == len(files) and any(map(len, tables)):
-        return rows_of_table(join_tables(origin, list(filter(len, tables))), kind, query, notes)
-    parts = [read_annotations(url, kind, query, notes) for url in files]
-    if any(part.taken or part.by_id for part in parts):
-        raise DatasetError(
-            f"{origin}: only tables that all have a header, or plain path lists, can be joined"
-        )
-    lists = [Table(p.origin, {"path": p.keys, "label": p.labels}, p.where) for p in parts]
-    table = join_tables(origin, [rooted(t, root, query) if query.is_source else t for t in lists])
-    return Rows(origin, table.columns["path"], table.columns["label"], table.where, advise=parts[0].advise)
+        table = read_table(url, content, notes, query.columns, query.records, may_be_empty=True)
+        if table is None:
+            return []
+        tables.append(table)
+    return list(filter(len, tables))
 
 
 def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows:
@@ -206,33 +220,28 @@ def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows
             lists := [urls.join(url, name) for name in names if pattern.search(name)]
         ):
             return _LIST_READERS[family](url, lists, query, notes)
-    found = [name for name in names if query.split is None or names_split(name, query.split)]
-    found = [name for name in found if "answers" not in name]  # Something-Something's test-answers.csv.
+    # Something-Something has test-answers.csv beside test.json.
+    splits = {name: split_of(name, query.split) for name in names if "answers" not in name}
+    found = list(splits)
+    if query.split and ((chosen := matching(splits.values(), query.split)) or query.split != ALL):
+        found = [name for name in found if splits[name] in chosen]
+        found = [name for name in found if split_of(name.rpartition("/")[2], query.split)] or found
+    elif query.may_mix:
+        found = [name for name in found if splits[name]] or found
     if query.fold is not None and len(found) > 1:
         found = [name for name in found if re.search(rf"(?<![0-9])0*{query.fold}\.\w+$", name)]
         query = replace(query, fold=None)
+    found = found or list(filter(SHARD.search, names))  # They may have a column of splits.
+    families = {re.sub(r"[0-9]+", "", name) if SHARD.search(name) else name for name in found}
+    is_one_each = len(families) == len({splits.get(name) for name in found})
     if (
-        query.split == ALL
-        and not found
-        and (parts := [n for n in names if split_of(n) and "answers" not in n])
+        not is_one_each
+        or not (len(found) == 1 or query.may_mix or all(map(SHARD.search, found)))
+        or not found
     ):
-        return _read_shards([urls.join(url, name) for name in parts], kind, query, notes)
-    shards = of_split(names, query.split) or names
-    if all(map(SHARD.search, shards)):
-        refuse_mixed_splits(url, map(split_of, shards), query)
-    if (
-        len(shards) > 1
-        and all(map(SHARD.search, shards))
-        and (
-            len({re.sub(r"[0-9]+", "", s) for s in shards}) == 1
-            or (query.may_mix and all(map(split_of, shards)))
-        )
-    ):
-        return _read_shards([urls.join(url, name) for name in shards], kind, query, notes)
-    if len(found) != 1:
         raise UsageError(
             f"split={query.split!r} does not choose one file in {url}, which has "
             f"{examples(found or names, 8) or 'no label files'}; pass a split that does, or name the file, "
             "or a pattern for several"
         )
-    return read_annotations(urls.join(url, found[0]), kind, query, notes)
+    return _read_shards([urls.join(url, name) for name in found], kind, query, notes)

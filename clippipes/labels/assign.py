@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,39 +14,53 @@ from numpy.typing import NDArray
 from clippipes.containers.members import LABEL_NAMES, is_video
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.advice import advised, may_be_label
+from clippipes.labels.bounds import TIME_NAME, bounding_columns
 from clippipes.labels.cells import extras_column, first_values, holds_lists, parsed, parsed_blocks
 from clippipes.labels.flatten import with_fields
 from clippipes.labels.numbering import label_cell
 from clippipes.labels.path_list import video_rows
-from clippipes.labels.roles import CAPTION_NAMES, PATH_NAMES, Columns, Unsettled, by_position
-from clippipes.labels.rows import (
-    ALL,
-    Notes,
-    Query,
-    Rows,
-    examples,
-    refuse_split_and_fold,
-    split_name,
-    strings,
+from clippipes.labels.roles import (
+    CAPTION_NAMES,
+    FILE_NAMES,
+    PATH_NAMES,
+    Choices,
+    Columns,
+    Unsettled,
+    by_position,
 )
-from clippipes.labels.segments import TIME_NAME, bounding_columns, in_segments, segments
+from clippipes.labels.rows import Notes, Query, Rows, examples, strings
+from clippipes.labels.segments import in_segments, segments
 from clippipes.labels.spelling import spelling
+from clippipes.labels.splits import (
+    ALL,
+    SPLIT_COLUMNS,
+    matching,
+    refuse_split_and_fold,
+)
 from clippipes.labels.table import Table
 
-_PARTS = {"split": ("split", "subset", "set", "partition"), "fold": ("fold",)}
+_PARTS = {"split": SPLIT_COLUMNS, "fold": ("fold",)}
+_PLURAL = re.compile(r"(?i)(?<!cl)(?<![sui])s$|\*")  # Not `cls`, `class` or `status`.
+_NESTED = (
+    r"""^(\["?)?\{\\?["']|^\[\s*"?[\[(][^a-z]"""  # An object or a list of lists, as `Table.text` has it.
+)
+
+Advise = Callable[[Unsettled], DatasetError]
+
+
+def adviser(table: Table, query: Query) -> Advise:
+    return partial(advised, table.sample(200), query, assign_roles)
 
 
 def assign_roles(table: Table, query: Query, notes: Notes) -> Rows:
-    if query.is_trial:
-        return _assigned(table, query, notes, lambda error: error)
-    advise = partial(advised, table.sample(200), query, assign_roles)
+    advise = (lambda error: error) if query.is_trial else adviser(table, query)
     try:
         return _assigned(table, query, notes, advise)
     except Unsettled as error:
         raise advise(error) from None
 
 
-def _assigned(source: Table, query: Query, notes: Notes, advise: Callable[[Unsettled], DatasetError]) -> Rows:
+def _assigned(source: Table, query: Query, notes: Notes, advise: Advise) -> Rows:
     table, given = with_fields(source, {**query.columns, **query.implied})
     table, path = with_paths(table, given)
     if (real := video_rows(table.text(path), table.where, notes)) is not None:
@@ -61,13 +74,7 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Callable[[Unset
     if "label" not in given and labels:
         _refuse_two_numberings(table, labels[0], query)
     elif "label" not in given and not by_position(query.columns) and not query.is_trial:
-        unused = [name for name in others if spelling(name) not in (*_PARTS, "subset", "captions")]
-        likely = [n for n in unused if re.search(r"(?i)label|class|gloss", n) and may_be_label(table, n)]
-        is_grounding = any(stated.values()) and table.find(*CAPTION_NAMES)
-        if likely or (unused and not is_grounding):
-            choices = {f"`{name}` is the label": {"label": name} for name in likely}
-            problem = f"{table.url}: no column is called `label` among {examples(unused)}"
-            notes.add(str(advise(Unsettled(problem, {**choices, "there is no label": {"label": None}}))))
+        _note_no_label(table, list(others), any(stated.values()), advise, notes)
     cells, classes = label_cells(table, labels)
     rows = Rows(
         table.url,
@@ -77,7 +84,7 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Callable[[Unset
         segments(table, bounds) | extras_column(others),
         wanted=choose_rows(table, replace(query, columns=given)),
         classes=classes,
-        plural=isinstance(label, list) or re.search(r"(?i)(?<!cl)(?<![sui])s$|\*", str(label)) is not None,
+        plural=isinstance(label, list) or bool(_PLURAL.search(str(label))),
         taken={
             "path": path,
             "label": labels if len(labels) > 1 else next(iter(labels), None),
@@ -86,13 +93,26 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Callable[[Unset
         },
         advise=advise,
     )
-    # Files may be named by an id and not by a URL, and ActivityNet's have `v_` before the id.
+    # Files may be named by an id and not by a URL, and ActivityNet's may have `v_` before the id.
     if "path" not in given and (by_name := table.find(*PATH_NAMES)) not in (None, path):
         again = replace(query, implied={**query.implied, "path": by_name})
         return replace(rows, other_reading=lambda: assign_roles(source, again, Notes()))
-    return replace(
-        rows, other_reading=lambda: replace(rows, keys=pc.binary_join_element_wise("v_", rows.keys, ""))
+    has_prefix = rows.keys[0].as_py().startswith("v_")
+    respelled = partial(
+        pc.replace_substring_regex, rows.keys, *(("^v_", "") if has_prefix else ("^(.)", r"v_\1"))
     )
+    return replace(rows, other_reading=lambda: replace(rows, keys=respelled()))
+
+
+def _note_no_label(table: Table, others: list[str], has_segments: bool, advise: Advise, notes: Notes) -> None:
+    unused = [name for name in others if spelling(name) not in (*_PARTS, "subset", "captions")]
+    likely = [
+        name for name in unused if re.search(r"(?i)label|class|gloss", name) and may_be_label(table, name)
+    ]
+    if likely or (unused and not (has_segments and table.find(*CAPTION_NAMES))):
+        choices = {f"`{name}` is the label": {"label": name} for name in likely}
+        problem = f"{table.url}: no column is called `label` among {examples(unused)}"
+        notes.add(str(advise(Unsettled(problem, {**choices, "there is no label": {"label": None}}))))
 
 
 def with_paths(table: Table, given: Columns) -> tuple[Table, str]:
@@ -100,6 +120,10 @@ def with_paths(table: Table, given: Columns) -> tuple[Table, str]:
     path = table.given("path", given.get("path")) or video_column(table) or table.find(*PATH_NAMES)
     if path is None:
         raise Unsettled(f"{table.url}: no column is called `path`, and none has names of videos")
+    inner = next((name for name in table.columns if name.endswith(f".{path}")), None)
+    if inner and "path" not in given and video_column(replace(table, columns={inner: table.columns[inner]})):
+        choices = {f"the examples are those of `{name}`": {"path": name} for name in (inner, path)}
+        raise Unsettled(f"{table.url}: both `{inner}` and `{path}` name videos", choices)
     values = table.columns[path]
     if holds_lists(values) and all(
         isinstance(c[0], str) for c in first_values(values) if type(c) is list and c
@@ -131,31 +155,23 @@ def label_cells(table: Table, columns: list[str]) -> tuple[pa.Array, list[str] |
             [label_cell(_named(value, names)) for value in table.columns[column].to_pylist()]
         ), names
     cells = table.text(column)
-    if (
-        row := pc.index(
-            pc.match_substring_regex(cells, r"""^(\["?)?\{\\?["']|^\[\s*"?[\[(][^a-z]"""), True
-        ).as_py()
-    ) >= 0:
+    if (row := pc.index(pc.match_substring_regex(cells, _NESTED), True).as_py()) >= 0:
         cell = parsed(table.columns[str(column)][row].as_py())
-        inner = cell[0] if isinstance(cell, list) and cell else cell
-        fields = (
-            {
-                f"`{key}` is the label": {"label": f"{column}.{key}"}
-                for key in inner
-                if not TIME_NAME.search(key)
-            }
-            if isinstance(inner, dict)
-            else {}
-        )
-        timed = {role: f"{column}.*.{at}" for at, role in enumerate(("label", "start", "end"))}
+        item = cell[0] if isinstance(cell, list) and cell else cell
         raise Unsettled(
-            f"{table.where(row)}: `{column}` holds {'an object' if isinstance(inner, dict) else 'lists'}, "
+            f"{table.where(row)}: `{column}` holds {'an object' if isinstance(item, dict) else 'lists'}, "
             "where a label is a number, a name or a list of them",
-            ({"each is a class, a start and an end in seconds": timed} if isinstance(inner, list) else {})
-            | dict(islice(fields.items(), 2))
-            | {"it is to arrive as it is": {"label": None}},
+            {**_labels_within(str(column), item), "it is to arrive as it is": {"label": None}},
         )
     return cells, None
+
+
+def _labels_within(column: str, item: Any) -> Choices:
+    if isinstance(item, dict):
+        keys = [key for key in map(str, item) if not TIME_NAME.search(key)]
+        return {f"`{key}` is the label": {"label": f"{column}.{key}"} for key in keys[:2]}
+    roles = {role: f"{column}.*.{at}" for at, role in enumerate(("label", "start", "end"))}
+    return {"each is a class, a start and an end in seconds": roles}
 
 
 def _named(value: Any, names: list[str]) -> Any:
@@ -197,7 +213,7 @@ def video_column(table: Table) -> str | None:
             found[name] = values
     likeliest = replace(table, columns=found).find(*PATH_NAMES)
     # A column with a path's name stands even without suffixes: another may name the uncut originals.
-    return likeliest or (None if not found or table.find(*PATH_NAMES[:7]) else next(iter(found)))
+    return likeliest or (None if not found or table.find(*FILE_NAMES) else next(iter(found)))
 
 
 def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
@@ -212,11 +228,9 @@ def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
             continue
         cells = table.filled(column)
         present = cells.unique().to_pylist()
-        same = [cell for cell in present if split_name(cell.removesuffix(".0")) == split_name(str(value))]
+        same = matching(present, str(value)) or set(present) & {f"{value}.0"}
         if not same:
             raise UsageError(f"{name}={value!r} is not in {table.url}; pass one of {examples(present, 8)}")
-        if len({cell.lower() for cell in same}) > 1 and value in same:  # Both `dev` and `val`, say.
-            same = [cell for cell in same if cell.lower() == str(value).lower()]
-        chosen = pc.is_in(cells, pa.array(same)).to_numpy(zero_copy_only=False)
+        chosen = pc.is_in(cells, pa.array([*same])).to_numpy(zero_copy_only=False)
         wanted = chosen if wanted is None else wanted & chosen
     return wanted

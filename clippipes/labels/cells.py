@@ -15,7 +15,7 @@ FORMULA_MARKS = ("=", "+", "-", "@")
 _INTEGER = r"^-?(0|[1-9][0-9]{0,17})$"
 _DECIMAL = r"^-?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,3})?$"
 _TOKEN = re.compile(
-    r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*"|np\.\w+\(([^()]*)\)|[\w.+-]+(?::[0-9.]+)*|[^\s,:]"""
+    r"""u?'[^'\\]*(?:\\.[^'\\]*)*'|u?"[^"\\]*(?:\\.[^"\\]*)*"|np\.\w+\(([^()]*)\)|[\w.+-]+(?::[0-9.]+)*|[^\s,:]"""
 )
 _STRING = re.compile(r"""'[^']*'|"[^"]*\"""")
 _STRINGS = re.compile(rf"\[(?:(?:{_STRING.pattern}),? *)+\]")
@@ -38,7 +38,7 @@ def parsed(cell: Any) -> Any:
         return value if end == len(cell) else cell
     except (ValueError, RecursionError):
         pass
-    with suppress(ValueError, IndexError, TypeError):
+    with suppress(ValueError, IndexError, TypeError, OverflowError):
         if cell[0] != "(" or "," in cell:
             return _from_python(cell)
     return cell
@@ -53,8 +53,8 @@ def _from_python(text: str) -> Any:
         elif token in "])}":
             items = stack.pop()
             stack[-1].append(dict(zip(items[::2], items[1::2], strict=True)) if token == "}" else items)
-        elif token[0] in "'\"" and len(token) > 1:
-            stack[-1].append(_ESCAPE.sub(_unescaped, token[1:-1]))
+        elif token[-1] in "'\"" and len(token) > 1:
+            stack[-1].append(_ESCAPE.sub(_unescaped, token.removeprefix("u")[1:-1]))
         elif token in _WORDS or re.fullmatch(r"[0-9]+(:[0-9.]+)+", token):  # A bare h:mm:ss stays text.
             stack[-1].append(_WORDS.get(token, token))
         else:
@@ -116,6 +116,7 @@ def column_of(values: list[Any]) -> pa.Array:
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
+        values = [None if isinstance(v, float) and v != v else v for v in values]  # As pandas marks a gap.
         texts = (v if isinstance(v, str | None) else json.dumps(v, default=str) for v in values)
         return pa.array([text and text.encode(errors="replace").decode() for text in texts], pa.string())
 

@@ -115,6 +115,8 @@ def _regular(body: bytearray, delimiter: str, width: int) -> list[pa.Array] | No
             return None
         if len(table) != block.count(b"\n") + (not block.endswith(b"\n")) or block.count(b'"') % 2:
             return None
+        if delimiter == "\t" and b'"' in block and re.search(rb'(?m)(^|\t)"[^"\t\n]*"[^"\t\n]', block):
+            return None
         # Arrow takes a quote for text where a space comes before it.
         if delimiter.encode() + b' "' in block and any(
             pc.any(pc.match_substring_regex(column, '^ +"')).as_py() for column in table.columns
@@ -126,10 +128,19 @@ def _regular(body: bytearray, delimiter: str, width: int) -> list[pa.Array] | No
     return [joined(own) for own in pieces]
 
 
+def _quoted(cell: re.Match[str]) -> str:
+    return '"' + cell[0].replace('"', '""') + '"'
+
+
 def _irregular(
     url: str, body: bytearray, line: int, delimiter: str, width: int, notes: Notes
 ) -> tuple[list[pa.Array], Any]:
     text = io.StringIO(re.sub(r"(?m)[ \t]+$", "", body.decode()) if delimiter != "\t" else body.decode())
+    if delimiter == "\t" and all(row.count(b"\t") == width - 1 for row in body.split(b"\n") if row.strip()):
+        # No cell spans lines, so a quote that does not enclose its cell is text, as in transcripts.
+        text = io.StringIO(
+            re.sub(r'(?m)(?<![^\t\n])(?! *"(?:[^"\t\n]|"")*" *(?:\t|$)) *"[^\t\n]*', _quoted, text.read())
+        )
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows, lines, short, at = [], [], [], line + 1
     try:

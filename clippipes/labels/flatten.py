@@ -42,9 +42,9 @@ def divided(table: Table, counts: NDArray[np.int64], by: str, needed: Collection
 
     Other cells are repeated. The `needed` columns must be such lists, and so must a list of captions.
     """
-    strict = {*needed, *(map(table.find, CAPTION_NAMES) if counts.max() > 1 else ())}
-    lists = [name for name, values in table.columns.items() if name in needed or holds_lists(values)]
-    found = {name: _elements(table, name, counts, by, name in strict) for name in lists}
+    captions = [name for name in map(table.find, CAPTION_NAMES) if name and holds_lists(table.columns[name])]
+    strict = {*needed, *(captions if counts.max() > 1 else ())}
+    found = {name: _divided_cells(table, name, counts, by, name in strict) for name in table.columns}
     split = {name: values for name, values in found.items() if values is not None}
     repeated = table.without(*split)
     size = sum(values.nbytes for values in repeated.columns.values())
@@ -53,24 +53,37 @@ def divided(table: Table, counts: NDArray[np.int64], by: str, needed: Collection
     return replace(repeated, columns={name: (repeated.columns | split)[name] for name in table.columns})
 
 
+def _divided_cells(
+    table: Table, name: str, counts: NDArray[np.int64], by: str, strict: bool
+) -> pa.Array | None:
+    """None for a column that has no such lists, itself or in its fields."""
+    values = table.columns[name]
+    if not pa.types.is_struct(values.type):
+        return _elements(table, name, counts, by, strict) if strict or holds_lists(values) else None
+    fields = dict(zip(values.type.names, values.flatten(), strict=True))
+    inner = divided(replace(table, columns=fields), counts, by) if fields else None
+    return inner and pa.StructArray.from_arrays(list(inner.columns.values()), list(fields))
+
+
 def _elements(table: Table, name: str, counts: NDArray[np.int64], by: str, strict: bool) -> pa.Array | None:
     """None where the lists' lengths have nothing to do with `counts`."""
     pieces = []
     for first, cells in parsed_blocks(table.columns[name]):
-        elements, wrong = [], []
-        for row, (cell, count) in enumerate(zip(cells, counts[first:][: len(cells)].tolist(), strict=True)):
+        elements, wrong, own = [], [], counts[first : first + len(cells)].tolist()
+        for row, (cell, count) in enumerate(zip(cells, own, strict=True)):
             if type(cell) is list and len(cell) == count:
                 elements += cell
             elif cell is None or not count or (count == 1 and type(cell) is not list):
                 elements += [cell] * count
             else:
-                wrong.append(first + row)
-        if wrong and not strict and 10 * len(wrong) > first + len(cells):
-            return None
+                wrong.append(row)
         if wrong:
+            has_one_length = len({len(cell) for cell in cells if type(cell) is list}) < 2  # Such as a size.
+            if not (strict or first) and (has_one_length or 2 * len(wrong) > len(cells)):
+                return None
             raise DatasetError(
-                f"{table.where(wrong[0])}: `{by}` has {counts[wrong[0]]} segment(s), and `{name}` is not a "
-                "list of as many; correct the row, or remove it"
+                f"{table.where(first + wrong[0])}: `{by}` has {own[wrong[0]]} segment(s), and `{name}` is "
+                "not a list of as many; correct the row, or remove it"
             )
         pieces.append(column_of(elements))
     return joined(pieces)

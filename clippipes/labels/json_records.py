@@ -8,9 +8,10 @@ from clippipes.containers.expansion import check_expansion
 from clippipes.containers.members import is_video
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.cells import parsed
-from clippipes.labels.roles import LIST_OF_DICTS, PATH_NAMES
-from clippipes.labels.rows import Notes, at_lines, examples
+from clippipes.labels.roles import LIST_OF_DICTS, PATH_NAMES, VIDEO_NAMES
+from clippipes.labels.rows import at_lines, examples
 from clippipes.labels.spelling import spelling
+from clippipes.labels.splits import is_split
 from clippipes.labels.text import numbered_lines, parse_json
 from clippipes.masking import redact
 
@@ -22,11 +23,10 @@ class Segment(Record):
     """One of the annotations under a video's name, whose times are therefore those of that file."""
 
 
-_PATH_WORDS = [*map(spelling, PATH_NAMES)]
-_VIDEO_WORDS = _PATH_WORDS[: PATH_NAMES.index("id")]  # A dataset has an id, a name and a URL too.
+_PATH_WORDS, _VIDEO_WORDS = set(map(spelling, PATH_NAMES)), set(map(spelling, VIDEO_NAMES))
 
 
-def read_records(url: str, text: bytearray, notes: Notes, path: str | None) -> Records:
+def read_records(url: str, text: bytearray, path: str | None) -> Records:
     """The records that `path` names, and where each is written."""
     steps = path.split(".") if path else []
     try:
@@ -40,25 +40,24 @@ def read_records(url: str, text: bytearray, notes: Notes, path: str | None) -> R
     else:
         while isinstance(document, dict) and steps and steps[0] in document and not _names_video(document):
             document = parsed(document[steps.pop(0)])
-        records, where = _in_document(url, document, notes, steps)
+        records, where = _in_document(url, document, steps)
     for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise DatasetError(f"{where(row)}: {examples([record])} is not a record. {LIST_OF_DICTS}")
     return unnested(url, records, where, steps, len(text))
 
 
-def _in_document(url: str, document: Any, notes: Notes, steps: Sequence[str]) -> Records:
+def _in_document(url: str, document: Any, steps: Sequence[str]) -> Records:
     if isinstance(document, dict) and not _names_video(document):
         lists = {key: value for key, value in document.items() if is_records(value)}
-        are_parts = len(lists) > 1 and all(isinstance(value, list) for value in document.values())
         if isinstance(document.get("database"), dict):
-            return _from_map(url, document["database"], notes, steps)
-        if not lists and all(isinstance(entry, dict | list) for entry in document.values()):
-            return _from_map(url, document, notes, steps)
-        if (are_parts or all(map(is_video, document))) and not any(
-            _names_video(v[0]) for v in lists.values()
+            return _from_map(url, document["database"], steps)
+        are_lists = len(document) > 1 and all(isinstance(entry, list) for entry in document.values())
+        are_keys_videos = all(map(is_video, document)) or (are_lists and not any(map(is_split, document)))
+        if (are_keys_videos and not any(_names_video(first) for first, *_ in lists.values())) or (
+            not lists and all(isinstance(entry, dict | list) for entry in document.values())
         ):
-            return _from_map(url, document, notes, steps)
+            return _from_map(url, document, steps)
         if len(lists) > 1:
             choices = (f"records={json.dumps(k)} for {examples(v[0], 4)}" for k, v in [*lists.items()][:6])
             raise DatasetError(f"{url}: it has several lists of records; pass {'; or '.join(choices)}")
@@ -81,12 +80,15 @@ def _names_video(record: Record) -> bool:
     )
 
 
-def _from_map(url: str, videos: Record, notes: Notes, steps: Sequence[str]) -> Records:
+def _from_map(url: str, videos: Record, steps: Sequence[str]) -> Records:
     """ActivityNet's map gives a record for each segment, and one for a video that has none."""
-    records, places, empty = [], [], []
+    records, places = [], []
+    has_parts = any(map(is_records, videos.values()))
     for name, entry in videos.items():
         if not isinstance(entry, dict):
-            entry = {"annotations" if is_records(entry) else "captions": entry}
+            if has_parts and not entry:
+                continue
+            entry = {"annotations" if has_parts else "captions": entry}
         own, parts = {"path": name, **entry}, []
         if (own.get("annotations") == [] or is_records(own.get("annotations"))) and not steps:
             parts = own.pop("annotations")
@@ -96,15 +98,8 @@ def _from_map(url: str, videos: Record, notes: Notes, steps: Sequence[str]) -> R
                 case [int() | float() | str() as start, int() | float() | str() as end] if part:
                     del record["segment"]
                     record = Segment(record, start=start, end=end)
-                    if not isinstance(start, str) and not isinstance(end, str) and end <= start:
-                        empty.append(name)
-                        continue
             records.append(record)
             places.append(name)
-    if empty:
-        notes.add(
-            f"{url}: {len(empty)} empty or reversed segment(s) are left out (the first is in {empty[0]!r})"
-        )
     return records, lambda row: f"{redact(url)}, entry {redact(places[row])!r}"
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from clippipes.errors import DatasetError
 from clippipes.labels.cells import FORMULA_MARKS, parsed
 from clippipes.labels.classes import ClassFinder
-from clippipes.labels.roles import Unsettled
+from clippipes.labels.roles import Choices, Unsettled
 from clippipes.labels.rows import Rows, examples
 
 MAX_UNNAMED_CLASSES = 1_000_000
@@ -107,7 +107,7 @@ def _split(
                         f"{where(number)}: {cell!r} may be one class or several; separate labels with `;`, "
                         "or pass classes=",
                         rows,
-                        several=True,
+                        {"each is a label": {"label": [str(rows.taken.get("label"))]}},
                     )
                 names = [cell]
         parts.append([name.strip() for name in names if name.strip()])
@@ -126,17 +126,18 @@ def _refuse_tuples(cells: list[str], parts: list[list[str]], rows: Rows, where: 
     if len(lists[0]) > 2 and {float(name) for names in lists for name in names} <= {0, 1}:
         raise _unsettled(f"{shown}, a flag for each class; list the numbers of the classes instead", rows)
     if not rows.plural and not re.search("[;|]", cells[at]):
-        problem = _unsettled(
-            f"{shown}, which may be several labels, or one and other numbers", rows, several=True
-        )
-        first = {"the first number is the label": {"label": f"{column}.0"}}
-        raise Unsettled(str(problem), first | dict(problem.choices or {}))
+        choices: Choices = {
+            "the first number is the label": {"label": f"{column}.0"},
+            "each is a label": {"label": [column]},
+        }
+        raise _unsettled(f"{shown}, which may be several labels, or one and other numbers", rows, choices)
 
 
-def _unsettled(problem: str, rows: Rows, *, several: bool = False) -> Unsettled:
+def _unsettled(problem: str, rows: Rows, choices: Choices | None = None) -> Unsettled:
     label = rows.taken.get("label")
-    each = {"each is a label": {"label": [label]}} if several and isinstance(label, str) else {}
-    return Unsettled(problem, each | ({f"`{label}` is not the label": {"label": None}} if label else {}))
+    return Unsettled(
+        problem, {**(choices or {}), f"`{label}` is not the label": {"label": None}} if label else {}
+    )
 
 
 def _bracketed(cell: str) -> list[str] | None:

@@ -18,11 +18,13 @@ ROLES = (
     *("path", "label", "start", "end", "span", "start_frame", "end_frame", "last_frame", "frame_span"),
     *("split", "fold"),
 )
-PATH_NAMES = (
-    *("path", "video_path", "file_path", "clip_path", "relative_path", "file", "file_name", "video_file"),
-    *("video", "clip", "video_name", "clip_name", "vid_name", "video_id", "clip_id", "vid", "videos"),
-    *("id", "name", "url", "uri", "video_url", "youtube_id", "ytid"),
+FILE_NAMES = ("path", "video_path", "file_path", "clip_path", "relative_path", "file", "file_name")
+VIDEO_NAMES = (
+    *(*FILE_NAMES, "video_file", "video", "clip", "video_name", "clip_name", "vid_name"),
+    *("video_id", "clip_id", "vid", "videos"),
 )
+PATH_NAMES = (*VIDEO_NAMES, "id", "name", "url", "uri", "video_url", "youtube_id", "ytid")
+"""What a column of paths may be called, the likeliest first. The last ones may also describe a dataset."""
 CAPTION_NAMES = (
     *("caption", "captions", "text", "txt", "sentence", "description"),
     *("sentences", "query", "prompt"),

@@ -1,6 +1,5 @@
 """What every label format is read into, and the notes gathered on the way to a catalog."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -9,19 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clippipes.errors import DatasetError, UsageError, warn
+from clippipes.errors import DatasetError, warn
 from clippipes.labels.roles import Columns, Unsettled
 from clippipes.masking import redact
 from clippipes.storage.store import Storage
-
-ALL = "all"
-"""As `split`, every split, unless the dataset has one of that name."""
-
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
-}
 
 
 @dataclass(frozen=True)
@@ -116,54 +106,3 @@ def at_lines(url: str, lines: Sequence[int] | NDArray[np.int64], unit: str = "li
 def examples(values: Iterable[object], most: int = 3) -> str:
     shown = [redact(repr(value))[:200] for value in islice(values, most + 1)]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
-
-
-def split_name(name: str) -> str:
-    """One spelling for each split, so that `val` finds `validation`."""
-    return _SPLITS.get(name.strip().lower(), name.strip().lower())
-
-
-def is_split(name: str) -> bool:
-    return name.lower() in _SPLITS
-
-
-def split_in(url: str) -> str | None:
-    """The one split that a file's name speaks of, as `kinetics_val.csv` does, and not `train_and_val.csv`."""
-    found = _words(url) & set(_SPLITS.values())
-    return found.pop() if len(found) == 1 else None
-
-
-def names_split(url: str, split: str) -> bool:
-    """Whether a file's name says that it holds `split`, which may have any name."""
-    return split_name(split) in _words(url) and len(_words(url) & set(_SPLITS.values())) < 2
-
-
-def _words(url: str) -> set[str]:
-    stem = url.rpartition("/")[2].partition("?")[0].rsplit(".", 1)[0]
-    words = {
-        split_name(word) for word in [stem, *re.findall(r"[A-Za-z]+", stem)] if word.lower()[:4] != "eval"
-    }
-    is_eval = re.search(r"(?i)(?<![a-z])eval(uation)?(?![a-z])", stem)  # `val_eval.csv` is no test split.
-    return words | {"test"} if is_eval and words.isdisjoint(_SPLITS.values()) else words
-
-
-def refuse_mixed_splits(root: str, splits: Iterable[str | None], query: Query) -> None:
-    """Held-out data must not reach training for want of an argument."""
-    found = sorted({name for name in splits if name})
-    if len({split_name(name) for name in found}) > 1 and query.split is None and not query.may_mix:
-        first = next((name for name in found if split_in(name + ".") == "train"), found[0])
-        raise DatasetError(
-            f'{root}: it has the splits {examples(found, 4)}; pass split="{first}" or another of them, or '
-            f'split="{ALL}" to list them together'
-        )
-
-
-def refuse_split_and_fold(url: str, split: str | None, fold: int | None) -> None:
-    """For a file that has neither. A `split` that only repeats the file's name is let through."""
-    if split is not None and split != ALL and not names_split(url, split):
-        raise UsageError(
-            f"split={split!r} cannot apply: {url} has no splits; leave it out, or name the column: "
-            f"columns={{'split': ...}}"
-        )
-    if fold is not None:
-        raise UsageError(f"fold={fold!r} cannot apply: {url} has no folds; leave it out")

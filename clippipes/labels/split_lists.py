@@ -9,15 +9,11 @@ from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.class_files import classes_beside
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.path_list import read_path_list
-from clippipes.labels.rows import (
+from clippipes.labels.rows import Notes, Query, Rows, examples, strings
+from clippipes.labels.splits import (
     ALL,
-    Notes,
-    Query,
-    Rows,
-    examples,
     refuse_split_and_fold,
     split_name,
-    strings,
 )
 from clippipes.labels.text import first_lines, read_content
 from clippipes.storage import urls

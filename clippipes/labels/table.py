@@ -36,7 +36,7 @@ class Table:
     """Set where cells were read as text, trimmed and null if empty."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """For the columns whose numbers Hugging Face's metadata names."""
-    is_uncut: bool = False
+    has_own_times: bool = False
     """Whether the format says that its times count within the files that it names."""
 
     def __len__(self) -> int:
@@ -146,9 +146,9 @@ def read_table(
     if content.startswith(PARQUET_MAGIC):
         table = _parquet(url, content).unnested(records)
     elif _JSON.match(content):
-        found, where = read_records(url, content, notes, records)
+        found, where = read_records(url, content, records)
         check_expansion(url, len(content), CELL_BYTES * len(found) * len(set().union(*found)))
-        table = replace(from_records(url, found, where), is_uncut=any(type(r) is Segment for r in found))
+        table = replace(from_records(url, found, where), has_own_times=any(type(r) is Segment for r in found))
     elif (header := find_header(content, PATH_NAMES, columns)) is not None:
         check_expansion(url, len(content), CELL_BYTES * content.count(b"\n") * len(header.names))
         cells, lines = read_cells(url, content, header, notes if header.line else Notes())

@@ -173,6 +173,8 @@ def test_captioned_clips_finds_sidecars(tmp_path):
         ({"0.mp4": b"", "0.info.json": b'{"label": 2}', "0.boxes.json": b"[1]"}, [(2, {"boxes": [1]})]),
         ({"0.mp4": b"", "0.cls": b"2", "0.caption.txt": b"Up."}, [(2, {"caption": "Up."})]),
         ({"a.1.mp4": b"", "a.2.mp4": b"", "a.2.txt": b"Two."}, [(-1, {"txt": None}), (-1, {"txt": "Two."})]),
+        ({"a.1.mp4": b"", "a.2.cls": b"1"}, [(-1, {})]),
+        ({"0.mp4": b"", "0.json": b'["It rises.", "Up."]'}, [(-1, {"json": ["It rises.", "Up."]})]),
         ({"a.1.mp4": b"", "a.1.cls": b"1", "a.other.json": b'{"n": 1}'}, [(1, {})]),
     ],
 )
@@ -195,10 +197,76 @@ def test_a_key_that_comes_again_is_another_sample(tmp_path):
     ]
 
 
-def test_spans_in_a_tars_sidecars_count_once_they_are_named(tmp_path):
+def test_a_sidecars_list_of_spans_divides_it_and_a_lone_span_must_be_named(tmp_path):
     about = json.dumps({"timestamps": [[0, 1], [2, 3]], "sentences": ["Up.", "Down."]}).encode()
-    shard = write_tar(tmp_path / "s.tar", {"0.mp4": b"x", "0.json": about, "1.mp4": b"y", "1.json": about})
-    assert len(load(shard, columns={"label": None})) == 2
-    catalog = load(shard, columns={"span": "timestamps"})
-    assert contents(catalog) == [b"x", b"x", b"y", b"y"]
+    members = {"a/0.mp4": b"x", "a/0.json": about, "b/1.mp4": b"y", "b/1.json": about}
+    catalog = load(write_tar(tmp_path / "s.tar", members))
+    assert (contents(catalog), column(catalog, "label")) == ([b"x", b"x", b"y", b"y"], [0, 0, 1, 1])
     assert catalog.column("sentences").to_pylist() == ["Up.", "Down."] * 2
+    shard = write_tar(tmp_path / "t.tar", {"0.mp4": b"x", "0.json": b'{"timestamp": [5, 6], "label": 0}'})
+    assert [cp.list_videos(shard, columns=c)[0].start_seconds for c in (None, {"span": "timestamp"})] == [
+        None,
+        5,
+    ]
+
+
+def test_a_word_in_a_class_is_no_split(tmp_path):
+    classes = ["driving_test", "training dog", "yoga"]
+    for name in (f"{split}/{name}.tar" for split in ("train", "val") for name in classes):
+        write_tar(tmp_path / name, {"1.mp4": b"x", "1.cls": name.partition("/")[2][:-4].encode()})
+    for split in ("train", "val"):
+        assert column(load(tmp_path, split=split), "label") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("folder", ["data", "train_data", "eval"])
+def test_a_splits_own_name_comes_first(tmp_path, folder):
+    splits = ["train_all", "eval", "test", "holdout"]
+    for label, name in enumerate(splits):
+        write(tmp_path / f"csv/{folder}/{name}.csv", f"path,label\n1.mp4,{label}")
+        write_shard(tmp_path / f"hub/{folder}/{name}-00000-of-00001.parquet", [b"x"], label=[label])
+    for source in (tmp_path / f"csv/{folder}/*.csv", tmp_path / "hub" / folder):
+        for label, split in enumerate(["train", *splits[1:]]):
+            assert column(load(source, split=split), "label") == [label]
+    assert len(load(tmp_path / f"csv/{folder}/*.csv", split="all")) == 4
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [["trainval", "test"], ["TrainValVideo", "TestVideo"], ["trainset", "testset"], ["train", "val", *"xyz"]],
+)
+def test_other_names_for_splits(tmp_path, folders):
+    tree(tmp_path, *(f"{folder}/{name}/1.mp4" for folder in folders for name in "ab"))
+    with pytest.raises(cp.DatasetError, match='split="all"') as error:
+        load(tmp_path)
+    catalog = load(tmp_path, split=str(error.value).split('"')[1])
+    assert pairs(catalog) == [(f"{folders[0]}/a/1.mp4", 0), (f"{folders[0]}/b/1.mp4", 1)]
+
+
+def test_a_split_in_an_archive_beside_one_in_a_folder(tmp_path):
+    write_tar(tree(tmp_path, "train/a/1.mp4", "train/b/1.mp4") / "test.tar", {"b/2.mp4": b"x"})
+    with pytest.raises(cp.DatasetError, match='split="all"'):
+        load(tmp_path)
+    assert pairs(load(tmp_path, split="test")) == [("test.tar/b/2.mp4", 1)]
+    assert column(load(tmp_path, split="all"), "label") == [0, 1, 1]
+
+
+@pytest.mark.parametrize("header", ["path,label\n", ""])
+def test_prepare_and_a_manifest_remember_the_splits_of_tables(dataset, tmp_path, header):
+    names = [str(path.relative_to(dataset)) for path in sorted(dataset.rglob("*.mp4"))]
+    for split, own in {"train": names[:9], "test": names[9:]}.items():
+        write(tmp_path / f"lists/{split}.csv", header + "".join(f"{name},0\n" for name in own))
+    cp.prepare(dataset, tmp_path / "out", annotations=tmp_path / "lists", copy=True, num_workers=0)
+    with pytest.raises(cp.DatasetError, match='split="all"'):
+        cp.list_videos(tmp_path / "out")
+    main(["check", str(tmp_path / "out"), "--num-workers", "0", "--manifest", str(tmp_path / "all.csv")])
+    for source in (tmp_path / "out", tmp_path / "all.csv"):
+        assert [len(cp.list_videos(source, split=split)) for split in ("train", "test", "all")] == [9, 3, 12]
+    assert cp.list_videos(tmp_path / "out", split="all")[0].extras == {}
+
+
+def test_a_list_that_spans_split_folders_is_prepared_whole(tmp_path):
+    videos = [
+        video for split in ("train", "test") for video in write_dataset(tmp_path / "in" / split, classes=1)
+    ]
+    cp.prepare([(video.url, 0) for video in videos], tmp_path / "out", copy=True, num_workers=0)
+    assert len(cp.list_videos(tmp_path / "out")) == 8

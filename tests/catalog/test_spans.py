@@ -152,7 +152,37 @@ def test_lists_of_other_lengths_and_of_a_lone_pair_stay_whole(listed):
     assert (video.start_seconds, video.extras) == (1.5, {"captions": ["x", "y"]})
 
 
+def test_lists_within_an_object_are_divided_too(listed):
+    rows = [
+        {"video": r["video"], "span": r["timestamp"], "label": 0, "about": {"says": r["caption"]}}
+        for r in ROWS
+    ]
+    assert [v.extras["about"]["says"] for v in listed(rows)] == [rest["caption"] for *_, rest in EXAMPLES]
+
+
+def test_a_segments_own_text_comes_before_its_videos(tmp_path):
+    write_video(path := tmp_path / "a.mp4")
+    rows = [{"path": path, "caption": "All.", "spans": [[0, 0.5], [0.5, 1]], "sentences": ["Up.", "Down."]}]
+    [batch] = cp.recipes.captioned_clips(rows, batch_size=2, size=16)
+    assert sorted(batch["caption"]) == ["Down.", "Up."]
+
+
+def test_a_stray_quote_in_a_transcript_is_text(listed):
+    texts = ['"Hello, he said.', 'Goodbye."', '"Ok" is a word.']
+    for own in (texts, texts[2:] * 2):
+        lines = [f"{'ab'[n % 2]}\t{n}\t9\t{text}" for n, text in enumerate(own)]
+        assert [v.extras["text"] for v in listed("\n".join(["video\tstart\tend\ttext", *lines]))] == own
+
+
+def test_a_held_out_list_of_records_is_numbered_like_the_training_one(tmp_path):
+    rows = [{"id": "a.mp4", "label": "cat"}, {"id": "b.mp4", "label": "dog"}]
+    source = write(tmp_path / "all.json", json.dumps({"train": rows, "test": rows[1:]}))
+    assert [video.label for video in cp.list_videos(source, records="test")] == [1]
+
+
 def test_captions_that_do_not_fit_their_spans_are_refused(listed):
+    with pytest.raises(cp.DatasetError, match=r"entry 3: .* and `says` is not"):
+        listed([{"video": "a", "spans": [[0, 1], [1, 2]], "says": ["x", "y"][:n]} for n in (2, 2, 1)])
     with pytest.raises(cp.DatasetError, match=r"line 2: `timestamp` has 2 segment\(s\), and `caption`"):
         listed(as_csv([ROWS[0] | {"caption": ["one", "two", "three"]}, ROWS[1]]))
 
@@ -184,6 +214,14 @@ def state(video):
         (both(timestamp=["1:00", "1:05"], url="x"), {}, [(-1,), (-1, 60, 65)]),
         (both(timestamp=[[1, 2], [3, 4]], url="x"), {}, [(-1, 1, 2), (-1,)]),
         (both(start=1, end=2, youtube_id="x"), {}, [(-1,), (-1, 1, 2)]),
+        (both(start=5, end=90, duration=3), {}, [(-1, 5, 90), (-1, 5, 90), (-1,)]),
+        (both(segments=[[0, 9]], frame_count=90), {}, [(-1, 0, 9), (-1, 0, 9), (-1,)]),
+        (both(StartFrame=5, EndFrame=9), {}, [(-1, 5, 9), (-1,)]),
+        (both(onset=1.5, offset=2), {}, [(-1, 1.5, 2), (-1,)]),
+        (both(span=[1, 2], origin="https://youtube.example.invalid/a"), {}, [(-1,), (-1, 1, 2)]),
+        (both(segments=[{"start": 1, "end": 2}]), {}, [(-1, 1, 2), (-1,)]),
+        (both(start=None, end=None, segments=[[1, 2]]), {}, [(-1,), (-1, 1, 2), (-1,)]),
+        ([{"video": "x.mp4", "clips": [{"video": f"{n}.mp4"} for n in "ab"]}], {"records": "clips"}, [(-1,)]),
         (both(ts=[1.5, 2]), {}, [(-1, 1.5, 2), (-1,)]),
         (both(times=[[4, 4], [0, 0], [1, 2]]), {}, [(-1,)]),
         (both(start=0, end=9, segment=[1, 2]), {}, [(-1, 0, 9), (-1, 1, 2), (-1,)]),
@@ -230,6 +268,11 @@ def test_a_source_whose_paths_hold_other_columns_is_refused(tmp_path, text):
     [
         (both(timestamps=[[0.5, 2]], fps=30, num_frames=90, duration=1.99, text="x"), (-1, 0.5, 2)),
         (both(labels=[2, 5]), ((2, 5),)),
+        (both(label=0, start=60, finish=62, duration=2, fps=30), (0, 60, 62)),
+        (
+            [{"video": "a", "label": 0, "span": ["n/a", 2]}, {"video": "b", "label": 0, "span": [1, 2]}],
+            (0, 2),
+        ),
         ([{"video": "a", "tag": [2, 5]}, {"video": "b", "tag": [1]}], ((2, 5),)),
         (both(label=1, timestamp=1700000000, times=[0.5, 2]), (1,)),
         ({n: {"url": "x", "annotations": [{"segment": [1, 2], "label": 3}]} for n in "ab"}, (3, 1, 2)),
@@ -287,7 +330,10 @@ def test_a_caption_is_never_a_dict(tmp_path, save):
 
 
 def test_texts_and_lists_of_them_may_share_a_column(tmp_path):
-    rows = [{"path": "a.mp4", "caption": text} for text in ("[1]", "Up.", "Down.", "Left.", ["x", "y"])]
+    rows = [
+        {"path": "a.mp4", "caption": text}
+        for text in ("[1]", "Up.", "Down.", "Left.", "Right.", "In.", ["x", "y"], [], [None, "x"])
+    ]
     assert [v.extras["caption"] for v in cp.list_videos(rows, columns={"label": None})] == [
         r["caption"] for r in rows
     ]

@@ -19,13 +19,16 @@ from clippipes.labels.classes import ClassFinder
 from clippipes.labels.matching import match_rows, names_any
 from clippipes.labels.numbering import encode_labels, label_cell
 from clippipes.labels.roles import shown
-from clippipes.labels.rows import Notes, Query, Rows, is_split, strings
+from clippipes.labels.rows import Notes, Query, Rows, strings
 from clippipes.labels.split_lists import UCF101_LIST
+from clippipes.labels.splits import (
+    is_split,
+)
 from clippipes.sources.train_split import NoVideosError
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.folders import choose_split, folder_rows
 from clippipes.sources.videos.listing import Listing
-from clippipes.sources.videos.own_labels import own_rows, sidecars_of
+from clippipes.sources.videos.own_labels import holds_rows, own_rows, sidecars_of
 from clippipes.sources.videos.train_classes import TrainFinder, has_names, numbered_like
 from clippipes.sources.videos.video_folder import metadata_rows
 from clippipes.storage import urls
@@ -80,6 +83,10 @@ def label_files(
         rows = rows if rows.taken["label"] else _by_folder(root, files, rows, places, query)
     else:
         rows, places = own_rows(root, files, query, notes)
+        if places is not None and not query.columns and not rows.taken["label"] and not holds_rows(files):
+            rows = _by_folder(root, files, rows, places, query)
+    if query.may_mix and given is None and len(set(splits := choose_split(root, files, query).splits)) > 1:
+        files = files.append_column("split", strings(splits))
     catalog = build_catalog(root, files, rows, query, notes, places)
     # Without `classInd.txt`, a UCF101 list sorts the names that it has.
     by_folder = rows.names_only and not rows.by_id

@@ -38,6 +38,7 @@ COLUMNS = {
     "entry": pa.string(),  # As in `Member`.
     "listed_as": pa.int64(),  # As in `Location`.
     "index_row": pa.int64(),
+    "split": pa.string(),  # Only where the names of files or folders tell several apart.
     "extras": None,  # A struct of the annotations' other columns.
 }
 """`name` and `label` are required. The others may be absent or null."""
@@ -189,11 +190,11 @@ class Catalog:
     def _with_lists(self, extras: dict[str, Any]) -> dict[str, Any]:
         """A list that is written as text is parsed only now. A lone `[1]` among prose is text."""
         for name, cell in extras.items():
-            if type(cell) is str and cell.startswith("["):
+            if type(cell) is str and cell.startswith(("[", "(")) and isinstance(items := parsed(cell), list):
                 if name not in self._has_lists:
                     self._has_lists[name] = holds_lists(self.column(name))
-                if self._has_lists[name] or cell.startswith(("['", '["', "[{")):
-                    extras[name] = parsed(cell)
+                if self._has_lists[name] or not items or not all(isinstance(n, int | float) for n in items):
+                    extras[name] = items
         return extras
 
     def _video(self, index: int, row: dict[str, Any], origin: Origin) -> Video:

@@ -1,7 +1,7 @@
 """Labels and splits from the folders that videos are in."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from itertools import compress, takewhile
 from typing import NamedTuple
@@ -10,20 +10,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clippipes.errors import DatasetError, UsageError
+from clippipes.errors import DatasetError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.paths import mentions
-from clippipes.labels.rows import (
-    ALL,
-    Notes,
-    Query,
-    Rows,
-    examples,
+from clippipes.labels.rows import Notes, Query, Rows, examples, strings
+from clippipes.labels.splits import (
+    chosen_splits,
     is_split,
-    refuse_mixed_splits,
-    split_in,
-    split_name,
-    strings,
+    matching,
+    split_of,
+    split_word,
 )
 from clippipes.masking import redact
 from clippipes.storage import urls
@@ -54,46 +50,48 @@ class Splits(NamedTuple):
     wanted: NDArray[np.bool_]
     folders: list[Folders]
     """Its folders without the split's."""
+    splits: list[str | None]
 
 
 def choose_split(root: str, files: pa.Table, query: Query) -> Splits:
     """The files of the split that is asked for, by the names of folders, or else of files."""
     folders, split = folders_of(files), query.split
     distinct = set(folders)
-    if split == ALL and not any(parts[:1] == (ALL,) for parts in distinct):
-        split = None
     if (depth := _split_depth(distinct, split, query.classes)) is None:
-        names = _file_splits(files)
+        if any(splits := _file_splits(files, split)):
+            folders = [parts[1:] if parts and is_split(parts[0]) else parts for parts in folders]
     else:
-        names = [parts[depth] if len(parts) > depth else None for parts in folders]
-        above = len({parts[:depth] for parts in distinct if len(parts) > depth}) > 1  # As in `cat/train/`.
-        folders = [parts[:depth] * above + parts[depth + 1 :] for parts in folders]
-    present = sorted({name for name in names if name})
-    if split is None:
-        refuse_mixed_splits(root, (split_in(name + ".") and name for name in present), query)
-        return Splits(np.ones(len(folders), bool), folders)
-    chosen = (
-        [split] if split in present else [name for name in present if split_name(name) == split_name(split)]
-    )
-    chosen = chosen or [name for name in present if split_in(name + ".") == split_name(split)]
-    if len(chosen) != 1:
-        tops = present or sorted({parts[0] for parts in distinct if parts})
-        raise UsageError(
-            f"split={split!r} cannot apply: {root} has no one subfolder of that name (it has "
-            f"{examples(tops) or 'none'}); pass annotations= that have splits, or leave it out"
-        )
-    known = {*chosen, *(name for name in present if split_in(name + "."))}
-    folders = [parts if name in known else () for parts, name in zip(folders, names, strict=True)]
-    return Splits(np.array([name == chosen[0] for name in names]), folders)
+        names = {parts[depth] for parts in distinct if len(parts) > depth}
+        is_exact = split is not None and bool(matching(names, split))
+        words = {
+            n: n.lower() if is_split(n) or n == split else None if is_exact else split_word(n) for n in names
+        }
+        splits = [words[parts[depth]] if len(parts) > depth else None for parts in folders]
+        has_classes_above = len({parts[:depth] for parts in distinct if len(parts) > depth}) > 1
+        folders = [(*(parts[:depth] if has_classes_above else ()), *parts[depth + 1 :]) for parts in folders]
+    if (chosen := chosen_splits(root, list(set(splits)), query)) is None:
+        return Splits(np.ones(len(folders), bool), folders, splits)
+    folders = [parts if name else () for parts, name in zip(folders, splits, strict=True)]
+    return Splits(np.array([name in chosen for name in splits]), folders, splits)
 
 
-def _file_splits(files: pa.Table) -> list[str | None]:
-    """By each archive's name; or by the videos' own, where every one speaks of a split."""
+def archive_splits(archives: Collection[str], split: str | None) -> dict[str, str | None]:
+    """None for all where only a few speak of one, as the archive of a class `training dog` does."""
+    found = {name: split_of(name, split) for name in archives}
+    named = list(filter(None, found.values()))
+    return found if 2 * len(named) >= len(found) or not all(map(is_split, named)) else dict.fromkeys(found)
+
+
+def _file_splits(files: pa.Table, split: str | None) -> list[str | None]:
+    """By archives' names and the folders beside them; or by a flat folder's videos, if each names one."""
     if "file" in files.column_names:
-        named = {archive: split_in(archive or "") for archive in files["file"].unique().to_pylist()}
-        return [named[archive] for archive in files["file"].to_pylist()]
-    splits = list(takewhile(bool, (split_in(name.as_py()) for name in files["name"])))
-    return splits if len(splits) == len(files) and not mentions(files["name"].combine_chunks(), "/") else []
+        named = archive_splits(files["file"].drop_null().unique().to_pylist(), split)
+        pairs = zip(files["file"].to_pylist(), files["name"].to_pylist(), strict=True)
+        tops = ((named[archive] if archive else name.partition("/")[0].lower()) for archive, name in pairs)
+        return [top if top and (is_split(top) or top == (split or "").lower()) else None for top in tops]
+    splits = list(takewhile(bool, (split_of(name.as_py()) for name in files["name"])))
+    is_flat = len(splits) == len(files) and not mentions(files["name"].combine_chunks(), "/")
+    return splits if is_flat else [None] * len(files)
 
 
 def _split_depth(folders: set[Folders], split: str | None, classes: Sequence[str] | None) -> int | None:
@@ -101,27 +99,22 @@ def _split_depth(folders: set[Folders], split: str | None, classes: Sequence[str
     known = ClassFinder(classes or [])
     for depth in range(max(map(len, folders), default=0)):
         names = {parts[depth] for parts in folders if len(parts) > depth}
-        if split and not depth and split_name(split) in map(split_name, names):
+        if split and not depth and matching(names, split):
             return 0
-        spoken = [split_in(name + ".") for name in names]
-        splits = set(spoken) if all(spoken) else {split_name(name) for name in names if is_split(name)}
-        is_level = all(spoken) or 2 * sum(map(is_split, names)) >= len(names)
-        if (
-            is_level
-            and (len(splits) > 1 or split_name(split or "") in splits)
-            and not any(name in known for name in names)
-        ):
+        words = {split_word(name) for name in names}
+        exact = {name for name in names if is_split(name)}
+        have_classes = all(len(parts) > depth + 1 for parts in folders if exact & {*parts[depth : depth + 1]})
+        if None in words:  # Among other folders, they may be classes.
+            words = {name.lower() for name in exact if have_classes or 2 * len(exact) >= len(names)}
+        if (len(words) > 1 or matching(words, split or "")) and not any(name in known for name in names):
             return depth
     return None
 
 
 def folder_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> Rows:
     """A row for each file. Classes come from all the split folders, so that the splits agree."""
-    names, classes, (wanted, folders) = (
-        files["name"].combine_chunks(),
-        query.classes,
-        choose_split(root, files, query),
-    )
+    names, classes = files["name"].combine_chunks(), query.classes
+    wanted, folders, _ = choose_split(root, files, query)
     depth = _class_depth(set(compress(folders, wanted)), classes)
     labels = [parts[depth] if len(parts) > depth else None for parts in folders]
     loose = wanted & np.array([label is None for label in labels])

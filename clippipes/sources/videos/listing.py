@@ -11,7 +11,10 @@ from clippipes.errors import UsageError, check_int, check_type
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes
 from clippipes.labels.roles import Columns, check_columns
-from clippipes.labels.rows import ALL, Query
+from clippipes.labels.rows import Query
+from clippipes.labels.splits import (
+    ALL,
+)
 from clippipes.sampling.timeline import exact
 from clippipes.storage.store import Storage
 from clippipes.storage.urls import StrPath

@@ -15,14 +15,19 @@ from clippipes.containers import members
 from clippipes.containers.archives import Wanted
 from clippipes.containers.images import images_entry, is_image
 from clippipes.errors import DatasetError, MissingFileError, UsageError
-from clippipes.labels.annotations import LABEL_FILE, read_annotations, split_of
+from clippipes.labels.annotations import LABEL_FILE, read_annotations
 from clippipes.labels.path_list import all_videos
 from clippipes.labels.paths import mentions, refuse_local_paths, tidy_paths
-from clippipes.labels.rows import Notes, Query, Rows, is_split, refuse_split_and_fold, split_name, strings
+from clippipes.labels.rows import Notes, Query, Rows, strings
+from clippipes.labels.splits import (
+    matching,
+    refuse_split_and_fold,
+)
 from clippipes.sources.videos.build import build_catalog, label_files, with_own
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
 from clippipes.sources.videos.finding import Found, find_files, holds_videos, source_url
+from clippipes.sources.videos.folders import archive_splits
 from clippipes.sources.videos.kept_catalog import kept_catalog
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.python_source import as_arrow, listed_rows, spilled, table_rows
@@ -91,10 +96,12 @@ class _Loading:
         query, archives = self.query, found.archives
         for message in found.left_out:
             self.notes.add(message)
-        if self.listing.annotations is None and not found.metadata and is_split(split := query.split or ""):
-            # Spare the other splits' archives their scans.
-            kept = [name for name in archives if split_name(split_of(name) or split) == split_name(split)]
-            found = found._replace(archives={name: archives[name] for name in kept or archives})
+        if self.listing.annotations is None and not found.metadata and query.split:
+            splits = archive_splits(archives, query.split)
+            if chosen := matching(splits.values(), query.split):  # Spare the others' archives their scans.
+                found = found._replace(
+                    archives={n: archives[n] for n in archives if splits[n] in (None, *chosen)}
+                )
         files = _without_unpacked(found.table(query.storage, self.listing.wanted, self.known_members), found)
         if self.listing.sidecars:
             files = with_sidecars(query.storage, found.root, files, found.listed, self.notes)

@@ -11,10 +11,13 @@ from clippipes.containers import parquet
 from clippipes.containers.members import LABEL_KEY, PARQUET_ENTRY
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.assign import assign_roles
+from clippipes.labels.bounds import SPAN_NAMES
 from clippipes.labels.cells import extras_column, record_columns
 from clippipes.labels.numbering import label_cell
 from clippipes.labels.roles import shown
 from clippipes.labels.rows import Notes, Query, Rows, strings
+from clippipes.labels.segments import spans_in
+from clippipes.labels.splits import SPLIT_COLUMNS
 from clippipes.labels.table import from_records
 from clippipes.masking import redact
 from clippipes.sources.videos.folders import choose_split, folder_rows
@@ -30,16 +33,24 @@ def sidecars_of(files: pa.Table) -> list[tuple[Any, dict[str, Any]]]:
     return [json.loads(cell or "[null, {}]") for cell in cells] if any(cells) else []
 
 
+def holds_rows(files: pa.Table) -> bool:
+    """Whether the videos are those of Parquet shards."""
+    return "entry" in files.column_names and (files["entry"][0].as_py() or "").startswith(PARQUET_ENTRY)
+
+
 def own_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> tuple[Rows, Any]:
     """Rows from the files' sidecars or shards, or else their folders; and their files, if not one each."""
     own, names = sidecars_of(files), files["name"].combine_chunks()
     keys = [extras.pop(LABEL_KEY, "label") for _, extras in own]
-    are_rows = "entry" in files.column_names and (files["entry"][0].as_py() or "").startswith(PARQUET_ENTRY)
+    are_rows = holds_rows(files)
 
     def where(row: int) -> str:
         return redact(urls.join(root, names[row].as_py()))
 
-    if own and (are_rows or query.columns or query.records):
+    # A lone span in a sidecar may be where its video was cut from. Several can only be parts of it.
+    spans = (spans_in(extras.get(name)) for _, extras in own[:100] for name in SPAN_NAMES)
+    has_parts = are_rows or query.records or any(len(pairs or ()) > 1 for pairs in spans)
+    if own and (has_parts or query.columns):
         records = [
             extras | ({} if label is None else {key: label})
             for (label, extras), key in zip(own, keys, strict=True)
@@ -48,9 +59,8 @@ def own_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> tuple[Ro
         classes = _shard_classes(root, files["file"].unique().to_pylist(), query) if are_rows else {}
         numbered = strings([f"{at}/{name}" for at, name in enumerate(names.to_pylist())])
         table = replace(table, columns={_MEMBER: numbered, **table.columns}, class_names=classes)
-        # A sidecar's times bound a clip only if they are named.
-        whole = {role: None for role in ("start", "end") if not are_rows and role not in query.columns}
-        by_column = query.split is not None and (table.find("split", "subset") or query.columns.get("split"))
+        whole = {role: None for role in ("start", "end") if not has_parts and role not in query.columns}
+        by_column = query.split is not None and (table.find(*SPLIT_COLUMNS) or query.columns.get("split"))
         asked = replace(query, implied={**whole, "path": _MEMBER}, split=query.split if by_column else None)
         rows = assign_roles(table.unnested(query.records), asked, notes)
         # A file has a row for each of its segments.
@@ -63,7 +73,9 @@ def own_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> tuple[Ro
     }
     if stated or query.records:
         argument = shown(query.columns) if stated else "records="
-        raise UsageError(f"{argument} cannot apply: {root} has no table; pass one as annotations=")
+        raise UsageError(
+            f"{argument} cannot apply: {root} has no table; pass one as annotations=, or sidecars=True"
+        )
     if query.fold is not None:
         raise UsageError(f"fold={query.fold!r} cannot apply without annotations=; pass them, or leave it out")
     if are_rows or "label" in query.columns or any(label is not None for label, _ in own):

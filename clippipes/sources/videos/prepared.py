@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from clippipes.containers import members
 from clippipes.errors import DatasetError, UsageError
@@ -17,11 +18,17 @@ from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes, ClassFinder
 from clippipes.labels.paths import refuse_local_paths
 from clippipes.labels.roles import by_position, named
-from clippipes.labels.rows import ALL, Query, at_lines, split_name, strings
+from clippipes.labels.rows import Query, at_lines, strings
+from clippipes.labels.splits import (
+    ALL,
+    SPLIT_COLUMNS,
+    chosen_splits,
+    split_name,
+)
 from clippipes.labels.table import Table
 from clippipes.masking import redact
 from clippipes.sources.videos.build import labelled
-from clippipes.sources.videos.catalog import COLUMNS, Catalog
+from clippipes.sources.videos.catalog import COLUMNS, SEGMENT_COLUMNS, Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
 from clippipes.sources.videos.finding import source_url
 from clippipes.sources.videos.folders import choose_split
@@ -51,7 +58,14 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
     if listing.is_annotated:
         distinct = files.take(pc.index_in(files["name"].unique(), files["name"].combine_chunks()))
         return attach_index(labelled(root, distinct, storage, listing), opened)
-    if named(listing.columns or {}) or by_position(listing.columns or {}) or listing.records:
+    roles = {role for role, column in (listing.columns or {}).items() if (role, column) != ("label", None)}
+    has_segments = not set(SEGMENT_COLUMNS).isdisjoint(table.column_names)
+    if (
+        named(listing.columns or {})
+        or by_position(listing.columns or {})
+        or listing.records
+        or (roles and has_segments)
+    ):
         raise UsageError(
             f"columns= and records= cannot apply: {root} has its labels already; pass it to `prepare`"
         )
@@ -115,11 +129,23 @@ def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Tabl
     columns = {} if extras is None else dict(zip(extras.type.names, extras.flatten(), strict=True))
     stated = Table(urls.join(root, LABELS), columns, at_lines(root, range(1, table.num_rows + 1), "row"))
     wanted = np.ones(table.num_rows, bool)
-    if split is None or stated.find("split", "subset", "set", "partition") is None:
-        may_mix = query.may_mix or marker.settings.get("split") not in (None, ALL)
-        wanted, split = choose_split(root, table, replace(query, split=split, may_mix=may_mix)).wanted, None
+    may_mix = query.may_mix or marker.settings.get("split") not in (None, ALL)
+    by_name = replace(query, split=split, may_mix=may_mix)
+    if split is None or not stated.find(*SPLIT_COLUMNS):
+        wanted, split = _of_split(root, table, by_name), None
     chosen = choose_rows(stated, Query(query.storage, split, fold, None))
+    if "split" in table.column_names and len(table["split"].filter(wanted).unique()) < 2:
+        table = table.drop_columns("split")
     return table.filter(wanted if chosen is None else wanted & chosen)
+
+
+def _of_split(root: str, table: pa.Table, query: Query) -> NDArray[np.bool_]:
+    """By the splits that `prepare` recorded. Without that record, by the folders that it kept."""
+    splits = table["split"].to_pylist() if "split" in table.column_names else []
+    if not splits or (query.split is not None and not any(splits)):
+        return choose_split(root, table, query).wanted
+    chosen = chosen_splits(root, list(set(splits)), query)
+    return np.array([chosen is None or name in chosen for name in splits])
 
 
 def _relabel(

@@ -16,7 +16,12 @@ from clippipes.errors import DatasetError, MissingFileError, UsageError
 from clippipes.formats.prepared import MARKER, read_marker
 from clippipes.labels.annotations import LABEL_FILE, read_annotations
 from clippipes.labels.numbering import encode_labels
-from clippipes.labels.rows import ALL, Notes, Query, split_name
+from clippipes.labels.rows import Notes, Query
+from clippipes.labels.splits import (
+    ALL,
+    is_split,
+    split_name,
+)
 from clippipes.process import thread_pool
 from clippipes.sources.train_split import is_held_out, reading_train, train_beside, train_labels
 from clippipes.sources.videos import kept_catalog
@@ -48,6 +53,11 @@ class TrainFinder:
     def of_tables(self, tables: Sequence[str], chosen: str = "") -> Train | None:
         """For labels from `tables`, or the file `chosen` among them. Class folders are the last resort."""
         with reading_train(tables[0]):
+            key, dot, nested = (self.listing.records or "").partition(".")
+            for train in ("train", "training") if is_split(key) and split_name(key) != "train" else ():
+                with suppress(UsageError, DatasetError):  # The file may have no such list.
+                    listing = replace(self.listing, records=train + dot + nested)
+                    return replace(self, listing=listing)._read(tables, None)
             if found := self._beside([chosen] if _is_table(chosen) else tables):
                 if (size := self.storage.info(found[0]).size if _is_table(*found) else None) == 0:
                     return None

@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 
 from clippipes.containers.members import LABEL_NAMES
 from clippipes.errors import DatasetError
-from clippipes.labels.advice import advised
 from clippipes.labels.annotations import rooted
-from clippipes.labels.assign import assign_roles, video_column
+from clippipes.labels.assign import adviser, assign_roles, video_column
 from clippipes.labels.roles import Unsettled
 from clippipes.labels.rows import Notes, Query, Rows
+from clippipes.labels.splits import SPLIT_COLUMNS
 from clippipes.labels.table import Table, join_tables, read_table
 from clippipes.labels.text import read_content
 from clippipes.storage import urls
@@ -37,12 +37,14 @@ def metadata_rows(root: str, metadata: Sequence[str], query: Query, notes: Notes
             f"{str(error).rstrip('.')}. To list the videos without it, pass a pattern such as "
             f"`{root}/**/*.mp4`"
         ) from None
-    table = join_tables(tables[0].url if "/" not in metadata[0] else urls.join(root, "metadata"), tables)
+    table = join_tables(
+        tables[0].url if "/" not in metadata[0] or len(tables) == 1 else urls.join(root, "metadata"), tables
+    )
     if not (query.columns or table.find(*LABEL_NAMES)) and any(_has_subfolders(t, query) for t in tables):
         # Its class folders label and order it, as they would without the table.
         table = table.take(pc.sort_indices(table.text(str(query.implied["path"]))).to_numpy())
-        notes = Notes()  # It lacks no label.
-    if query.split is not None and (table.find("split", "subset") or query.columns.get("split")):
+        query = replace(query, implied={**query.implied, "label": None})
+    if query.split is not None and (table.find(*SPLIT_COLUMNS) or query.columns.get("split")):
         return assign_roles(table, query, notes), replace(query, split=None, may_mix=True)
     return assign_roles(table, replace(query, split=None), notes), query
 
@@ -63,7 +65,7 @@ def _path_column(table: Table, query: Query) -> str:
     count = "several columns" if named else "no column"
     problem = f"{table.url}: it has {count} called `file_name` or `*_file_name`"
     own = replace(query, finds=lambda rows: query.finds(replace(rows, origin=table.url)))
-    raise advised(table.sample(200), own, assign_roles, Unsettled(problem))
+    raise adviser(table, own)(Unsettled(problem))
 
 
 def _has_subfolders(table: Table, query: Query) -> bool:

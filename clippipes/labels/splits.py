@@ -1,0 +1,91 @@
+"""Which split a file or folder holds, by its name."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from clippipes.errors import DatasetError, UsageError
+from clippipes.labels.rows import Query, examples
+
+ALL = "all"
+"""As `split`, every split, unless the dataset has one of that name."""
+
+SPLIT_COLUMNS = ("split", "subset", "set", "partition")
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+    "trainval": "trainval",
+}
+_KNOWN = re.compile(f"({'|'.join(_SPLITS)})(?:set|list|data|videos?)?")
+
+
+def split_name(name: str) -> str:
+    """One spelling for each split, so that `val` finds `validation`."""
+    return _SPLITS.get(name.strip().lower(), name.strip().lower())
+
+
+def is_split(name: str) -> bool:
+    return name.lower() in _SPLITS
+
+
+def split_word(name: str, asked: str | None = None) -> str | None:
+    """The one split that a name speaks of, in its own spelling: a usual one, or the one that is `asked`."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    found = [match[1] for word in words if (match := _KNOWN.fullmatch(word))]
+    found = [word for word in found if not word.startswith("eval")] or found  # `val_eval` is no test split.
+    is_unusual = asked and not is_split(asked) and not (asked == ALL and found)
+    if asked and is_unusual and re.search(rf"(?i)(?<![a-z]){re.escape(asked)}(?![a-z])(?!(?<=\d)\d)", name):
+        return asked.lower()
+    splits = set(map(split_name, found))
+    return "trainval" if splits == {"train", "val"} else found[0] if len(splits) == 1 else None
+
+
+def split_of(path: str, asked: str | None = None) -> str | None:
+    """For a relative path: a folder that is just a split, or else a word of its file or of a folder."""
+    *folders, file = path.partition("?")[0].split("/")
+    exact = (folder.lower() for folder in folders if is_split(folder) or folder == asked)
+    spoken = (split_word(name, asked) for name in [file.rsplit(".", 1)[0], *folders])
+    return next(exact, None) or next(filter(None, spoken), None)
+
+
+def matching(present: Iterable[str | None], split: str) -> set[str]:
+    """The `present` splits that `split` means. Its own spelling counts alone, as `dev` beside `val`."""
+    same = {name for name in present if name and split_name(name) == split_name(split)}
+    return {name for name in same if name.lower() == split.lower()} or same
+
+
+def refuse_mixed_splits(root: str, present: Iterable[str | None], query: Query) -> None:
+    """Held-out data must not reach training for want of an argument."""
+    found = sorted({name for name in present if name and is_split(name)})
+    if len(found) > 1 and query.split is None and not query.may_mix:
+        first = next((name for name in found if name.startswith("train")), found[0])
+        raise DatasetError(
+            f'{root}: it has the splits {examples(found, 4)}; pass split="{first}" or another of them, or '
+            f'split="{ALL}" to list them together'
+        )
+
+
+def chosen_splits(root: str, present: Sequence[str | None], query: Query) -> set[str] | None:
+    """The splits to take, or None for everything."""
+    refuse_mixed_splits(root, present, query)
+    if query.split is None or (query.split == ALL and ALL not in present):
+        return None
+    if not (chosen := matching(present, query.split)):
+        found = examples(sorted(set(filter(None, present)))) or "none"
+        raise UsageError(
+            f"split={query.split!r} cannot apply: {root} has no subfolder or file of that name (its splits "
+            f"are {found}); pass annotations= that have splits, or leave it out"
+        )
+    return chosen
+
+
+def refuse_split_and_fold(url: str, split: str | None, fold: int | None) -> None:
+    """For a file that has neither. A `split` that only repeats the file's name is let through."""
+    if split not in (None, ALL) and not matching([split_of(url.rpartition("/")[2], split)], str(split)):
+        raise UsageError(
+            f"split={split!r} cannot apply: {url} has no splits; leave it out, or name the column: "
+            f"columns={{'split': ...}}"
+        )
+    if fold is not None:
+        raise UsageError(f"fold={fold!r} cannot apply: {url} has no folds; leave it out")
