@@ -49,6 +49,8 @@ def captioned_clips(
         uneven: As in `Pipe.collate_clips`, for a `sampler` such as `FramesAtRate`.
         **listing: For `list_videos`. The other arguments are those of `kinetics_train`.
     """
+    if not isinstance(caption, str | None):
+        raise cp.UsageError(f"caption={caption!r} is not valid: pass the name of a column")
     if not isinstance(source, cp.Pipe):
         listing["columns"] = {"label": None, **(listing.get("columns") or {})}
     elif given := [name for name, value in listing.items() if value]:

@@ -44,7 +44,7 @@ def test_full_shared_memory_says_what_workers_need(dataset, monkeypatch):
     ("target", "variable"),
     [
         ("clippipes.sources.videos.index.write_unpacked", "CLIPPIPES_CACHE_DIR"),
-        ("clippipes.jobs.prepare.encode", "TMPDIR"),
+        ("clippipes.jobs.convert.encode", "TMPDIR"),
     ],
 )
 def test_a_full_folder_names_the_variable_that_moves_it(dataset, tmp_path, monkeypatch, target, variable):
