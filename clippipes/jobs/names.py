@@ -9,7 +9,7 @@ import pyarrow as pa
 from clippipes.containers.members import is_archive, is_video
 from clippipes.formats.index_rows import with_entries
 from clippipes.masking import redact
-from clippipes.sources.videos.folders import folders_of
+from clippipes.sources.videos.splits import folders_of
 from clippipes.storage import urls
 from clippipes.storage.local import digest
 

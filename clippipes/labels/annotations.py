@@ -38,6 +38,7 @@ LABEL_FILE = re.compile(r"\.(?:txt|csv|tsv|json|jsonl|ndjson|parquet|list|lst|xl
 SHARD = re.compile(r"(?:[0-9]{3}|(?:part|shard|chunk)[-_]?[0-9]+|-of-[0-9]+)[^/]*$", re.I)
 """In the name of one part of a table. A fold has a shorter number."""
 
+_SHARD_NUMBER = re.compile(r"(?i)[0-9]+-of-[0-9]+|[0-9]{3,}|(?:part|shard|chunk)[-_]?[0-9]+")
 _SPLIT = "(split)"
 
 _TABLE_READERS = {
@@ -99,7 +100,7 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
     if kind in _LIST_READERS:
         rows = _LIST_READERS[kind](url, [url], query, notes)
     else:
-        refuse_split_and_fold(url, query.split, query.fold)
+        refuse_split_and_fold(url, query)
         rows = _read_list(url, content, query, notes, is_stated=kind is not None)
     return replace(rows, labels=pa.nulls(len(rows.keys), pa.string())) if "label" in query.columns else rows
 
@@ -168,7 +169,7 @@ def _read_shards(files: Sequence[str], kind: str | None, query: Query, notes: No
         splits = dict.fromkeys(files, split_word(root.rpartition("/")[2], query.split))
     refuse_mixed_splits(root, splits.values(), query)
     if query.split and (chosen := matching(splits.values(), query.split)):
-        files, query = [url for url in files if splits[url] in chosen], replace(query, split=None)
+        files, query = [url for url in files if splits[url] in chosen], replace(query, is_split_named=True)
     if len(files) == 1:
         return read_annotations(files[0], kind, query, notes)
     root = common_root(list(files))
@@ -214,6 +215,7 @@ def _tables_of(files: Sequence[str], kind: str | None, query: Query, notes: Note
 
 
 def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows:
+    fold = query.fold
     names = [name for name in list_files(query.storage, url) if LABEL_FILE.search(name)]
     for family, pattern in (("hmdb51", HMDB51_LIST), ("ucf101", UCF101_LIST)):
         if kind in (None, family) and (
@@ -228,11 +230,11 @@ def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows
         found = [name for name in found if split_of(name.rpartition("/")[2], query.split)] or found
     elif query.may_mix:
         found = [name for name in found if splits[name]] or found
-    if query.fold is not None and len(found) > 1:
-        found = [name for name in found if re.search(rf"(?<![0-9])0*{query.fold}\.\w+$", name)]
-        query = replace(query, fold=None)
     found = found or list(filter(SHARD.search, names))  # They may have a column of splits.
-    families = {re.sub(r"[0-9]+", "", name) if SHARD.search(name) else name for name in found}
+    families = {_SHARD_NUMBER.sub("", name) for name in found}
+    if query.fold is not None and len(families) > 1:  # A fold is the last number in a name.
+        found = [name for name in found if re.search(rf"(?<![0-9])0*{query.fold}[^0-9]*$", name)]
+        families, query = set(found), replace(query, fold=None)
     is_one_each = len(families) == len({splits.get(name) for name in found})
     if (
         not is_one_each
@@ -240,8 +242,8 @@ def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows
         or not found
     ):
         raise UsageError(
-            f"split={query.split!r} does not choose one file in {url}, which has "
-            f"{examples(found or names, 8) or 'no label files'}; pass a split that does, or name the file, "
+            f"split={query.split!r} and fold={fold} do not choose one file in {url}, which has "
+            f"{examples(found or names, 8) or 'no label files'}; pass some that do, or name the file, "
             "or a pattern for several"
         )
     return _read_shards([urls.join(url, name) for name in found], kind, query, notes)

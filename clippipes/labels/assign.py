@@ -34,6 +34,7 @@ from clippipes.labels.spelling import spelling
 from clippipes.labels.splits import (
     ALL,
     SPLIT_COLUMNS,
+    is_split,
     matching,
     refuse_split_and_fold,
 )
@@ -219,16 +220,19 @@ def video_column(table: Table) -> str | None:
 def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
     """The rows whose `split` and `fold` columns hold what was asked for."""
     split, fold = (_part_column(table, role, query.columns) for role in _PARTS)
-    refuse_split_and_fold(table.url, None if split else query.split, None if fold else query.fold)
+    refuse_split_and_fold(
+        table.url, replace(query, split=None if split else query.split, fold=None if fold else query.fold)
+    )
     wanted = None
     for name, column, value in (("split", split, query.split), ("fold", fold, query.fold)):
         if column is None or value is None:
             continue
-        if value == ALL and ALL not in table.text(column).unique().to_pylist():
+        present = table.text(column).drop_null().unique().to_pylist()
+        same = matching(present, str(value)) or set(present) & {f"{value}.0"}
+        is_settled = name == "split" and query.is_split_named and not any(map(is_split, present))
+        if not same and (value == ALL or is_settled):
             continue
         cells = table.filled(column)
-        present = cells.unique().to_pylist()
-        same = matching(present, str(value)) or set(present) & {f"{value}.0"}
         if not same:
             raise UsageError(f"{name}={value!r} is not in {table.url}; pass one of {examples(present, 8)}")
         chosen = pc.is_in(cells, pa.array([*same])).to_numpy(zero_copy_only=False)

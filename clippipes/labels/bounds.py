@@ -104,10 +104,12 @@ def _refuse_unread(table: Table, start: str | None, end: str | None, notes: Note
     ):
         notes.add(f"{problem}; for whole videos, pass {shown(WHOLE)}, or else name the segments' columns")
         return
+    in_frames = {"frame" in name.lower() for name in (first, last) if name}
     roles = ("start_frame", "last_frame" if "last" in words.get(last or "", "") else "end_frame")
-    bounds = dict(zip(roles if "frame" in words[unread[0]] else WHOLE, (first, last), strict=True))
-    is_other_unit = re.search(r"\bms\b|milli|msec", words[unread[0]])
-    raise Unsettled(problem, ({} if is_other_unit else {"they bound segments": bounds}) | _TAKE_WHOLE)
+    bounds = dict(zip(roles if True in in_frames else WHOLE, (first, last), strict=True))
+    case = "they bound segments" if last else f"each runs from `{first}` to its video's end"
+    is_unit_known = len(in_frames) == 1 and not re.search(r"\b[mun]s(ecs?)?\b|milli|micro", words[unread[0]])
+    raise Unsettled(problem, ({case: bounds} if is_unit_known else {}) | _TAKE_WHOLE)
 
 
 def _holds_spans(name: str, cells: list[Any]) -> bool:
@@ -148,9 +150,10 @@ def _sign_of_frames(table: Table, bounds: Bounds) -> str | None:
         return f"as whole numbers beside `{rate}`"
     try:
         length = np.asarray(seconds(table, duration)) if duration else np.nan
+        length = np.where(length > 0, length, np.nan)  # Tables mark an unknown one with 0 or -1.
     except Unsettled:  # Its durations are no times.
         return None
-    if not is_pairs and not (abs(end - start - length) > 1).any():  # They are the segments' own.
+    if not is_pairs and (abs(end - start - length) <= 1).mean() >= 0.5:  # They are the segments' own.
         return None
     is_late = (end > length + 1).any() if are_whole else (end > 1.1 * length + 1).mean() > 0.1
     return f"as they overrun `{duration}`" if is_late else None
@@ -159,7 +162,9 @@ def _sign_of_frames(table: Table, bounds: Bounds) -> str | None:
 def _link_column(table: Table, path: str) -> str | None:
     """A column that names the video from which the files may have been cut."""
     others = table.without(path)
-    found = table.find("youtube_id", "ytid", "yt_id") or others.find("url", "video_url", "youtube_url")
+    found = table.find("youtube_id", "ytid", "yt_id") or others.find(
+        "url", "video_url", "youtube_url", "link"
+    )
     linked = (n for n, values in others.columns.items() if re.match(r"\S*youtu\.?be", str(values[0])))
     return (
         found or next(linked, None) or (path if _cut_start(table, path) and table.find(*SPAN_NAMES) else None)

@@ -79,7 +79,7 @@ def _elements(table: Table, name: str, counts: NDArray[np.int64], by: str, stric
                 wrong.append(row)
         if wrong:
             has_one_length = len({len(cell) for cell in cells if type(cell) is list}) < 2  # Such as a size.
-            if not (strict or first) and (has_one_length or 2 * len(wrong) > len(cells)):
+            if not (strict or first) and (has_one_length or 2 * len(wrong) >= len(cells)):
                 return None
             raise DatasetError(
                 f"{table.where(first + wrong[0])}: `{by}` has {own[wrong[0]]} segment(s), and `{name}` is "

@@ -32,6 +32,8 @@ class Query:
     """Roles that the dataset's layout fixes. They overrule `columns`, and no message shows them."""
     finds: Callable[["Rows"], bool] = lambda rows: True
     """Whether rows name videos that are there."""
+    is_split_named: bool = False
+    """Whether the files were chosen for `split` by their names, so that they need no column for it."""
     is_trial: bool = False
     """Whether the rows are read only to try advice on them."""
 

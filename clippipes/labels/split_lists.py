@@ -40,7 +40,7 @@ def read_ucf101(origin: str, files: Sequence[str], query: Query, notes: Notes) -
     """A video's class is its folder in the list. The number beside it, counted from 1, must agree."""
     lists = _of_fold(origin, files, UCF101_LIST, query)
     if not lists:  # One list, under a name of the user's own.
-        refuse_split_and_fold(origin, query.split, query.fold)
+        refuse_split_and_fold(origin, query)
     chosen = _split(origin, query, [name.lower() for name in lists.values()]) if lists else ""
     lines, wanted = [], []
     for url, name in (lists or {origin: ""}).items():

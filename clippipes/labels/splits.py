@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from clippipes.containers.members import is_archive
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.rows import Query, examples
 
@@ -33,7 +34,8 @@ def split_word(name: str, asked: str | None = None) -> str | None:
     """The one split that a name speaks of, in its own spelling: a usual one, or the one that is `asked`."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     found = [match[1] for word in words if (match := _KNOWN.fullmatch(word))]
-    found = [word for word in found if not word.startswith("eval")] or found  # `val_eval` is no test split.
+    for vague in ("eval", "trainval"):  # `val_eval` is no test split, and `trainval_val` is `val`.
+        found = [word for word in found if not word.startswith(vague)] or found
     is_unusual = asked and not is_split(asked) and not (asked == ALL and found)
     if asked and is_unusual and re.search(rf"(?i)(?<![a-z]){re.escape(asked)}(?![a-z])(?!(?<=\d)\d)", name):
         return asked.lower()
@@ -44,9 +46,13 @@ def split_word(name: str, asked: str | None = None) -> str | None:
 def split_of(path: str, asked: str | None = None) -> str | None:
     """For a relative path: a folder that is just a split, or else a word of its file or of a folder."""
     *folders, file = path.partition("?")[0].split("/")
-    exact = (folder.lower() for folder in folders if is_split(folder) or folder == asked)
-    spoken = (split_word(name, asked) for name in [file.rsplit(".", 1)[0], *folders])
-    return next(exact, None) or next(filter(None, spoken), None)
+    stem = file.rsplit(".", 1)[0]
+    exact = [folder.lower() for folder in folders if is_split(folder) or folder == asked]
+    spoken = next(filter(None, (split_word(name, asked) for name in [stem, *folders])), None)
+    # An archive may be named for a class, such as `train`. A table or a numbered shard is not.
+    family = re.sub(r"[-_]?[0-9]{3}.*", "", stem)
+    is_narrower = exact[:1] == ["trainval"] or (is_split(family) and (family != stem or not is_archive(file)))
+    return exact[0] if exact and not is_narrower else spoken
 
 
 def matching(present: Iterable[str | None], split: str) -> set[str]:
@@ -62,7 +68,7 @@ def refuse_mixed_splits(root: str, present: Iterable[str | None], query: Query) 
         first = next((name for name in found if name.startswith("train")), found[0])
         raise DatasetError(
             f'{root}: it has the splits {examples(found, 4)}; pass split="{first}" or another of them, or '
-            f'split="{ALL}" to list them together'
+            f'split="{ALL}" to list them together. If they are classes, pass classes='
         )
 
 
@@ -80,9 +86,10 @@ def chosen_splits(root: str, present: Sequence[str | None], query: Query) -> set
     return chosen
 
 
-def refuse_split_and_fold(url: str, split: str | None, fold: int | None) -> None:
+def refuse_split_and_fold(url: str, query: Query) -> None:
     """For a file that has neither. A `split` that only repeats the file's name is let through."""
-    if split not in (None, ALL) and not matching([split_of(url.rpartition("/")[2], split)], str(split)):
+    split, fold = None if query.is_split_named else query.split, query.fold
+    if split and split != ALL and not matching([split_of(url.rpartition("/")[2], split)], split):
         raise UsageError(
             f"split={split!r} cannot apply: {url} has no splits; leave it out, or name the column: "
             f"columns={{'split': ...}}"

@@ -3,6 +3,7 @@
 import io
 import json
 import tarfile
+import warnings
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -212,7 +213,7 @@ def test_a_sidecars_list_of_spans_divides_it_and_a_lone_span_must_be_named(tmp_p
 
 def test_a_word_in_a_class_is_no_split(tmp_path):
     classes = ["driving_test", "training dog", "yoga"]
-    for name in (f"{split}/{name}.tar" for split in ("train", "val") for name in classes):
+    for name in (f"{split}/{name}.tar" for split in ("train", "val", "extra") for name in classes):
         write_tar(tmp_path / name, {"1.mp4": b"x", "1.cls": name.partition("/")[2][:-4].encode()})
     for split in ("train", "val"):
         assert column(load(tmp_path, split=split), "label") == [0, 1, 2]
@@ -270,3 +271,46 @@ def test_a_list_that_spans_split_folders_is_prepared_whole(tmp_path):
     ]
     cp.prepare([(video.url, 0) for video in videos], tmp_path / "out", copy=True, num_workers=0)
     assert len(cp.list_videos(tmp_path / "out")) == 8
+
+
+@pytest.mark.parametrize(
+    "layout", ["{split}.tar/{cls}/1.mp4", "{split}_videos/{cls}/1.mp4", "{cls}/{split}/1.mp4"]
+)
+def test_a_class_that_is_called_train_is_no_split(tmp_path, layout):
+    classes = ["bus", "car", "train"]
+    for split in ("train", "test"):
+        names = [layout.format(split=split, cls=name) for name in classes]
+        if ".tar" in layout:
+            write_tar(tmp_path / f"{split}.tar", {name.partition("/")[2]: b"" for name in names})
+        else:
+            tree(tmp_path, *names)
+    for split in ("train", "test"):
+        expected = [(layout.format(split=split, cls=name), label) for label, name in enumerate(classes)]
+        assert pairs(load(tmp_path, split=split)) == expected
+
+
+def test_splits_among_many_other_shards(tmp_path):
+    for label, name in enumerate(["train-00000", "test-00000", *(f"other-0000{n}" for n in range(3))]):
+        write_shard(tmp_path / f"{name}.parquet", [b"x"], label=[label])
+    with pytest.raises(cp.DatasetError, match='split="all"'):
+        load(tmp_path)
+    assert column(load(tmp_path, split="test"), "label") == [1]
+
+
+@pytest.mark.parametrize("name", ["ann", "ann/*.csv"])
+def test_a_split_column_counts_within_a_file_that_is_named_for_one(tmp_path, name):
+    warnings.filterwarnings("ignore", ".*have no row")
+    root = tree(tmp_path / "v", "1.mp4", "2.mp4", "3.mp4")
+    write(tmp_path / "ann/train.csv", "path,label,split\n1.mp4,0,train\n2.mp4,0,val")
+    write(tmp_path / "ann/test.csv", "path,label,split\n3.mp4,0,test")
+    assert column(load(root, annotations=tmp_path / name, split="train"), "name") == ["1.mp4"]
+
+
+def test_folds_of_lists_are_never_joined(tmp_path):
+    root = tree(tmp_path / "v", "1.mp4")
+    for fold in (1, 2):
+        write(tmp_path / f"ann/ucf101_train_split_{fold}_videos.txt", f"1.mp4 {fold}")
+    assert column(load(root, annotations=tmp_path / "ann", split="train", fold=2), "label") == [2]
+    for fold in (None, 3):
+        with pytest.raises(cp.UsageError, match="not choose one file"):
+            load(root, annotations=tmp_path / "ann", split="train", fold=fold)

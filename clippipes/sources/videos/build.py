@@ -26,9 +26,10 @@ from clippipes.labels.splits import (
 )
 from clippipes.sources.train_split import NoVideosError
 from clippipes.sources.videos.catalog import Catalog
-from clippipes.sources.videos.folders import choose_split, folder_rows
+from clippipes.sources.videos.folders import folder_rows
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.own_labels import holds_rows, own_rows, sidecars_of
+from clippipes.sources.videos.splits import choose_split
 from clippipes.sources.videos.train_classes import TrainFinder, has_names, numbered_like
 from clippipes.sources.videos.video_folder import metadata_rows
 from clippipes.storage import urls

@@ -27,11 +27,11 @@ from clippipes.sources.videos.build import build_catalog, label_files, with_own
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
 from clippipes.sources.videos.finding import Found, find_files, holds_videos, source_url
-from clippipes.sources.videos.folders import archive_splits
 from clippipes.sources.videos.kept_catalog import kept_catalog
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.python_source import as_arrow, listed_rows, spilled, table_rows
 from clippipes.sources.videos.sidecars import with_sidecars
+from clippipes.sources.videos.splits import archive_splits
 from clippipes.sources.videos.train_classes import TrainFinder, has_names, numbered_like
 from clippipes.storage import urls
 from clippipes.storage.derived import keep_while_alive
@@ -158,7 +158,7 @@ class _Loading:
             return self.like_train(self.manifest(tables), tables)
         archives = {n: storage.info(urls.join(root, n)) for n in names if are_tables or members.is_archive(n)}
         if listing.annotations is None and not archives:
-            refuse_split_and_fold("a Python list", self.query.split, listing.fold)
+            refuse_split_and_fold("a Python list", self.query)
         if not listing.frame_folders:
             _refuse_folder(storage, root, names)
         if archives:

@@ -20,7 +20,8 @@ from clippipes.labels.segments import spans_in
 from clippipes.labels.splits import SPLIT_COLUMNS
 from clippipes.labels.table import from_records
 from clippipes.masking import redact
-from clippipes.sources.videos.folders import choose_split, folder_rows
+from clippipes.sources.videos.folders import folder_rows
+from clippipes.sources.videos.splits import choose_split
 from clippipes.storage import urls
 from clippipes.storage.reader import Location, Reader
 

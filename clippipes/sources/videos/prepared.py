@@ -23,6 +23,7 @@ from clippipes.labels.splits import (
     ALL,
     SPLIT_COLUMNS,
     chosen_splits,
+    matching,
     split_name,
 )
 from clippipes.labels.table import Table
@@ -31,10 +32,10 @@ from clippipes.sources.videos.build import labelled
 from clippipes.sources.videos.catalog import COLUMNS, SEGMENT_COLUMNS, Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
 from clippipes.sources.videos.finding import source_url
-from clippipes.sources.videos.folders import choose_split
 from clippipes.sources.videos.index import attach_index, known_members, open_index
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.load import load_catalog
+from clippipes.sources.videos.splits import choose_split
 from clippipes.sources.videos.train_classes import has_names, numbered_like, prepared_train
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
@@ -131,9 +132,10 @@ def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Tabl
     wanted = np.ones(table.num_rows, bool)
     may_mix = query.may_mix or marker.settings.get("split") not in (None, ALL)
     by_name = replace(query, split=split, may_mix=may_mix)
-    if split is None or not stated.find(*SPLIT_COLUMNS):
-        wanted, split = _of_split(root, table, by_name), None
-    chosen = choose_rows(stated, Query(query.storage, split, fold, None))
+    recorded = table["split"].unique().to_pylist() if "split" in table.column_names else []
+    if split is None or matching(recorded, split) or not stated.find(*SPLIT_COLUMNS):
+        wanted, split = _of_split(root, table, by_name), split if stated.find(*SPLIT_COLUMNS) else None
+    chosen = choose_rows(stated, Query(query.storage, split, fold, None, is_split_named=any(recorded)))
     if "split" in table.column_names and len(table["split"].filter(wanted).unique()) < 2:
         table = table.drop_columns("split")
     return table.filter(wanted if chosen is None else wanted & chosen)

@@ -21,6 +21,7 @@ from clippipes.labels.splits import (
     ALL,
     is_split,
     split_name,
+    split_word,
 )
 from clippipes.process import thread_pool
 from clippipes.sources.train_split import is_held_out, reading_train, train_beside, train_labels
@@ -90,7 +91,10 @@ class TrainFinder:
 
     @property
     def _other_split(self) -> bool:
-        return split_name(self.listing.chosen_split or ALL) not in ("train", ALL)
+        return split_name(split_word(split := self.listing.chosen_split or ALL) or split) not in (
+            "train",
+            ALL,
+        )
 
     def _beside(self, places: Sequence[str]) -> list[str]:
         one_of_each = {re.sub(r"[0-9]{3,}", "", url): url for url in places}.values()
