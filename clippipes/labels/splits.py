@@ -51,7 +51,8 @@ def split_of(path: str, asked: str | None = None) -> str | None:
     spoken = next(filter(None, (split_word(name, asked) for name in [stem, *folders])), None)
     # An archive may be named for a class, such as `train`. A table or a numbered shard is not.
     family = re.sub(r"[-_]?[0-9]{3}.*", "", stem)
-    is_narrower = exact[:1] == ["trainval"] or (is_split(family) and (family != stem or not is_archive(file)))
+    may_be_class = is_archive(file) and family == stem
+    is_narrower = not may_be_class and (is_split(family) or exact[:1] == ["trainval"])
     return exact[0] if exact and not is_narrower else spoken
 
 

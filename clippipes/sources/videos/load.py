@@ -99,9 +99,11 @@ class _Loading:
         if self.listing.annotations is None and not found.metadata and query.split:
             splits = archive_splits(archives, query.split)
             if chosen := matching(splits.values(), query.split):  # Spare the others' archives their scans.
-                found = found._replace(
-                    archives={n: archives[n] for n in archives if splits[n] in (None, *chosen)}
-                )
+                # A tar with any name may hold split folders.
+                kept = [
+                    n for n in archives if splits[n] in chosen or (not splits[n] and members.is_archive(n))
+                ]
+                found = found._replace(archives={name: archives[name] for name in kept})
         files = _without_unpacked(found.table(query.storage, self.listing.wanted, self.known_members), found)
         if self.listing.sidecars:
             files = with_sidecars(query.storage, found.root, files, found.listed, self.notes)

@@ -85,7 +85,7 @@ def _level_of_splits(folders: set[Folders], classes: ClassFinder) -> int | None:
             set(filter(is_split if is_within else split_word, names)),
             set(filter(is_split, names)),
         )
-        is_within = is_within or spoken == names
+        is_within = is_within or bool(exact) or spoken == names
         leaves = {parts[depth] for parts in folders if len(parts) == depth + 1}
         if spoken == names or (2 * len(spoken) >= len(names) and leaves.isdisjoint(spoken)):
             found = spoken
@@ -131,7 +131,7 @@ def _by_level(
 def _are_named_themselves(files: pa.Table) -> bool:
     """Whether no archive lies in a split's folder."""
     archives = files["file"].drop_null().unique().to_pylist() if "file" in files.column_names else []
-    return not any(is_split(folder) for archive in archives for folder in archive.split("/")[:-1])
+    return not any(split_word(folder) for archive in archives for folder in archive.split("/")[:-1])
 
 
 def archive_splits(archives: Collection[str], split: str | None) -> dict[str, str | None]:
