@@ -63,7 +63,10 @@ def balanced_batches(
         """Move options out of `given`, so that those that no stage took are left there."""
         return {name: given.pop(name) for name in names if name in given}
 
-    pipe: cp.Pipe[Any] = cp.list_videos(source, **take(*listing)) if names_videos(source) else cp.Pipe(source)
+    one_split: dict[str, Any] = {"split": "?"}  # It refuses to mix held-out rows in.
+    pipe: cp.Pipe[Any] = (
+        cp.list_videos(source, **one_split | take(*listing)) if names_videos(source) else cp.Pipe(source)
+    )
     first = next(iter(pipe), None)
     if isinstance(first, cp.Video) and not isinstance(first, cp.Clip):
         clips = cp.RandomClips(**{"num_frames": 16, "stride": 4, **take("num_frames", "stride", "fps")})

@@ -53,6 +53,7 @@ def captioned_clips(
         raise cp.UsageError(f"caption={caption!r} is not valid: pass the name of a column")
     if not isinstance(source, cp.Pipe):
         listing["columns"] = {"label": None, **(listing.get("columns") or {})}
+        listing["split"] = listing.get("split") or "?"  # It refuses to mix held-out rows in.
     elif given := [name for name, value in listing.items() if value]:
         raise cp.UsageError(f"{given[0]} would have no effect on a pipe: pass it to list_videos")
     videos: cp.Pipe[cp.Video] = source if isinstance(source, cp.Pipe) else cp.list_videos(source, **listing)

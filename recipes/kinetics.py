@@ -54,7 +54,7 @@ def kinetics_train(
     """
     clips = cp.RandomClips(num_frames, stride=stride, fps=fps, clips_per_video=clips_per_video)
     return (
-        videos_of(source, listing)
+        videos_of(source, listing, default_split="?")  # It refuses to mix held-out rows in.
         .shuffle_epochs(seed)
         .sample_clips(sampler or clips, seed=seed)
         .batch(batch_size, drop_last=tail == "drop")
@@ -134,9 +134,9 @@ def kinetics_eval(
     )
 
 
-def videos_of(source: Any, listing: dict[str, Any]) -> cp.Pipe[cp.Video]:
+def videos_of(source: Any, listing: dict[str, Any], default_split: Any = None) -> cp.Pipe[cp.Video]:
     if not isinstance(source, cp.Pipe):
-        return cp.list_videos(source, **listing)
+        return cp.list_videos(source, **listing | {"split": listing.get("split") or default_split})
     if given := [name for name, value in listing.items() if value]:
         raise cp.UsageError(f"{given[0]} would have no effect on a pipe: pass it to list_videos")
     return source

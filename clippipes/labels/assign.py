@@ -36,6 +36,7 @@ from clippipes.labels.splits import (
     SPLIT_COLUMNS,
     is_split,
     matching,
+    refuse_mixed_splits,
     refuse_split_and_fold,
 )
 from clippipes.labels.table import Table
@@ -223,6 +224,8 @@ def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
     refuse_split_and_fold(
         table.url, replace(query, split=None if split else query.split, fold=None if fold else query.fold)
     )
+    if split and query.is_for_training:
+        refuse_mixed_splits(table.url, pc.utf8_lower(table.text(split).unique()).to_pylist(), query)
     wanted = None
     for name, column, value in (("split", split, query.split), ("fold", fold, query.fold)):
         if column is None or value is None:

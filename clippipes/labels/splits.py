@@ -69,7 +69,7 @@ def refuse_mixed_splits(root: str, present: Iterable[str | None], query: Query) 
         first = next((name for name in found if name.startswith("train")), found[0])
         raise DatasetError(
             f'{root}: it has the splits {examples(found, 4)}; pass split="{first}" or another of them, or '
-            f'split="{ALL}" to list them together. If they are classes, pass classes='
+            f'split="{ALL}" to list them together. If folders of those names are classes, pass classes='
         )
 
 

@@ -314,3 +314,21 @@ def test_folds_of_lists_are_never_joined(tmp_path):
     for fold in (None, 3):
         with pytest.raises(cp.UsageError, match="not choose one file"):
             load(root, annotations=tmp_path / "ann", split="train", fold=fold)
+
+
+@pytest.mark.parametrize("recipe", ["kinetics_train", "captioned_clips", "balanced_batches"])
+def test_a_training_recipe_refuses_a_column_of_several_splits(dataset, tmp_path, recipe):
+    rows = [
+        {"path": path, "label": n % 2, "text": "Up.", "subset": "training" if n < 8 else "Test"}
+        for n, path in enumerate(sorted(dataset.rglob("*.mp4")))
+    ]
+    cp.prepare(rows, tmp_path / "out", copy=True, num_workers=0)
+    sizes = {"classes_per_batch": 2, "examples_per_class": 2} if "balanced" in recipe else {"batch_size": 4}
+    for source in (write(tmp_path / "rows.json", json.dumps(rows, default=str)), tmp_path / "out"):
+        assert len(cp.list_videos(source)) == 12
+        with pytest.raises(cp.DatasetError, match='split="training"'):
+            getattr(cp.recipes, recipe)(source, **sizes)
+        assert [len(getattr(cp.recipes, recipe)(source, split=s, **sizes)) for s in ("train", "all")] == [
+            2,
+            3,
+        ]

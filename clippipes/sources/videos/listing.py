@@ -1,7 +1,7 @@
 """What a caller names as a dataset, and how it is to be labelled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Real
 
@@ -23,6 +23,8 @@ _FRAME_RATE = 30
 
 ANY_SPLIT = "*"
 """The commands' default `split`: none is chosen, and several may be listed together."""
+ONLY_SPLIT = "?"
+"""The training recipes' default: none is chosen, and even a column of several is refused."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,16 @@ class Listing:
     def query(self, storage: Storage, *, is_source: bool = False) -> Query:
         """It reads any class file."""
         classes = resolve_classes(self.classes, storage)
-        may_mix, columns = self.split in (ALL, ANY_SPLIT), self.columns or {}
-        return Query(
-            storage, self.chosen_split, self.fold, classes, columns, is_source, self.records, may_mix
+        query = Query(
+            storage, self.chosen_split, self.fold, classes, self.columns or {}, is_source, self.records
+        )
+        return replace(
+            query, may_mix=self.split in (ALL, ANY_SPLIT), is_for_training=self.split == ONLY_SPLIT
         )
 
     @property
     def chosen_split(self) -> str | None:
-        return None if self.split == ANY_SPLIT else self.split
+        return None if self.split in (ANY_SPLIT, ONLY_SPLIT) else self.split
 
     @property
     def is_annotated(self) -> bool:

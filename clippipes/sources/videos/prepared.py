@@ -76,7 +76,11 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
         root,
         files,
         marker,
-        Query(storage, split, listing.fold, marker.classes, may_mix=listing.split is not None),
+        replace(
+            Listing(split=listing.split, fold=listing.fold).query(storage),
+            split=split,
+            classes=marker.classes,
+        ),
     )
     files, classes = _relabel(root, files, marker.classes, listing.classes, storage)
     catalog = Catalog(root, files, classes, storage)
@@ -130,12 +134,12 @@ def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Tabl
     columns = {} if extras is None else dict(zip(extras.type.names, extras.flatten(), strict=True))
     stated = Table(urls.join(root, LABELS), columns, at_lines(root, range(1, table.num_rows + 1), "row"))
     wanted = np.ones(table.num_rows, bool)
-    may_mix = query.may_mix or marker.settings.get("split") not in (None, ALL)
+    may_mix = query.may_mix or query.split is not None or marker.settings.get("split") not in (None, ALL)
     by_name = replace(query, split=split, may_mix=may_mix)
     recorded = table["split"].unique().to_pylist() if "split" in table.column_names else []
     if split is None or matching(recorded, split) or not stated.find(*SPLIT_COLUMNS):
         wanted, split = _of_split(root, table, by_name), split if stated.find(*SPLIT_COLUMNS) else None
-    chosen = choose_rows(stated, Query(query.storage, split, fold, None, is_split_named=any(recorded)))
+    chosen = choose_rows(stated, replace(by_name, split=split, fold=fold, is_split_named=any(recorded)))
     if "split" in table.column_names and len(table["split"].filter(wanted).unique()) < 2:
         table = table.drop_columns("split")
     return table.filter(wanted if chosen is None else wanted & chosen)
