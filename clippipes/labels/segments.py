@@ -17,11 +17,15 @@ from clippipes.labels.table import Table
 Bounds = dict[str, Any]
 """The column, or None, for some of the roles that bound a segment."""
 
+_Pairs = tuple[tuple[list[pa.Array], ...], Any, bool]
+"""The starts and the ends in pieces, each row's number of pairs, and whether any cell is a list of them."""
+
 WHOLE: Bounds = {"start": None, "end": None}
 CLOCK = r"^(([0-9]{1,4}:)?[0-9]{1,4}:)?[0-9]*[.,]?[0-9]+\s*s?$"
 
 _NO_TIME = pa.array(["", "NA", "N/A", "NULL", "NONE", "NAN", "-"])
 _TAKE_WHOLE = {"each file is to be taken whole": WHOLE}
+_PAIR = r"""\[['"]?[0-9:.]+['"]?, ?['"]?[0-9:.]+['"]?\]"""
 _BLOCK_ROWS = 1 << 18
 
 
@@ -97,6 +101,28 @@ def in_segments(table: Table, bounds: Bounds, notes: Notes) -> tuple[Table, Boun
 
 def _without_spans(table: Table, span: str) -> tuple[Table, Any]:
     """`table` with the columns `SPAN.0` and `SPAN.1` in place of `span`, and each row's number of pairs."""
+    values = table.columns[span]
+    is_plain = pa.types.is_string(values.type) and not values.null_count
+    is_plain = is_plain and pc.all(pc.match_substring_regex(values, rf"^\[{_PAIR}(, ?{_PAIR})*\]$")).as_py()
+    sides, counts, is_list = _split_pairs(values) if is_plain else _parsed_pairs(table, span)
+    table = divided(table.without(span), counts, span) if is_list else table.without(span)
+    for side, pieces in enumerate(sides):
+        times = seconds(replace(table, columns={span: joined(pieces)}), span)
+        table = replace(table, columns=table.columns | {f"{span}.{side}": times})
+    return table, counts
+
+
+def _split_pairs(values: pa.Array) -> _Pairs:
+    """At Arrow's speed, where every cell is a plain list of pairs."""
+    sides: tuple[list[pa.Array], ...] = ([], [])
+    for first in range(0, len(values), _BLOCK_ROWS):
+        times = pc.ascii_trim(pc.split_pattern(values[first : first + _BLOCK_ROWS], ",").flatten(), " []'\"")
+        for side, pieces in enumerate(sides):
+            pieces.append(times[side::2])
+    return sides, np.asarray(pc.count_substring(values, "["), np.int64) - 1, True
+
+
+def _parsed_pairs(table: Table, span: str) -> _Pairs:
     counts, is_list = [], False
     sides: tuple[list[pa.Array], ...] = ([], [])
     for first, cells in parsed_blocks(table.columns[span]):
@@ -109,11 +135,7 @@ def _without_spans(table: Table, span: str) -> tuple[Table, Any]:
         counts += [len(pairs or ()) for pairs in found]
         for side, pieces in enumerate(sides):
             pieces.append(column_of([pair[side] for pairs in found for pair in pairs or ()]))
-    table = divided(table.without(span), np.array(counts), span) if is_list else table.without(span)
-    for side, pieces in enumerate(sides):
-        times = seconds(replace(table, columns={span: joined(pieces)}), span)
-        table = replace(table, columns=table.columns | {f"{span}.{side}": times})
-    return table, np.array(counts)
+    return sides, np.array(counts), is_list
 
 
 def _edge_columns(bounds: Bounds) -> tuple[str | None, str | None]:
