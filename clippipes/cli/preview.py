@@ -60,11 +60,8 @@ def preview(
     write_picture(url, batch, pipe.classes, max_clips, max_frames, Storage(listing.storage_options))
     if as_json:
         shown = {key: batch[key].tolist() for key in ("label", "frame_indices", "valid")}
-        shown |= (
-            {"caption": texts}
-            if any(texts := [caption_of(batch, at) for at in range(len(batch["path"]))])
-            else {}
-        )
+        if any(captions := [caption_of(batch, at) for at in range(len(batch["path"]))]):
+            shown["caption"] = captions
         say_json({"output": output, "shape": list(batch["video"].shape), "path": batch["path"], **shown})
     else:
         say(f"Wrote {output}")

@@ -73,9 +73,8 @@ def is_video_file(name: str) -> bool:
 
 
 def archive_format(name: str) -> str | None:
-    return ARCHIVE_SUFFIXES.get(
-        "." + urls.without_query(name)[-9:].lower().partition(".")[2].rpartition(".")[2]
-    )
+    _, dot, suffix = urls.without_query(name).rpartition(".")
+    return ARCHIVE_SUFFIXES.get(dot + suffix.lower())
 
 
 def is_archive(name: str) -> bool:

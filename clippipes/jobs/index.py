@@ -23,7 +23,7 @@ from clippipes.labels.roles import Columns
 from clippipes.labels.rows import strings
 from clippipes.media.source import open_location
 from clippipes.media.video.scan import full_table
-from clippipes.sources.videos.catalog import location_of
+from clippipes.sources.videos.catalog import cells_of, location_of
 from clippipes.sources.videos.finding import Found, find_files, source_url
 from clippipes.sources.videos.index import with_file_info
 from clippipes.sources.videos.listing import ANY_SPLIT, Listing
@@ -142,10 +142,7 @@ def origins_of(files: pa.Table, *more: list[Any]) -> pa.Array:
 
     It leaves out stamps, which differ between machines that each have a copy or a mount of the files.
     """
-    sizes, versions, offsets = (
-        files[name].to_pylist() if name in files.column_names else [None] * files.num_rows
-        for name in ("file_size", "file_version", "offset")
-    )
+    sizes, versions, offsets = (cells_of(files, name) for name in ("file_size", "file_version", "offset"))
     names = index_names(files).to_pylist()
     return pa.array(map(digest, names, sizes, map(unstamped, versions), offsets, *more), pa.string())
 

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from clippipes.errors import DatasetError
 from clippipes.labels.bounds import TIME_NAME
-from clippipes.labels.cells import FORMULA_MARKS
+from clippipes.labels.cells import FORMULA_MARKS, struct_columns
 from clippipes.labels.numbering import encode_labels
 from clippipes.labels.rows import Rows, strings
 from clippipes.labels.spelling import spelling
@@ -48,26 +49,29 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> str |
     for name in SEGMENT_COLUMNS:
         if name in table.column_names:
             columns[name] = table[name].to_pylist()
-    extras = catalog.extra_columns
-    # Empty columns keep the others from taking roles that they did not have.
-    blank = ["label"] * bool(extras and not classes)
-    has_frames = "start_frame" in columns or "end_frame" in columns
-    if any(map(TIME_NAME.search, extras)) or "end" in map(spelling, extras):
-        blank += [] if has_frames else [name for name in SEGMENT_COLUMNS[:2] if name not in columns]
-    columns |= {name: [""] * len(paths) for name in blank}
-    if "split" in table.column_names and "split" not in map(spelling, extras):
-        columns["split"] = table["split"].to_pylist()
-    for name, values in zip(extras, table["extras"].flatten() if extras else (), strict=True):
-        name = (
-            f"extra_{name}" if has_frames and re.match("(?i)start|begin|end|stop|finish|time", name) else name
-        )
-        while spelling(name) in {*map(spelling, columns), "label"}:
-            name = f"extra_{name}"
-        columns[_as_text(name)] = list(map(_as_text, values.to_pylist()))
+    _add_other_columns(columns, table)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
     catalog.storage.write(url, text.getvalue().encode())
     return names_url
+
+
+def _add_other_columns(columns: dict[str, list[Any]], table: pa.Table) -> None:
+    """The split and the extras. Empty columns and `extra_` keep them from roles that they did not have."""
+    extras = struct_columns(table["extras"].combine_chunks() if "extras" in table.column_names else None)
+    has_frames = "start_frame" in columns or "end_frame" in columns
+    blank = ["label"] if extras and columns.keys().isdisjoint(("label", "labels")) else []
+    if not has_frames and (any(map(TIME_NAME.search, extras)) or "end" in map(spelling, extras)):
+        blank += [name for name in SEGMENT_COLUMNS[:2] if name not in columns]
+    columns |= {name: [""] * len(table) for name in blank}
+    if "split" in table.column_names and "split" not in map(spelling, extras):
+        columns["split"] = table["split"].to_pylist()
+    for name, values in extras.items():
+        if has_frames and re.match("(?i)start|begin|end|stop|finish|time", name):
+            name = f"extra_{name}"
+        while spelling(name) in {*map(spelling, columns), "label"}:
+            name = f"extra_{name}"
+        columns[_as_text(name)] = list(map(_as_text, values.to_pylist()))
 
 
 def _as_text(value: object) -> str:

@@ -45,7 +45,7 @@ from clippipes.media.video.encode import CRF, GOP, Encoding
 from clippipes.sampling.hashing import Ints
 from clippipes.sampling.timeline import exact
 from clippipes.sources.videos.build import labelled
-from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog, location_of
+from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog, cells_of, location_of
 from clippipes.sources.videos.index import with_file_info
 from clippipes.sources.videos.listing import ANY_SPLIT, Listing
 from clippipes.sources.videos.prepared import open_catalog
@@ -174,7 +174,8 @@ def prepare(
     settings |= {} if copy else asdict(encoding) | {"fps": fps and str(exact(fps))}
     claim(storage, root, Marker(settings, catalog.classes))
 
-    videos, of_row = _distinct(catalog, format, copy, bounds if cut else [])
+    cut_by = bounds if cut else []
+    videos, of_row = _distinct(catalog, format, copy, cut_by)
     origins, written = videos["origin"].combine_chunks(), 0
     with scratch_folder() as scratch:
         with Journal(storage, urls.join(root, INDEX), scratch) as journal:
@@ -186,7 +187,7 @@ def prepare(
             work = partial(
                 convert, storage, None if copy else encoding, scratch, root if format == "files" else None
             )
-            tasks = _tasks(catalog, left, bounds if cut else [], scratch)
+            tasks = _tasks(catalog, left, cut_by, scratch)
             pieces = chain.from_iterable(pool.map(work, tasks, len(left["source"].unique()), "Preparing"))
             for rows in _stored(pieces, storage, root, format, shard_bytes):
                 journal.add(*rows)
@@ -203,7 +204,7 @@ def prepare(
         bad = unreadable(done, places, videos["shown"].to_pylist())
         if complete := bool((places >= 0).all()):
             journal.merge(done, places)
-            _finish(catalog, rows_done.take(of_row), root, stored, bad, bounds if cut else [])
+            _finish(catalog, rows_done.take(of_row), root, stored, bad, cut_by)
     size = pc.sum(rows_done["size"]).as_py() or 0
     return PrepareReport(videos=len(places), written=written, bytes=size, unreadable=bad, complete=complete)
 
@@ -234,11 +235,10 @@ def _distinct(catalog: Catalog, format: Format, copy: bool, cut_by: list[str]) -
     for name in () if cut_by else set(SEGMENT_COLUMNS).intersection(videos.column_names):
         plain &= np.asarray(pc.is_null(videos[name]))
     labels = pa.array(videos["label"].to_numpy(), mask=~plain)
-    archives = videos["file"].to_pylist() if "file" in videos.column_names else [None] * len(targets)
     first_targets = dict(zip(sources.to_pylist()[::-1], targets[::-1], strict=True))
     shares = [  # One rank reads a source, or all of a compressed tar.
         redact(archive) if archive and is_compressed_tar(archive) else first_targets[source]
-        for archive, source in zip(archives, sources.to_pylist(), strict=True)
+        for archive, source in zip(cells_of(videos, "file"), sources.to_pylist(), strict=True)
     ]
     shown = pc.binary_join_element_wise(videos["name"], marks, " at ") if cut_by else videos["name"]
     columns = {

@@ -55,8 +55,7 @@ def _tried(
         return next(filter(None, found), None)
     except (DatasetError, UsageError, StorageError):
         return None
-    dropped = (int(note.partition(" ")[0]) for note in notes.messages if "empty or reversed" in note[:40])
-    if 10 * sum(dropped) > len(rows.keys):  # Such pairs are something else.
+    if 10 * notes.empty_segments > len(rows.keys):  # Such pairs are something else.
         return None
     path = ".".join(filter(None, [query.records, str(nested)]))
     arguments = [f"records={json.dumps(path)}"] * bool(nested) + [shown(columns)] * bool(columns)

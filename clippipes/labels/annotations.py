@@ -13,7 +13,7 @@ from clippipes.errors import DatasetError, MissingFileError, UsageError, check_c
 from clippipes.labels import published
 from clippipes.labels.advice import position_choices
 from clippipes.labels.assign import adviser, assign_roles, with_paths
-from clippipes.labels.cells import extras_column
+from clippipes.labels.cells import extras_column, struct_columns
 from clippipes.labels.flatten import with_fields
 from clippipes.labels.path_list import read_path_list
 from clippipes.labels.paths import refuse_local_paths, tidy_paths
@@ -196,8 +196,7 @@ def _read_shards(files: Sequence[str], kind: str | None, query: Query, notes: No
         )
     rows = rows_of_table(table, kind, replace(query, split=None) if _SPLIT in table.columns else query, notes)
     if _SPLIT in table.columns:  # It becomes the catalog's own column.
-        extras = rows.columns.pop("extras")
-        others = dict(zip(extras.type.names, extras.flatten(), strict=True))
+        others = struct_columns(rows.columns.pop("extras"))
         rows.columns.update({"split": others.pop(_SPLIT)} | extras_column(others))
     return rows
 
@@ -236,11 +235,8 @@ def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows
         found = [name for name in found if re.search(rf"(?<![0-9])0*{query.fold}[^0-9]*$", name)]
         families, query = set(found), replace(query, fold=None)
     is_one_each = len(families) == len({splits.get(name) for name in found})
-    if (
-        not is_one_each
-        or not (len(found) == 1 or query.may_mix or all(map(SHARD.search, found)))
-        or not found
-    ):
+    can_join = len(found) == 1 or query.may_mix or all(map(SHARD.search, found))
+    if not (found and is_one_each and can_join):
         raise UsageError(
             f"split={query.split!r} and fold={fold} do not choose one file in {url}, which has "
             f"{examples(found or names, 8) or 'no label files'}; pass some that do, or name the file, "

@@ -43,9 +43,8 @@ from clippipes.labels.table import Table
 
 _PARTS = {"split": SPLIT_COLUMNS, "fold": ("fold",)}
 _PLURAL = re.compile(r"(?i)(?<!cl)(?<![sui])s$|\*")  # Not `cls`, `class` or `status`.
-_NESTED = (
-    r"""^(\["?)?\{\\?["']|^\[\s*"?[\[(][^a-z]"""  # An object or a list of lists, as `Table.text` has it.
-)
+_NESTED = r"""^(\["?)?\{\\?["']|^\[\s*"?[\[(][^a-z]"""
+"""An object or a list of lists, as `Table.text` has it."""
 
 Advise = Callable[[Unsettled], DatasetError]
 
@@ -123,7 +122,7 @@ def with_paths(table: Table, given: Columns) -> tuple[Table, str]:
     if path is None:
         raise Unsettled(f"{table.url}: no column is called `path`, and none has names of videos")
     inner = next((name for name in table.columns if name.endswith(f".{path}")), None)
-    if inner and "path" not in given and video_column(replace(table, columns={inner: table.columns[inner]})):
+    if inner and "path" not in given and names_videos(table, inner):
         choices = {f"the examples are those of `{name}`": {"path": name} for name in (inner, path)}
         raise Unsettled(f"{table.url}: both `{inner}` and `{path}` name videos", choices)
     values = table.columns[path]
@@ -216,6 +215,15 @@ def video_column(table: Table) -> str | None:
     likeliest = replace(table, columns=found).find(*PATH_NAMES)
     # A column with a path's name stands even without suffixes: another may name the uncut originals.
     return likeliest or (None if not found or table.find(*FILE_NAMES) else next(iter(found)))
+
+
+def names_videos(table: Table, column: str) -> bool:
+    return bool(video_column(replace(table, columns={column: table.columns[column]})))
+
+
+def is_split_by_column(table: Table, query: Query) -> bool:
+    """Whether a column answers `split`, and not the names of files and folders."""
+    return query.split is not None and bool(table.find(*SPLIT_COLUMNS) or query.columns.get("split"))
 
 
 def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:

@@ -146,6 +146,11 @@ def extras_column(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
     return {"extras": pa.StructArray.from_arrays(list(columns.values()), list(columns))} if columns else {}
 
 
+def struct_columns(values: pa.StructArray | None) -> dict[str, pa.Array]:
+    """A column for each field, as of `extras`."""
+    return {} if values is None else dict(zip(values.type.names, values.flatten(), strict=True))
+
+
 def typed(cells: pa.Array, decimal_comma: bool) -> pa.Array:
     """A CSV's text as numbers where every cell is one. Leading zeros mark an id, which stays text."""
     if not pa.types.is_string(cells.type):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from clippipes.containers.expansion import check_expansion
 from clippipes.errors import DatasetError
-from clippipes.labels.cells import column_of, field_of, holds_lists, joined, parsed_blocks
+from clippipes.labels.cells import column_of, field_of, holds_lists, joined, parsed_blocks, struct_columns
 from clippipes.labels.roles import CAPTION_NAMES, ONWARDS, Columns, named
 from clippipes.labels.table import Table
 
@@ -60,7 +60,7 @@ def _divided_cells(
     values = table.columns[name]
     if not pa.types.is_struct(values.type):
         return _elements(table, name, counts, by, strict) if strict or holds_lists(values) else None
-    fields = dict(zip(values.type.names, values.flatten(), strict=True))
+    fields = struct_columns(values)
     inner = divided(replace(table, columns=fields), counts, by) if fields else None
     return inner and pa.StructArray.from_arrays(list(inner.columns.values()), list(fields))
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clippipes.containers.members import ARCHIVE_SUFFIX, is_video
+from clippipes.containers.members import ARCHIVE_SUFFIX, is_video_file
 from clippipes.errors import DatasetError
 from clippipes.labels.paths import tidy_paths
 from clippipes.labels.roles import Unsettled
@@ -140,7 +140,7 @@ def _choose(
 
 
 def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if is_video(name) or name.endswith(".") else name
+    return name.rpartition(".")[0] if is_video_file(name) else name
 
 
 def _composed(name: str) -> str:

@@ -130,7 +130,7 @@ def _plain(lines: pa.Array) -> tuple[pa.Array, pa.Array] | None:
 def _split(line: str, mark: str | None, where: str) -> tuple[str, str | None]:
     """`mark` is the delimiter that all the lines with no video's suffix have, if there is one."""
     match = _LINE.fullmatch(line)
-    if match is None and re.search(rf"(?i){VIDEO_SUFFIX}(::|:|##)|\s[0-9.]+##", line):
+    if match is None and re.search(rf"(?i){VIDEO_SUFFIX}(:|##)|\s[0-9.]+##", line):
         raise Unsettled(f"{where}: this is not `<path> <label>`, and no format that is known", {})
     if match is None and mark is not None and not re.search(r"/.*\s-?[0-9]+$", line.replace("\t", "")):
         path, *cells = (cell.strip() for cell in next(csv.reader([line.rstrip(mark)], delimiter=mark)))

@@ -63,13 +63,19 @@ def check_columns(columns: Any) -> None:
         raise UsageError(f"{shown(columns)} is not valid: give a segment one start and one end, in one unit")
 
 
+def column_parts(columns: Columns) -> list[str | int]:
+    """Every name and position that is given."""
+    lists = ([value] if isinstance(value, str | int) else value or () for value in columns.values())
+    return [part for parts in lists for part in parts]
+
+
 def named(columns: Columns) -> list[str]:
     """The columns that are given by name."""
-    return [part for part in _parts(columns) if isinstance(part, str) and not ONWARDS.fullmatch(part)]
+    return [part for part in column_parts(columns) if isinstance(part, str) and not ONWARDS.fullmatch(part)]
 
 
 def by_position(columns: Columns) -> bool:
-    return bool(_parts(columns)) and not named(columns)
+    return bool(column_parts(columns)) and not named(columns)
 
 
 def shown(given: Columns | None = None, /, **columns: Column) -> str:
@@ -95,8 +101,3 @@ def parse_columns(items: Sequence[str]) -> dict[str, Column]:
                 f"--columns {item} is not valid: write it as path=0,label=verb,end=none"
             ) from None
     return columns
-
-
-def _parts(columns: Columns) -> list[str | int]:
-    lists = ([value] if isinstance(value, str | int) else value or () for value in columns.values())
-    return [part for parts in lists for part in parts]

@@ -74,6 +74,10 @@ class Rows:
     advise: Callable[[Unsettled], DatasetError] = lambda error: DatasetError(error)
     """The error to raise for a doubt about these rows."""
 
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.labels.null_count < len(self.labels))
+
 
 @dataclass
 class Notes:
@@ -81,6 +85,8 @@ class Notes:
 
     strict: bool = False
     messages: list[str] = field(default_factory=list)
+    empty_segments: int = 0
+    """How many were left out for being empty or reversed."""
 
     def add(self, message: str) -> None:
         self.messages.append(redact(message))

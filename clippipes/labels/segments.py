@@ -95,6 +95,7 @@ def in_segments(table: Table, bounds: Bounds, notes: Notes) -> tuple[Table, Boun
     if empty.any():
         first = table.where(int(empty.argmax()))
         notes.add(f"{empty.sum()} empty or reversed segment(s) are left out (the first is in {first})")
+        notes.empty_segments += int(empty.sum())
         table = table.take(np.flatnonzero(~empty))
     return table, bounds
 

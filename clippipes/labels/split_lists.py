@@ -10,11 +10,7 @@ from clippipes.labels.class_files import classes_beside
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.path_list import read_path_list
 from clippipes.labels.rows import Notes, Query, Rows, examples, strings
-from clippipes.labels.splits import (
-    ALL,
-    refuse_split_and_fold,
-    split_name,
-)
+from clippipes.labels.splits import ALL, refuse_split_and_fold, split_name
 from clippipes.labels.text import first_lines, read_content
 from clippipes.storage import urls
 

@@ -11,7 +11,7 @@ from clippipes.core.plan import Plan
 from clippipes.core.run import Run
 from clippipes.masking import redact
 from clippipes.sampling.hashing import Ints, key_of, permute
-from clippipes.sources.videos.catalog import Catalog, Video
+from clippipes.sources.videos.catalog import Catalog, Video, cells_of
 from clippipes.storage import urls
 
 
@@ -52,8 +52,7 @@ class Videos(Plan):
         """Each row's URL, offset and entry, as in its `Location`, which is slower to make."""
         for part in self.catalog.table.to_batches(4096):
             names, files, offsets, entries = (
-                part[column].to_pylist() if column in part.column_names else [None] * len(part)
-                for column in ("name", "file", "offset", "entry")
+                cells_of(part, column) for column in ("name", "file", "offset", "entry")
             )
             for name, file, offset, entry in zip(names, files, offsets, entries, strict=True):
                 yield urls.join(self.catalog.root, file or name or ""), offset or 0, entry

@@ -14,18 +14,17 @@ from clippipes.containers.images import is_images, read_images_entry
 from clippipes.containers.members import LABEL_KEY
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.annotations import LABEL_FILE, read_annotations
-from clippipes.labels.cells import extras_column, record_columns
+from clippipes.labels.cells import extras_column, record_columns, struct_columns
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.matching import match_rows, names_any
 from clippipes.labels.numbering import encode_labels, label_cell
 from clippipes.labels.roles import shown
 from clippipes.labels.rows import Notes, Query, Rows, strings
 from clippipes.labels.split_lists import UCF101_LIST
-from clippipes.labels.splits import (
-    is_split,
-)
+from clippipes.labels.splits import is_split
 from clippipes.sources.train_split import NoVideosError
 from clippipes.sources.videos.catalog import Catalog
+from clippipes.sources.videos.files import without_sidecars
 from clippipes.sources.videos.folders import folder_rows
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.own_labels import holds_rows, own_rows, sidecars_of
@@ -108,7 +107,7 @@ def label_files(
 
 def _by_folder(root: str, files: pa.Table, rows: Rows, places: NDArray[np.int64], query: Query) -> Rows:
     """Rows that have no labels take those of their videos' class folders, if there are several."""
-    if "label" in query.columns or rows.labels.null_count < len(rows.labels):
+    if "label" in query.columns or rows.has_labels:
         return rows
     labels = folder_rows(root, files, replace(query, split=None, may_mix=True), Notes()).labels
     found, known = sorted(labels.drop_null().unique().to_pylist()), ClassFinder(query.classes or [])
@@ -124,13 +123,12 @@ def with_own(rows: Rows, files: pa.Table, places: NDArray[np.int64], query: Quer
     if not (own := sidecars_of(files)):
         return rows
     found = pa.array(places, mask=places < 0)
-    has_labels = "label" in query.columns or rows.labels.null_count < len(rows.labels)
+    has_labels = "label" in query.columns or rows.has_labels
     for label, extras in own:
         if (key := extras.pop(LABEL_KEY, "label")) and has_labels and label is not None:
             extras[key] = label
     columns = {name: values.take(found) for name, values in record_columns([e for _, e in own]).items()}
-    if (stated := rows.columns.get("extras")) is not None:
-        columns |= dict(zip(stated.type.names, stated.flatten(), strict=True))
+    columns |= struct_columns(rows.columns.get("extras"))
     labels = rows.labels if has_labels else strings([label_cell(label) for label, _ in own]).take(found)
     return replace(rows, labels=labels, columns=rows.columns | extras_column(columns))
 
@@ -163,7 +161,7 @@ def build_catalog(
 ) -> Catalog:
     """Join `rows` to `files`: row by row, or by each row's place among them, where -1 leaves it out."""
     labels, classes = encode_labels(rows, query.classes)
-    files = files.select([name for name in files.column_names if name != "sidecar"])
+    files = without_sidecars(files)
     keep = np.ones(len(rows.keys), bool) if rows.wanted is None else rows.wanted
     if places is not None:
         keep, files = keep & (places >= 0), files.take(places.clip(0))

@@ -228,6 +228,12 @@ def _look_up_hub_files(storage: Storage, root: str, table: pa.Table) -> None:
             storage.exists(url)
 
 
+def cells_of(table: pa.Table | pa.RecordBatch, column: str) -> list[Any]:
+    """A column of a catalog or file table; None for each row where there is no such column."""
+    cells: list[Any] = table[column].to_pylist() if column in table.column_names else [None] * len(table)
+    return cells
+
+
 def location_of(root: str, row: Mapping[str, Any]) -> Location:
     """Where the video in a row of a catalog or file table is."""
     info = None if row.get("file_size") is None else FileInfo(row["file_size"], row.get("file_version"))

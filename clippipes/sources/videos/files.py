@@ -60,6 +60,10 @@ def sidecar_cell(label: object, extras: Mapping[str, object]) -> str | None:
     return None if label is None and not extras else json.dumps([label, extras])
 
 
+def without_sidecars(files: pa.Table) -> pa.Table:
+    return files.select([name for name in files.column_names if name != "sidecar"])
+
+
 def _member_table(root: str, archive: str, info: FileInfo, members: list[Member], wanted: Wanted) -> pa.Table:
     members = [member for member in members if wanted.frame_rate or not is_images(member.entry)]
     prefix = urls.without_query(archive)

@@ -10,9 +10,7 @@ import pyarrow as pa
 from clippipes.errors import DatasetError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import Notes, Query, Rows, examples, strings
-from clippipes.labels.splits import (
-    is_split,
-)
+from clippipes.labels.splits import is_split
 from clippipes.masking import redact
 from clippipes.sources.videos.splits import Folders, choose_split
 from clippipes.storage import urls

@@ -1,7 +1,7 @@
 """What a caller names as a dataset, and how it is to be labelled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
 
@@ -12,9 +12,7 @@ from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes
 from clippipes.labels.roles import Columns, check_columns
 from clippipes.labels.rows import Query
-from clippipes.labels.splits import (
-    ALL,
-)
+from clippipes.labels.splits import ALL
 from clippipes.sampling.timeline import exact
 from clippipes.storage.store import Storage
 from clippipes.storage.urls import StrPath
@@ -77,14 +75,17 @@ class Listing:
         choice = self.frame_folders if isinstance(self.frame_folders, str) else None
         return Wanted(rate, (self.columns or {}).get("path"), choice)
 
-    def query(self, storage: Storage, *, is_source: bool = False) -> Query:
+    def query(self, storage: Storage) -> Query:
         """It reads any class file."""
-        classes = resolve_classes(self.classes, storage)
-        query = Query(
-            storage, self.chosen_split, self.fold, classes, self.columns or {}, is_source, self.records
-        )
-        return replace(
-            query, may_mix=self.split in (ALL, ANY_SPLIT), is_for_training=self.split == ONLY_SPLIT
+        return Query(
+            storage,
+            self.chosen_split,
+            self.fold,
+            resolve_classes(self.classes, storage),
+            self.columns or {},
+            records=self.records,
+            may_mix=self.split in (ALL, ANY_SPLIT),
+            is_for_training=self.split == ONLY_SPLIT,
         )
 
     @property

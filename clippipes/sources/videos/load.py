@@ -19,10 +19,7 @@ from clippipes.labels.annotations import LABEL_FILE, read_annotations
 from clippipes.labels.path_list import all_videos
 from clippipes.labels.paths import mentions, refuse_local_paths, tidy_paths
 from clippipes.labels.rows import Notes, Query, Rows, strings
-from clippipes.labels.splits import (
-    matching,
-    refuse_split_and_fold,
-)
+from clippipes.labels.splits import matching, refuse_split_and_fold
 from clippipes.sources.videos.build import build_catalog, label_files, with_own
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
@@ -150,10 +147,9 @@ class _Loading:
             keep_while_alive(path, catalog)
             return catalog
         root, rows = listed_rows(source)
-        labelled = rows.labels.null_count < len(rows.labels)
-        if labelled and listing.annotations is not None:
+        if rows.has_labels and listing.annotations is not None:
             raise UsageError("the source already gives labels; leave out annotations=, or list only paths")
-        names = [] if labelled else rows.keys.to_pylist()
+        names = [] if rows.has_labels else rows.keys.to_pylist()
         are_tables = bool(names) and all(LABEL_FILE.search(urls.without_query(name)) for name in names)
         if are_tables and not holds_videos(storage, (urls.join(root, n) for n in names), listing.wanted):
             tables = [urls.join(root, name) for name in names]
@@ -171,11 +167,8 @@ class _Loading:
             raise UsageError(
                 "annotation_format=, records= and columns= cannot apply without annotations=; leave them out"
             )
-        rows = (
-            replace(rows, labels=pa.nulls(len(names) or len(rows.keys), pa.string()))
-            if "label" in self.query.columns
-            else rows
-        )
+        if "label" in self.query.columns:
+            rows = replace(rows, labels=pa.nulls(len(rows.keys), pa.string()))
         return self.named(root, rows)
 
 
@@ -196,7 +189,7 @@ def _without_unpacked(files: pa.Table, found: Found) -> pa.Table:
         return files
 
     def is_unpacked(name: str, archive: str | None, size: int) -> bool:
-        if members.archive_format(archive or "") != "zip" or not archive:
+        if not archive or members.archive_format(archive) != "zip":
             return False
         folders = archive[: archive.rfind("/") + 1], archive.rpartition(".")[0] + "/"
         copies = (found.videos.get(folder + name[len(archive) + 1 :]) for folder in folders)

@@ -10,14 +10,13 @@ import pyarrow as pa
 from clippipes.containers import parquet
 from clippipes.containers.members import LABEL_KEY, PARQUET_ENTRY
 from clippipes.errors import DatasetError, UsageError
-from clippipes.labels.assign import assign_roles
+from clippipes.labels.assign import assign_roles, is_split_by_column
 from clippipes.labels.bounds import SPAN_NAMES
 from clippipes.labels.cells import extras_column, record_columns
 from clippipes.labels.numbering import label_cell
 from clippipes.labels.roles import shown
 from clippipes.labels.rows import Notes, Query, Rows, strings
 from clippipes.labels.segments import spans_in
-from clippipes.labels.splits import SPLIT_COLUMNS
 from clippipes.labels.table import from_records
 from clippipes.masking import redact
 from clippipes.sources.videos.folders import folder_rows
@@ -61,7 +60,7 @@ def own_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> tuple[Ro
         numbered = strings([f"{at}/{name}" for at, name in enumerate(names.to_pylist())])
         table = replace(table, columns={_MEMBER: numbered, **table.columns}, class_names=classes)
         whole = {role: None for role in ("start", "end") if not has_parts and role not in query.columns}
-        by_column = query.split is not None and (table.find(*SPLIT_COLUMNS) or query.columns.get("split"))
+        by_column = is_split_by_column(table, query)
         asked = replace(query, implied={**whole, "path": _MEMBER}, split=query.split if by_column else None)
         rows = assign_roles(table.unnested(query.records), asked, notes)
         # A file has a row for each of its segments.

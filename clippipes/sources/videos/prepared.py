@@ -14,23 +14,18 @@ from clippipes.errors import DatasetError, UsageError
 from clippipes.formats.prepared import INDEX, LABELS, Marker, read_labels, read_marker, used_labels
 from clippipes.labels.annotations import LABEL_FILE
 from clippipes.labels.assign import choose_rows
+from clippipes.labels.cells import struct_columns
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.classes import Classes, ClassFinder
 from clippipes.labels.paths import refuse_local_paths
-from clippipes.labels.roles import by_position, named
+from clippipes.labels.roles import column_parts
 from clippipes.labels.rows import Query, at_lines, strings
-from clippipes.labels.splits import (
-    ALL,
-    SPLIT_COLUMNS,
-    chosen_splits,
-    matching,
-    split_name,
-)
+from clippipes.labels.splits import ALL, SPLIT_COLUMNS, chosen_splits, matching, split_name
 from clippipes.labels.table import Table
 from clippipes.masking import redact
 from clippipes.sources.videos.build import labelled
 from clippipes.sources.videos.catalog import COLUMNS, SEGMENT_COLUMNS, Catalog
-from clippipes.sources.videos.files import KnownMembers, file_table
+from clippipes.sources.videos.files import KnownMembers, file_table, without_sidecars
 from clippipes.sources.videos.finding import source_url
 from clippipes.sources.videos.index import attach_index, known_members, open_index
 from clippipes.sources.videos.listing import Listing
@@ -61,27 +56,14 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
         return attach_index(labelled(root, distinct, storage, listing), opened)
     roles = {role for role, column in (listing.columns or {}).items() if (role, column) != ("label", None)}
     has_segments = not set(SEGMENT_COLUMNS).isdisjoint(table.column_names)
-    if (
-        named(listing.columns or {})
-        or by_position(listing.columns or {})
-        or listing.records
-        or (roles and has_segments)
-    ):
+    if column_parts(listing.columns or {}) or listing.records or (roles and has_segments):
         raise UsageError(
             f"columns= and records= cannot apply: {root} has its labels already; pass it to `prepare`"
         )
     for name in table.column_names:
         files = files if name in files.column_names else files.append_column(name, table[name])
-    files = _choose(
-        root,
-        files,
-        marker,
-        replace(
-            Listing(split=listing.split, fold=listing.fold).query(storage),
-            split=split,
-            classes=marker.classes,
-        ),
-    )
+    query = replace(listing, classes=None, columns=None).query(storage)
+    files = _choose(root, files, marker, replace(query, split=split, classes=marker.classes))
     files, classes = _relabel(root, files, marker.classes, listing.classes, storage)
     catalog = Catalog(root, files, classes, storage)
     if listing.classes is None and has_names(catalog):  # Their sources may not have been side by side.
@@ -122,7 +104,7 @@ def _files(storage: Storage, root: str, labels: pa.Table, known: KnownMembers) -
             f"{root}: {names.filter(pc.is_null(places))[0]} is not in its archive; "
             "run `clippipes prepare` again"
         )
-    return files.select([name for name in files.column_names if name != "sidecar"]).take(places)
+    return without_sidecars(files).take(places)
 
 
 def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Table:
@@ -130,28 +112,28 @@ def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Tabl
     split, fold = query.split, None if query.fold == marker.settings.get("fold") else query.fold
     if split is not None and split_name(str(split)) == split_name(str(marker.settings.get("split"))):
         split = None
-    extras = table["extras"].combine_chunks() if "extras" in table.column_names else None
-    columns = {} if extras is None else dict(zip(extras.type.names, extras.flatten(), strict=True))
+    columns = struct_columns(table["extras"].combine_chunks() if "extras" in table.column_names else None)
     stated = Table(urls.join(root, LABELS), columns, at_lines(root, range(1, table.num_rows + 1), "row"))
     wanted = np.ones(table.num_rows, bool)
     may_mix = query.may_mix or query.split is not None or marker.settings.get("split") not in (None, ALL)
     by_name = replace(query, split=split, may_mix=may_mix)
     recorded = table["split"].unique().to_pylist() if "split" in table.column_names else []
     if split is None or matching(recorded, split) or not stated.find(*SPLIT_COLUMNS):
-        wanted, split = _of_split(root, table, by_name), split if stated.find(*SPLIT_COLUMNS) else None
+        wanted = _of_split(root, table, recorded, by_name)
+        split = split if stated.find(*SPLIT_COLUMNS) else None
     chosen = choose_rows(stated, replace(by_name, split=split, fold=fold, is_split_named=any(recorded)))
     if "split" in table.column_names and len(table["split"].filter(wanted).unique()) < 2:
         table = table.drop_columns("split")
     return table.filter(wanted if chosen is None else wanted & chosen)
 
 
-def _of_split(root: str, table: pa.Table, query: Query) -> NDArray[np.bool_]:
+def _of_split(root: str, table: pa.Table, recorded: list[str | None], query: Query) -> NDArray[np.bool_]:
     """By the splits that `prepare` recorded. Without that record, by the folders that it kept."""
-    splits = table["split"].to_pylist() if "split" in table.column_names else []
-    if not splits or (query.split is not None and not any(splits)):
+    if not recorded or (query.split is not None and not any(recorded)):
         return choose_split(root, table, query).wanted
-    chosen = chosen_splits(root, list(set(splits)), query)
-    return np.array([chosen is None or name in chosen for name in splits])
+    if (chosen := chosen_splits(root, recorded, query)) is None:
+        return np.ones(table.num_rows, bool)
+    return np.asarray(pc.is_in(table["split"], strings(list(chosen))), bool)
 
 
 def _relabel(

@@ -10,7 +10,8 @@ from clippipes.containers.sidecars import check_sizes, own_names, read_sidecars
 from clippipes.errors import MissingFileError
 from clippipes.labels.rows import Notes, examples, strings
 from clippipes.process import thread_pool
-from clippipes.sources.videos.files import sidecar_cell
+from clippipes.sources.videos.catalog import cells_of
+from clippipes.sources.videos.files import sidecar_cell, without_sidecars
 from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.derived import derived_bytes
@@ -25,10 +26,7 @@ def with_sidecars(
     storage: Storage, root: str, files: pa.Table, listed: Mapping[str, FileInfo] | None, notes: Notes
 ) -> pa.Table:
     """`files` with the `sidecar` cells of its loose videos. Without a listing, each name is asked for."""
-    names, archives, cells = (
-        files[column].to_pylist() if column in files.column_names else [None] * len(files)
-        for column in ("name", "file", "sidecar")
-    )
+    names, archives, cells = (cells_of(files, column) for column in ("name", "file", "sidecar"))
     loose = [str(name) for name, archive in zip(names, archives, strict=True) if archive is None]
     wanted = {video: [n for n in own_names(video) if listed is None or n in listed] for video in loose}
 
@@ -55,6 +53,4 @@ def with_sidecars(
     if 0 < len(bare := [name for name, cell in found.items() if cell is None]) < len(found):
         notes.add(f"{len(bare)} of {len(found)} videos in {root} have no sidecar: {examples(bare)}")
     cells = strings([found.get(str(name), cell) for name, cell in zip(names, cells, strict=True)])
-    return files.select([name for name in files.column_names if name != "sidecar"]).append_column(
-        "sidecar", cells
-    )
+    return without_sidecars(files).append_column("sidecar", cells)

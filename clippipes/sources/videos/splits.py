@@ -14,6 +14,7 @@ from clippipes.labels.classes import ClassFinder
 from clippipes.labels.paths import mentions
 from clippipes.labels.rows import Query
 from clippipes.labels.splits import chosen_splits, is_split, matching, split_of, split_word
+from clippipes.sources.videos.catalog import cells_of
 from clippipes.storage import urls
 
 Folders = tuple[str, ...]
@@ -21,8 +22,7 @@ Folders = tuple[str, ...]
 
 def folders_of(files: pa.Table) -> list[Folders]:
     """The folders above each file, outside its archive and inside. The archive itself is no folder."""
-    names = files["name"].to_pylist()
-    archives = files["file"].to_pylist() if "file" in files.column_names else [None] * len(names)
+    names, archives = files["name"].to_pylist(), cells_of(files, "file")
 
     @cache
     def of_folder(folder: str, archive: str | None) -> Folders:
@@ -121,9 +121,8 @@ def _by_level(
     }
     pairs = {(parts[:depth], parts[depth + 1]) for parts in distinct if len(parts) > depth + 1}
     are_shared_below = len({below for _, below in pairs}) < len(pairs)  # As in `rgb/train/cat/`.
-    kept = (
-        depth if len({parts[:depth] for parts in set(folders) if parts}) > 1 and not are_shared_below else 0
-    )
+    are_several_above = len({parts[:depth] for parts in folders if parts}) > 1
+    kept = depth if are_several_above and not are_shared_below else 0
     splits = [words[parts[depth]] if len(parts) > depth else None for parts in folders]
     return splits, [parts[:kept] + parts[depth + 1 :] for parts in folders]
 

@@ -17,12 +17,7 @@ from clippipes.formats.prepared import MARKER, read_marker
 from clippipes.labels.annotations import LABEL_FILE, read_annotations
 from clippipes.labels.numbering import encode_labels
 from clippipes.labels.rows import Notes, Query
-from clippipes.labels.splits import (
-    ALL,
-    is_split,
-    split_name,
-    split_word,
-)
+from clippipes.labels.splits import ALL, is_split, split_name, split_word
 from clippipes.process import thread_pool
 from clippipes.sources.train_split import is_held_out, reading_train, train_beside, train_labels
 from clippipes.sources.videos import kept_catalog
@@ -91,10 +86,8 @@ class TrainFinder:
 
     @property
     def _other_split(self) -> bool:
-        return split_name(split_word(split := self.listing.chosen_split or ALL) or split) not in (
-            "train",
-            ALL,
-        )
+        split = self.listing.chosen_split or ALL
+        return split_name(split_word(split) or split) not in ("train", ALL)
 
     def _beside(self, places: Sequence[str]) -> list[str]:
         one_of_each = {re.sub(r"[0-9]{3,}", "", url): url for url in places}.values()

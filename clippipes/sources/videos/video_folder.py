@@ -8,10 +8,9 @@ import pyarrow.compute as pc
 from clippipes.containers.members import LABEL_NAMES
 from clippipes.errors import DatasetError
 from clippipes.labels.annotations import rooted
-from clippipes.labels.assign import adviser, assign_roles, video_column
+from clippipes.labels.assign import adviser, assign_roles, is_split_by_column, names_videos
 from clippipes.labels.roles import Unsettled
 from clippipes.labels.rows import Notes, Query, Rows
-from clippipes.labels.splits import SPLIT_COLUMNS
 from clippipes.labels.table import Table, join_tables, read_table
 from clippipes.labels.text import read_content
 from clippipes.storage import urls
@@ -44,7 +43,7 @@ def metadata_rows(root: str, metadata: Sequence[str], query: Query, notes: Notes
         # Its class folders label and order it, as they would without the table.
         table = table.take(pc.sort_indices(table.text(str(query.implied["path"]))).to_numpy())
         query = replace(query, implied={**query.implied, "label": None})
-    if query.split is not None and (table.find(*SPLIT_COLUMNS) or query.columns.get("split")):
+    if is_split_by_column(table, query):
         return assign_roles(table, query, notes), replace(query, split=None, may_mix=True)
     return assign_roles(table, replace(query, split=None), notes), query
 
@@ -59,7 +58,7 @@ def _read(url: str, query: Query, notes: Notes) -> Table:
 def _path_column(table: Table, query: Query) -> str:
     """As in `datasets`, `file_name` or a name that ends so."""
     named = [name for name in table.columns if f"_{name.lower()}".endswith(("_file_name", "_file_names"))]
-    videos = [name for name in named if video_column(replace(table, columns={name: table.columns[name]}))]
+    videos = [name for name in named if names_videos(table, name)]
     if len(found := ["file_name"] if "file_name" in named else videos or named) == 1:
         return found[0]
     count = "several columns" if named else "no column"
