@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -39,6 +40,12 @@ def s3(_s3_server):
     _s3_server.reset()
     yield _s3_server
     _s3_server.reset()
+
+
+@pytest.fixture
+def no_earlier_threads():
+    """An unfinished loop in a reference cycle keeps its threads until it is collected."""
+    gc.collect()
 
 
 @pytest.fixture

@@ -151,6 +151,7 @@ def test_sound_has_one_length_and_leaves_the_frames_alone(dataset):
     assert "audio" not in plain
 
 
+@pytest.mark.usefixtures("no_earlier_threads")
 def test_an_abandoned_loop_leaves_no_thread(dataset):
     for _ in cp.recipes.kinetics_train(dataset, batch_size=2, num_frames=2, size=16):
         break

@@ -117,6 +117,7 @@ def test_a_request_has_a_deadline(place, fault, monkeypatch):
 
 @pytest.mark.parametrize("how", ["break", "Ctrl-C"])
 @pytest.mark.parametrize(("fault", "workers"), [("stall", 0), ("trickle", 0), ("503", 0), ("stall", 2)])
+@pytest.mark.usefixtures("no_earlier_threads")
 def test_a_loop_is_left_while_requests_hang(s3, dataset, fault, workers, how):
     """The requests would hang for an hour, which the suite's own time limit would catch."""
     options = s3.storage_options | {"timeout_seconds": 3600, "retry_seconds": 3600}

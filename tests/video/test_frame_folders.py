@@ -16,6 +16,7 @@ def write_frames(folder, count):
 
 
 @pytest.mark.parametrize("reads_ahead", [False, True])
+@pytest.mark.usefixtures("no_earlier_threads")
 def test_leaving_a_loop_ends_the_reads_of_a_stalled_bucket(tmp_path, monkeypatch, reads_ahead):
     for name in "abc":
         write_frames(tmp_path / "cat" / name, 4)
