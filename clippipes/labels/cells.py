@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 FORMULA_MARKS = ("=", "+", "-", "@")
 """A spreadsheet keeps a cell that begins with one of these as text only behind an apostrophe."""
+_GUARDED = r"^'('*[\s\v\x1c-\x1f\x85\pZ]*[=+@-])"  # Arrow's `\s` is ASCII alone, unlike Python's.
 
 _INTEGER = r"^-?(0|[1-9][0-9]{0,17})$"
 _DECIMAL = r"^-?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,3})?$"
@@ -163,4 +164,4 @@ def typed(cells: pa.Array, decimal_comma: bool) -> pa.Array:
         ):
             return pointed.cast(kind) if cells.null_count < len(cells) else cells
     is_guarded = pc.starts_with(cells, "'").true_count
-    return pc.replace_substring_regex(cells, r"^'('*\s*[=+@-])", r"\1") if is_guarded else cells
+    return pc.replace_substring_regex(cells, _GUARDED, r"\1") if is_guarded else cells

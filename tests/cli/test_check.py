@@ -180,7 +180,7 @@ def test_a_manifests_cells_stay_text_in_a_spreadsheet_and_read_back_the_same(tmp
 
 @pytest.mark.parametrize("roles", [{"span": "timestamps"}, {"label": None, "start": None, "end": None}])
 def test_a_manifest_keeps_every_column(check, root, tmp_path, roles):
-    texts = ["=SUM(A1)", "'-quoted", 'Two\nlines, "said" she.', "Café"]
+    texts = ["=SUM(A1)", "'-quoted", 'Two\nlines, "said" she.', "Café", "\u3000-indented", "\xa0=1"]
     rows = [
         {"video": str(path), "path": "elsewhere", "category": 3, "timestamps": [0.1, 0.5], "caption": text}
         | {"score": -0.5, "code": "007", "tags": ["a", "b"]}
