@@ -95,7 +95,7 @@ def planning(source):
 
 def segments():
     """Seconds to find the frames and bytes of a clip in each of 3,240 segments of a 3-hour video."""
-    from clippipes.clips.clip import open_video
+    from clippipes.clips.files import open_video
 
     def make(root):
         root.mkdir()
@@ -109,7 +109,7 @@ def segments():
     def plan(**options):
         for clip in cp.list_videos(source, **options).sample_clips(cp.RandomClips(16, stride=4)):
             video = open_video(clip)
-            video.ranges(clip.frames(video.table)[""][0])
+            video.ranges(clip.frames(video.table)[""])
 
     source = footage.made("3-hours", make) / "segments.csv"
     index = footage.index(source)

@@ -27,6 +27,7 @@ from clippipes.runtime.accuracy import Accuracy, Scores
 from clippipes.runtime.device import Normalize
 from clippipes.runtime.loader import Loader
 from clippipes.sampling.clips import (
+    AroundFrames,
     ClipSampler,
     FrameNumbers,
     FramesAtRate,
@@ -36,12 +37,12 @@ from clippipes.sampling.clips import (
     UniformClips,
     WholeVideo,
 )
-from clippipes.sampling.spatial import CenterCrop, RandomCrop, RandomResizedCrop, Resize, ThreeCrop
+from clippipes.sampling.spatial import CenterCrop, RandomCrop, RandomResizedCrop, Resize, SameCrop, ThreeCrop
 from clippipes.sampling.timeline import Timeline
 from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.digits.idx import read_idx
 from clippipes.sources.tfrecords.table import Record
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 from clippipes.storage.cache import DiskCache
 
 from clippipes import recipes  # isort: skip  # Last, since recipes are made of the names above.
@@ -50,6 +51,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Accuracy",
+    "AroundFrames",
     "Audio",
     "CenterCrop",
     "CheckpointError",
@@ -76,6 +78,7 @@ __all__ = [
     "RandomResizedCrop",
     "Record",
     "Resize",
+    "SameCrop",
     "Scores",
     "SegmentFrames",
     "SpacedClips",

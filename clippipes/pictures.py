@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from clippipes.errors import UsageError, check_int
 from clippipes.labels.roles import CAPTION_NAMES
 from clippipes.labels.spelling import spelling
-from clippipes.runtime.device import Normalize
+from clippipes.runtime.device import Normalize, map_tensors
 from clippipes.stages.collate_clips import check_layout
 
 _PAPER, _INK, _FAINT, _ALERT = "#16181d", "#f2f4f8", "#98a1b0", "#ff8a80"
@@ -100,8 +100,7 @@ def _rows(
 ) -> list[_Row]:
     check_int("max_clips", max_clips)
     video = batch.get("video") if isinstance(batch, Mapping) else None
-    if isinstance(video, dict | list) and video:
-        parts = _parts(batch)
+    if isinstance(video, dict | list) and (parts := _parts(batch)):
         each = max(1, max_clips // len(parts))
         return [
             replace(row, detail=f"{name}   {row.detail}".strip())
@@ -153,15 +152,16 @@ def caption_of(batch: Mapping[str, Any], sample: int) -> str:
 def _parts(batch: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
     """A batch for each named view, for each part that a transform returned, or for each clip of a list."""
     video, numbers = batch["video"], batch.get("frame_indices")
-    if isinstance(video, list) and isinstance(numbers, list) and torch.is_tensor(video[0]):
-        rows = [
-            {key: batch[key][at : at + 1] for key in (*_SHOWN, *CAPTION_NAMES) if key in batch}
-            for at in range(len(video))
-        ]
-        return [
-            ("", row | {"video": v[None], "frame_indices": n[None]})
-            for row, v, n in zip(rows, video, numbers, strict=True)
-        ]
+    paths = batch.get("path") or [""]
+    are_lists = isinstance(paths[0], list)
+    if are_lists or (isinstance(video, list) and isinstance(numbers, list) and torch.is_tensor(video[0])):
+        parts: list[tuple[str, Mapping[str, Any]]] = []
+        for at, (clips, frames) in enumerate(zip(video, batch["frame_indices"], strict=True)):
+            row = {key: batch[key][at : at + 1] for key in (*_SHOWN, *CAPTION_NAMES) if key in batch}
+            for place, clip in enumerate(zip(clips, frames, strict=True) if are_lists else [(clips, frames)]):
+                own = map_tensors({"video": clip[0], "frame_indices": clip[1]}, lambda tensor: tensor[None])
+                parts.append(("", row | own | ({"path": [paths[at][place]]} if are_lists else {})))
+        return parts
     return [
         (
             str(name),
@@ -188,9 +188,11 @@ def _channels_last(video: torch.Tensor, layout: str | None, length: int | None) 
 def _as_bytes(pixels: torch.Tensor, normalize: Normalize | None) -> torch.Tensor:
     if pixels.dtype == torch.uint8:
         return pixels
-    pixels = pixels.float().nan_to_num_(0, 0, 0)
+    pixels, are_values = pixels.float().nan_to_num_(0, 0, 0), pixels.dtype == torch.int32
     low, high = pixels.amin((0, 1, 2, 3)), pixels.amax((0, 1, 2, 3))
-    if normalize is not None:
+    if are_values:  # Depths or a mask's numbers.
+        pixels = pixels * (255 / high.clamp(min=1))
+    elif normalize is not None:
         pixels = (pixels * torch.as_tensor(normalize.std) + torch.as_tensor(normalize.mean)) * 255
     elif low.min() >= 0 and high.max() <= 1:
         pixels = pixels * 255

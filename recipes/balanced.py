@@ -28,6 +28,7 @@ def balanced_batches(
     sampler: cp.ClipSampler | None = None,
     spatial: Any = None,
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    pixels: Any = None,
     audio: cp.Audio | bool | None = None,
     layout: str | None = None,
     on_error: Literal["raise", "skip", "replace", "mark"] | None = None,
@@ -53,7 +54,13 @@ def balanced_batches(
     """
     clip = {"num_frames": num_frames, "stride": stride, "fps": fps, "sampler": sampler}
     crop = {"size": size, "flip": flip, "spatial": spatial, "layout": layout}
-    decoding = {"transform": transform, "audio": audio, "threads": threads, "hwaccel": hwaccel}
+    decoding = {
+        "transform": transform,
+        "pixels": pixels,
+        "audio": audio,
+        "threads": threads,
+        "hwaccel": hwaccel,
+    }
     decoding |= {"on_error": on_error, "max_failures": max_failures}
     given = {
         name: value for name, value in {**clip, **crop, **decoding, **listing}.items() if value is not None

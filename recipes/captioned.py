@@ -25,6 +25,7 @@ def captioned_clips(
     spatial: Any = None,
     uneven: Literal["pad", "list"] | None = None,
     transform: Callable[[torch.Tensor], Any] | None = None,
+    pixels: Any = None,
     audio: cp.Audio | bool | None = None,
     layout: str = "CTHW",
     seed: int = 0,
@@ -74,6 +75,7 @@ def captioned_clips(
         .read_ranges()
         .decode_clips(
             spatial or cp.RandomResizedCrop(size, scale=(0.7, 1)),
+            pixels=pixels,
             transform=transform,
             audio=audio,
             threads=threads,

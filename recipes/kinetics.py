@@ -24,6 +24,7 @@ def kinetics_train(
     sampler: cp.ClipSampler | None = None,
     spatial: Any = None,
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    pixels: Any = None,
     audio: cp.Audio | bool | None = None,
     layout: str = "CTHW",
     on_error: Literal["raise", "skip", "replace", "mark"] = "replace",
@@ -48,7 +49,7 @@ def kinetics_train(
         sampler: In place of the random clips.
         spatial: In place of the random resized crop.
         layout: As in `Pipe.collate_clips`.
-        on_error: With `transform`, `audio`, `max_failures`, `threads` and `hwaccel`, as in
+        on_error: With `transform`, `pixels`, `audio`, `max_failures`, `threads` and `hwaccel`, as in
             `Pipe.decode_clips`. By default a bad file is replaced by a video of its class.
         **listing: For `list_videos`.
     """
@@ -62,6 +63,7 @@ def kinetics_train(
         .read_ranges()
         .decode_clips(
             spatial or cp.RandomResizedCrop(size, flip=flip),
+            pixels=pixels,
             transform=transform,
             audio=audio,
             threads=threads,
@@ -88,6 +90,7 @@ def kinetics_eval(
     sampler: cp.ClipSampler | None = None,
     spatial: Any = None,
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    pixels: Any = None,
     audio: cp.Audio | bool | None = None,
     layout: str = "CTHW",
     on_error: Literal["raise", "skip", "replace", "mark"] = "mark",
@@ -123,6 +126,7 @@ def kinetics_eval(
         .read_ranges()
         .decode_clips(
             spatial or (cp.ThreeCrop if crops == 3 else cp.CenterCrop)(size, resize=resize),
+            pixels=pixels,
             transform=transform,
             audio=audio,
             threads=threads,

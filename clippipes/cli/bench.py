@@ -15,10 +15,12 @@ from clippipes.cli.options import (
     Cache,
     ClipOptions,
     Json,
+    Pixels,
     Seed,
     Size,
     Source,
     SourceOptions,
+    parse_pixels,
 )
 from clippipes.cli.output import (
     count_of,
@@ -28,6 +30,7 @@ from clippipes.cli.output import (
     say_rows,
     size_of,
 )
+from clippipes.core.items import samples_in
 from clippipes.errors import DatasetError, UsageError
 from clippipes.media.scaler import scaler_name
 from clippipes.process import usable_cores
@@ -66,6 +69,7 @@ def bench(
         int | None, typer.Option(min=1, metavar="N", help="Decode threads in each. By default, all cores.")
     ] = None,
     cache: Cache = None,
+    pixels: Pixels = None,
     seed: Seed = 0,
     listing: SourceOptions,
     as_json: Json = False,
@@ -78,6 +82,7 @@ def bench(
         raise UsageError(f"--seconds {seconds} is not valid: pass a number such as 10")
     options: dict[str, Any] = {**listing.keywords(), **asdict(clip), "size": size, "seed": seed}
     options |= {"batch_size": batch_size, "cache": cache, "threads": threads, "on_error": "mark"}
+    options["pixels"] = parse_pixels(pixels)
     pipe = kinetics_eval(source, **options) if evaluation else kinetics_train(source, tail="keep", **options)
     found = measure(Loader(pipe, num_workers=num_workers, persistent_workers=num_workers > 0), seconds)
     if not found.clips:
@@ -116,7 +121,7 @@ def measure(loader: Loader[dict[str, Any]], seconds: float) -> Measurement:
         seconds=elapsed,
         first_batch_seconds=first,
         passes=passes,
-        remote=not urls.is_local(batch["path"][0]),
+        remote=not all(map(urls.is_local, samples_in(batch["path"]))),
         cores=usable_cores(),
         busy_cores=busy,
         stats=loader.stats(),

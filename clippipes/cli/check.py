@@ -20,6 +20,7 @@ from clippipes.errors import UsageError
 from clippipes.jobs.check import check_dataset
 from clippipes.jobs.index import output_url
 from clippipes.jobs.manifest import write_manifest
+from clippipes.labels.roles import shown
 from clippipes.sampling.clips import RandomClips
 from clippipes.sources.videos.prepared import open_catalog
 from clippipes.storage import urls
@@ -56,8 +57,7 @@ def check(
     report, readable = check_dataset(catalog, sampler, deep=deep, num_workers=num_workers)
     report["manifest"] = None
     if url is not None and readable.any():
-        names = write_manifest(catalog, readable, url)
-        report["manifest"] = {"path": url, "examples": int(readable.sum()), "classes": names}
+        report["manifest"] = write_manifest(catalog, readable, url)
     elif url is not None:
         complain("warning", f"nothing is readable, so {manifest} was not written")
     if as_json:
@@ -95,6 +95,8 @@ def _print(report: dict[str, Any], clip: ClipOptions) -> None:
         say(f"Wrote {count_of(written['examples'], 'example')} to {written['path']}")
         if written["classes"]:
             say(f"Its labels are numbers; for the class names, pass classes={written['classes']!r}")
+        if "columns" in written:
+            say(f"To read its streams, pass {shown(written['columns'])}")
     elif bad:
         say("--manifest clean.csv writes a list without the unreadable ones.")
 

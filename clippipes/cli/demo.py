@@ -14,9 +14,11 @@ from clippipes.cli.options import (
     BatchSize,
     ClipOptions,
     Json,
+    Pixels,
     Seed,
     Size,
     SourceOptions,
+    parse_pixels,
 )
 from clippipes.cli.output import count_of, exit_on_failures, say, say_json, say_rows
 from clippipes.cli.preview import picture_url, write_picture
@@ -39,6 +41,7 @@ def demo(
     batch_size: BatchSize = 8,
     clip: ClipOptions,
     size: Size = 224,
+    pixels: Pixels = None,
     seed: Seed = 0,
     listing: SourceOptions,
     as_json: Json = False,
@@ -60,6 +63,7 @@ def demo(
             stride=clip.stride,
             fps=clip.fps,
             size=size,
+            pixels=parse_pixels(pixels),
             seed=seed,
             tail="keep",
             on_error="mark",

@@ -41,7 +41,11 @@ StorageOptions = Annotated[
 ]
 ColumnsOption = Annotated[
     list[str] | None,
-    Option("--columns", metavar="ROLE=COLUMN", help="A table's columns, such as path=0,label=verb,end=none."),
+    Option(
+        "--columns",
+        metavar="ROLE=COLUMN",
+        help="A table's columns, such as path=0,label=verb,end=none; path.NAME= gives a stream.",
+    ),
 ]
 Records = Annotated[
     str | None, Option(metavar="KEY", help="Where the records are, in JSON with several lists.")
@@ -50,6 +54,10 @@ FrameFolders = Annotated[bool, Option("--frame-folders", help="Take folders of i
 Frames = Annotated[
     str | None,
     Option(metavar="PATTERN", help="Which images are frames, such as 'img_*.jpg'; or stills, for none."),
+]
+Pixels = Annotated[
+    str | None,
+    Option(metavar="KIND", help="raw or index, for depths or masks; or by stream, as depth=raw,mask=index."),
 ]
 FrameRate = Annotated[float | None, Option(metavar="RATE", help="Their frames a second. By default, 30.")]
 
@@ -107,6 +115,12 @@ class ClipOptions:
     fps: Annotated[
         float | None, Option(metavar="RATE", help="Resample to this rate first. By default, the video's own.")
     ] = None
+
+
+def parse_pixels(given: str | None) -> Any:
+    if given is None or "=" not in given:
+        return given
+    return {name.strip(): kind.strip() for name, _, kind in (p.partition("=") for p in given.split(","))}
 
 
 def parse_storage_options(given: list[str] | None) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from clippipes.cli.options import Json, Rank, Source, SourceOptions, Workers, WorldSize
+from clippipes.cli.options import Json, Pixels, Rank, Source, SourceOptions, Workers, WorldSize, parse_pixels
 from clippipes.cli.output import count_of, finish, size_of
 from clippipes.errors import UsageError
 from clippipes.jobs import prepare as job
@@ -29,6 +29,7 @@ def prepare(
     audio: Annotated[bool, Option("--audio", help="Keep the sound.")] = False,
     sample_rate: Annotated[int, Option(metavar="HZ", help="With --audio.")] = Audio.sample_rate,
     channels: Annotated[int, Option(min=1, max=2, metavar="N", help="With --audio.")] = Audio.channels,
+    pixels: Pixels = None,
     format: Annotated[job.Format, Option(help="Loose files, or shards.")] = "files",
     shard_mib: Annotated[int, Option(min=1, metavar="N", help="A shard's size.")] = job.SHARD_BYTES >> 20,
     copy: Annotated[bool, Option("--copy", help="Keep each video's bytes, and only repack.")] = False,
@@ -54,6 +55,7 @@ def prepare(
         crf=crf,
         fps=fps,
         audio=sound if audio else None,
+        pixels=parse_pixels(pixels),
         format=format,
         copy=copy,
         cut=cut,

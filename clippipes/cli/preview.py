@@ -2,18 +2,22 @@
 
 import io
 from dataclasses import asdict
+from statistics import median_low
 from typing import Annotated, Any
 
 import typer
 from PIL import Image
+from torch import Tensor
 
 from clippipes.cli.options import (
     ClipOptions,
     Json,
+    Pixels,
     Seed,
     Size,
     Source,
     SourceOptions,
+    parse_pixels,
 )
 from clippipes.cli.output import exit_on_failures, say, say_json
 from clippipes.errors import UsageError
@@ -21,6 +25,7 @@ from clippipes.jobs.index import output_url
 from clippipes.pictures import animate, caption_of
 from clippipes.pictures import preview as contact_sheet
 from clippipes.recipes import kinetics_eval, kinetics_train
+from clippipes.runtime.device import map_tensors
 from clippipes.storage.store import Storage
 
 
@@ -38,6 +43,7 @@ def preview(
     clip: ClipOptions,
     size: Size = 224,
     flip: Annotated[bool, typer.Option("--flip", help="Mirror half of the training clips.")] = False,
+    pixels: Pixels = None,
     seed: Seed = 0,
     listing: SourceOptions,
     as_json: Json = False,
@@ -50,6 +56,7 @@ def preview(
     if evaluation and flip:
         raise UsageError("--flip cannot apply to evaluation views: leave out --flip or --eval")
     options: dict[str, Any] = {**listing.keywords(), **asdict(clip), "size": size, "seed": seed}
+    options["pixels"] = parse_pixels(pixels)
     if evaluation:
         pipe = kinetics_eval(source, batch_size=1, on_error="mark", **options)
     else:
@@ -59,10 +66,11 @@ def preview(
     batch = next(iter(pipe))
     write_picture(url, batch, pipe.classes, max_clips, max_frames, Storage(listing.storage_options))
     if as_json:
-        shown = {key: batch[key].tolist() for key in ("label", "frame_indices", "valid")}
+        shown = {key: map_tensors(batch[key], Tensor.tolist) for key in ("label", "frame_indices", "valid")}
         if any(captions := [caption_of(batch, at) for at in range(len(batch["path"]))]):
             shown["caption"] = captions
-        say_json({"output": output, "shape": list(batch["video"].shape), "path": batch["path"], **shown})
+        shape = map_tensors(batch["video"], lambda video: list(video.shape))
+        say_json({"output": output, "shape": shape, "path": batch["path"], **shown})
     else:
         say(f"Wrote {output}")
     exit_on_failures(pipe)
@@ -81,9 +89,9 @@ def write_picture(
     encoded, kind = io.BytesIO(), Image.registered_extensions()["." + url.rpartition(".")[2].lower()]
     if kind == "GIF":
         first, *rest = animate(batch, classes=classes, max_clips=clips)
-        gaps = batch["pts_seconds"].diff()
-        gaps = gaps[gaps > 0]
-        milliseconds = min(max(round(1000 * float(gaps.median())), 20), 1000) if len(gaps) else 100
+        gaps: list[float] = []
+        map_tensors(batch["pts_seconds"], lambda times: gaps.extend(times.diff().flatten().tolist()))
+        milliseconds = min(max(round(1000 * median_low([g for g in gaps if g > 0] or [0.1])), 20), 1000)
         first.save(encoded, kind, save_all=True, append_images=rest, duration=milliseconds, loop=0)
     else:
         contact_sheet(batch, classes=classes, max_clips=clips, max_frames=frames).save(encoded, kind)

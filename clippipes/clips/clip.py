@@ -2,21 +2,20 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from functools import lru_cache
 from inspect import signature
 from typing import Any
 
 from clippipes.errors import UsageError, VideoError
-from clippipes.media.source import FrameSource, open_location
 from clippipes.media.video.read import timeline_of
 from clippipes.media.video.table import FrameTable
-from clippipes.sampling.clips import ClipSampler, NamedSamplers, Strided
+from clippipes.sampling.clips import AroundFrames, ClipSampler, NamedSamplers, Strided
 from clippipes.sampling.hashing import fraction_of, key_of
 from clippipes.sampling.spatial import Spatial
 from clippipes.sampling.timeline import Timeline, exact
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import ExampleFile, Video
 
 _GOLDEN = 0.6180339887498949  # Steps of this size keep a video's repeats as far apart as can be.
 _video_fields = operator.attrgetter(*(field.name for field in fields(Video)))
@@ -57,18 +56,47 @@ class Clip(Video):
         return dict(self.sampler.samplers)[name] if isinstance(self.sampler, NamedSamplers) else self.sampler
 
     @property
-    def lengths(self) -> tuple[int | None, ...]:
+    def form(self) -> tuple[Any, ...]:
         """What another clip must share to stand in for it."""
-        return self.views, *(sampler.num_frames for sampler in self.samplers.values())
+        lengths = (sampler.num_frames for sampler in self.samplers.values())
+        return self.views, frozenset(self.streams or ()), self.parts is None, *lengths
+
+    def apart(self) -> list["Clip"]:
+        """A clip with randomness of its own for each video of a list; or else just this one."""
+        if self.parts is None:
+            return [self]
+        return [
+            replace(
+                self,
+                path=part.path,
+                location=part.location,
+                index_row=part.index_row,
+                parts=None,
+                key=key_of(self.key, "part", place),
+            )
+            for place, part in enumerate(self.parts)
+        ]
 
     def frames(self, table: FrameTable) -> dict[Name, list[list[int]]]:
-        """For each of its samplers, the frame numbers of each of its clips, checked against the promise."""
+        """For each of its samplers, the frame numbers of each clip, validated against `num_frames`."""
         first, timeline = segment_of(self, table)
         numbers = range(self.clip_index, self.clip_index + (self.views or 1))
         return {
             name: [[first + frame for frame in self._sampled(sampler, timeline, n, name)] for n in numbers]
             for name, sampler in self.samplers.items()
         }
+
+    @property
+    def has_mask(self) -> bool:
+        return any(isinstance(sampler, AroundFrames) for sampler in self.samplers.values())
+
+    def mask(self, table: FrameTable, name: Name, length: int) -> list[bool]:
+        """For each frame of that sampler's clips in turn, whether it is the one that was asked for."""
+        sampler, timeline = self.sampler_of(name), segment_of(self, table)[1]
+        numbers = range(self.clip_index, self.clip_index + (self.views or 1))
+        if isinstance(sampler, AroundFrames):
+            return [is_real for number in numbers for is_real in sampler.mask(timeline, number, self)]
+        return [True] * length * len(numbers)
 
     def _sampled(self, sampler: ClipSampler, timeline: Timeline, number: int, name: Name) -> list[int]:
         fraction = (fraction_of(self.key, f"clip{name}", number) + self.repeat * _GOLDEN) % 1
@@ -101,7 +129,7 @@ def _takes_video(frames: Callable[..., Any]) -> bool:
     return "video" in signature(frames).parameters
 
 
-def segment_of(video: Video, table: FrameTable) -> tuple[int, Timeline]:
+def segment_of(video: Video | ExampleFile, table: FrameTable) -> tuple[int, Timeline]:
     """The first frame of the example's segment, and the segment's timeline."""
     timeline = timeline_of(table)
     if video.start_seconds is None and video.end_seconds is None:
@@ -124,12 +152,3 @@ def segment_of(video: Video, table: FrameTable) -> tuple[int, Timeline]:
     if stop <= first:  # No frame begins within it, so take the one on show.
         first, stop = max(0, first - 1), max(1, first)
     return first, timeline.part(first, stop)
-
-
-def open_video(video: Video) -> FrameSource:
-    """The example's video, with its table from the index if there is one. No bytes are read yet."""
-    try:
-        table = None if video.indexed is None else video.indexed[0].frame_table(video.indexed[1])
-    except VideoError as error:
-        raise VideoError(f"{video.path}: {error}") from None
-    return open_location(video.origin.storage, video.location, video.path, table)

@@ -1,25 +1,25 @@
-"""Decode the videos of coming batches on threads, and hand over the results in order."""
+"""Decode the files of coming batches on threads, and hand over each batch's results in order."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
 
-import av
+import torch
 
-from clippipes.clips.buffers import BatchBuffers
-from clippipes.clips.clip import Clip, Name, open_video
-from clippipes.clips.fetch import LEFT_TO_DECODING, Fetched, LocalReads, slots_by_file
-from clippipes.clips.render import Outs, Prepared, Rendered, Renderer
+from clippipes.clips.clip import Clip, Name
+from clippipes.clips.fetch import LEFT_TO_DECODING, Fetched, LocalReads, is_local
+from clippipes.clips.files import Files
+from clippipes.clips.plan import Outs
+from clippipes.clips.render import Rendered, Renderer, Rendering
 from clippipes.core.ahead import look_ahead
 from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE
-from clippipes.media.source import FrameSource
+from clippipes.media.request import Rows, Shape
 from clippipes.media.video.table import TableMismatch
 from clippipes.process import pause
 from clippipes.stats import Stats
-from clippipes.storage import urls
 
 _MOST_TOGETHER = 8
 
@@ -30,23 +30,54 @@ Result = Rendered | Exception
 class Decoded(NamedTuple):
     clip: Clip
     out: Outs
-    """Its rows of the batch's tensors, where those could be made beforehand."""
     result: Result
 
 
 class _Work(NamedTuple):
-    """A batch's clips of one video, with their places in the batch."""
+    """A batch's clips that have the same files, with their places in the batch."""
 
     slots: list[int]
     clips: list[Clip]
     outs: list[Outs]
-    video: FrameSource | None
+    files: Files
 
 
 class _Job(NamedTuple):
     clips: list[Clip]
     outs: list[Outs]
     tasks: list[Future[list[tuple[list[int], list[Result], Stats]]]]
+
+
+class _BatchRows:
+    """Gives each view a row of one tensor to be decoded into, so that collating copies nothing.
+
+    Where the shape depends on the videos, it is taken to be that of the last batch, if that had only one.
+    """
+
+    def __init__(self, renderer: Renderer, is_wanted: Callable[[Name], bool]) -> None:
+        self._planner, self._backend, self._is_wanted = renderer.planner, renderer.backend, is_wanted
+        self._rows: dict[Name, Rows] = {}
+        self._last_shapes: dict[Name, Shape] = {}
+
+    def outs(self, clips: list[Clip]) -> list[Outs]:
+        outs: list[dict[Name, torch.Tensor]] = [{} for _ in clips]
+        forms = {self._planner.names_of(clip) if clip.parts is None else () for clip in clips}
+        for name in filter(self._is_wanted, forms.pop() if len(forms) == 1 else ()):
+            shapes = {self._planner.fixed_shape(clip, name) for clip in clips}
+            if len(shapes) == 1 and (shape := shapes.pop() or self._last_shapes.get(name)):
+                new = self._rows.get(name) or self._rows.setdefault(name, self._backend.rows())
+                rows = new(len(clips), shape, self._planner.pixels_of(name), clips[0].path)
+                for own, row in zip(outs, rows, strict=True):
+                    own[name] = row
+        return list(outs)
+
+    def note(self, results: list[Result]) -> None:
+        shapes: dict[Name, set[torch.Size]] = {}
+        for part in (part for result in results if isinstance(result, list) for part in result):
+            for name, arrays in part.named.items():
+                shapes.setdefault(name, set()).add(arrays["video"].shape)
+        same = {name: own.pop() for name, own in shapes.items() if len(own) == 1}
+        self._last_shapes = {name: (own[0], own[1], own[3], own[4]) for name, own in same.items()}
 
 
 def decode_ahead(
@@ -56,25 +87,15 @@ def decode_ahead(
     local: LocalReads,
     run: Run,
     *,
-    into_batch: list[Name],
+    into_batch: Callable[[Name], bool],
 ) -> Iterator[list[Decoded]]:
-    """The views `into_batch` are written to the rows of one tensor, so that collating copies nothing."""
-    pool, buffers = run.threads("decode", threads), {name: BatchBuffers() for name in into_batch}
+    pool, rows = run.threads("decode", threads), _BatchRows(renderer, into_batch)
 
     def start(batch: Fetched) -> _Job:
-        clips = batch.clips
-        outs: list[Outs] = [{} for _ in clips]
-        for name, own_buffers in buffers.items():
-            if len(shapes := {renderer.fixed_shape(clip, name) for clip in clips}) == 1 and (
-                shape := shapes.pop()
-            ):
-                for own, row in zip(outs, own_buffers.new((len(clips), *shape)), strict=True):
-                    own[name] = row
+        clips, outs = batch.clips, rows.outs(batch.clips)
         work = [
-            _Work(
-                slots, [clips[slot] for slot in slots], [outs[slot] for slot in slots], batch.videos.get(key)
-            )
-            for key, slots in slots_by_file(clips).items()
+            _Work(slots, [clips[slot] for slot in slots], [outs[slot] for slot in slots], files)
+            for slots, files in batch.groups
         ]
         count = max(min(threads, len(work)), -(-len(work) // _MOST_TOGETHER))
         return _Job(clips, outs, [pool.submit(_together, renderer, work[n::count]) for n in range(count)])
@@ -84,13 +105,14 @@ def decode_ahead(
 
     for job in look_ahead(map(start, batches), is_enough):
         with run.stats.timing("decode_wait_seconds"):
-            finished = [video for task in job.tasks for video in task.result()]
+            finished = [group for task in job.tasks for group in task.result()]
         results: dict[int, Result] = {}
         for slots, done, stats in finished:
             results.update(zip(slots, done, strict=True))
-            if urls.is_local(job.clips[slots[0]].location.url):
+            if is_local(job.clips[slots[0]]):
                 local.note(stats)
-            run.stats.add(stats.drain())
+            run.stats.add(stats)
+        rows.note(list(results.values()))
         yield [Decoded(clip, job.outs[slot], results[slot]) for slot, clip in enumerate(job.clips)]
 
 
@@ -100,43 +122,31 @@ def _together(renderer: Renderer, work: list[_Work]) -> list[tuple[list[int], li
     Decoding empties the processor's caches, so Python that runs once between two videos takes three times as
     long as it does in a loop over them.
     """
-    ready, finished = deque(_prepared(renderer, own) for own in work), []
+    ready, finished = deque(Rendering(renderer, *own[1:]) for own in work), []
+    for rendering in ready:
+        with suppress(*LEFT_TO_DECODING, TableMismatch):
+            rendering.prepare()
     for own in work:
         pause()
-        finished.append((own.slots, *decode(renderer, own.clips, own.outs, *ready.popleft())))
+        finished.append((own.slots, *decode(renderer, *own[1:], ready.popleft())))
     return finished
 
 
-def _prepared(renderer: Renderer, work: _Work) -> tuple[FrameSource | None, Prepared | None]:
-    video = work.video
-    with suppress(*LEFT_TO_DECODING, TableMismatch, av.FFmpegError):
-        video = video or open_video(work.clips[0])
-        return video, renderer.prepare(video, work.clips, work.outs)
-    return video, None
-
-
 def decode(
-    renderer: Renderer,
-    clips: list[Clip],
-    outs: list[Outs],
-    video: FrameSource | None = None,
-    prepared: Prepared | None = None,
+    renderer: Renderer, clips: list[Clip], outs: list[Outs], files: Files, prepared: Rendering | None = None
 ) -> tuple[list[Result], Stats]:
-    """Clips of one video, in one pass."""
-    stats = Stats()
+    """Clips that have the same files, in one pass over each."""
     try:
-        video = video or open_video(clips[0])
-        stats = video.reader.stats
-        try:
-            return [*renderer.render(video, clips, outs, prepared)], stats
-        finally:
-            video.release()
+        return [*(prepared or Rendering(renderer, clips, outs, files)).run()], files.finish()
     except BAD_FILE as error:
         if len(clips) == 1:
-            return [error], stats
+            return [error], files.finish()
     except TableMismatch:
         pass
     # What one clip meets in its span must not affect the others, or a result would depend on the batch.
-    return [
-        decode(renderer, [clip], [out], video)[0][0] for clip, out in zip(clips, outs, strict=True)
-    ], stats
+    results, stats = [], files.finish()
+    for clip, out in zip(clips, outs, strict=True):
+        [result], more = decode(renderer, [clip], [out], files)
+        results.append(result)
+        stats.add(more)
+    return results, stats

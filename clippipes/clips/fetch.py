@@ -2,17 +2,20 @@
 
 import threading
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
-from itertools import chain
+from functools import cache, partial
+from itertools import chain, islice
 from typing import NamedTuple
 
-from clippipes.clips.clip import Clip, open_video
+from clippipes.clips.clip import Clip
+from clippipes.clips.files import Files, distinct, read_together
+from clippipes.clips.plan import sample_frames
 from clippipes.core.ahead import look_ahead
 from clippipes.core.facts import ReadAhead
 from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE, FileChangedError
-from clippipes.media.source import FrameSource
+from clippipes.sources.videos.video import ExampleFile
 from clippipes.stats import Stats
 from clippipes.storage import urls
 
@@ -22,17 +25,18 @@ LEFT_TO_DECODING = (*BAD_FILE, FileChangedError)
 
 
 class Fetched(NamedTuple):
-    """A batch's clips, and their videos by `file_key`. Whoever takes it owns the bytes that those hold."""
+    """A batch's clips, and the places and files of those that are read together. It owns the files' bytes."""
 
     clips: list[Clip]
-    videos: dict[Hashable, FrameSource | None]
+    groups: list[tuple[list[int], Files]]
+
+    @classmethod
+    def nothing_of(cls, clips: list[Clip]) -> "Fetched":
+        return cls(clips, [(slots, Files(clips[slots[0]].origin)) for slots in read_together(clips)])
 
 
-def slots_by_file(clips: list[Clip]) -> dict[Hashable, list[int]]:
-    slots: dict[Hashable, list[int]] = {}
-    for slot, clip in enumerate(clips):
-        slots.setdefault(clip.file_key, []).append(slot)
-    return slots
+def is_local(clip: Clip) -> bool:
+    return all(urls.is_local(file.location.url) for file in clip.files)
 
 
 class _Allowance:
@@ -66,9 +70,8 @@ class LocalReads:
 
 
 class _Started(NamedTuple):
-    clips: list[Clip]
-    files: int
-    requests: dict[Hashable, Future[tuple[FrameSource | None, int]]]
+    batch: Fetched
+    requests: dict[int, Future[tuple[Files, int]]]
 
 
 def fetch_ahead(
@@ -77,40 +80,48 @@ def fetch_ahead(
     allowance, pool = _Allowance(limits.max_bytes), run.threads("read", limits.concurrency)
 
     def start(clips: list[Clip]) -> _Started:
-        groups = {key: [clips[slot] for slot in slots] for key, slots in slots_by_file(clips).items()}
+        batch = Fetched.nothing_of(clips)
         requests = {
-            key: pool.submit(_fetch, group, allowance)
-            for key, group in groups.items()
-            if local.are_slow or not urls.is_local(group[0].location.url)
+            at: pool.submit(_fetch, [clips[slot] for slot in slots], allowance)
+            for at, (slots, _) in enumerate(batch.groups)
+            if local.are_slow or not is_local(clips[slots[0]])
         }
-        return _Started(clips, max(1, len(groups)), requests)
+        return _Started(batch, requests)
 
     def is_enough(waiting: deque[_Started]) -> bool:
-        ahead = sum(started.files for started in waiting) - waiting[0].files
+        ahead = sum(max(1, len(started.batch.groups)) for started in islice(waiting, 1, None))
         return ahead >= limits.concurrency or allowance.left < limits.max_bytes // 2
 
-    for clips, _, requests in look_ahead(map(start, batches), is_enough):
+    for batch, requests in look_ahead(map(start, batches), is_enough):
+        taken = 0
         with run.stats.timing("read_wait_seconds"):
-            done = {key: request.result() for key, request in requests.items()}
-        yield Fetched(clips, {key: video for key, (video, _) in done.items()})
-        allowance.take(-sum(size for _, size in done.values()))
+            for at, request in requests.items():
+                files, size = request.result()
+                batch.groups[at], taken = (batch.groups[at][0], files), taken + size
+        yield batch
+        allowance.take(-taken)
 
 
-def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[FrameSource | None, int]:
-    """The clips' video, and how much of the allowance it took."""
-    taken = 0
+def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[Files, int]:
+    """The clips' files, and how much of the allowance they took."""
+    files, taken = Files(clips[0].origin), 0
 
     def may_hold(size: int) -> bool:
         nonlocal taken
-        taken = size * (granted := allowance.take(size))
+        taken += size * (granted := allowance.take(size))
         return granted
 
+    parts = [part for clip in clips for part in clip.apart()]
+    sampled = cache(lambda at: sample_frames(parts[at], files.table).values())
+
+    def frames_in(file: ExampleFile) -> Iterator[Iterator[int]]:
+        for at, part in enumerate(parts):
+            if any(own.location == file.location for own in part.files):
+                yield chain(*chain(*(clips for own, clips in sampled(at) if own.location == file.location)))
+
     try:
-        video = open_video(clips[0])
-        video.fetch(
-            lambda table: (n for clip in clips for own in clip.frames(table).values() for n in chain(*own)),
-            may_hold,
-        )
+        for file in distinct(clips[0].files):
+            files[file].fetch(partial(frames_in, file), may_hold)
     except LEFT_TO_DECODING:
-        return None, taken
-    return video, taken
+        return Files(clips[0].origin), taken
+    return files, taken

@@ -1,221 +1,148 @@
-"""The work of one decode thread: all the clips and crops of one video, in a single pass."""
+"""The work of one decode thread: send each file its requests, and join the answers by clip."""
 
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
-from itertools import chain
-from random import Random
+from functools import partial
 from typing import Any, NamedTuple
 
-import av
-import numpy as np
 import torch
 
 from clippipes.clips.clip import Clip, Name, segment_of
-from clippipes.errors import DatasetError, UsageError, VideoError, warn
-from clippipes.media.audio import Audio, read_audio
-from clippipes.media.pixels import Painter, Pixels, check_clip_size
+from clippipes.clips.files import Files, distinct
+from clippipes.clips.plan import Arrays, Outs, Planned, Planner
+from clippipes.clips.sound import listen, sound_keys
+from clippipes.clips.streams import check_image_streams
+from clippipes.errors import DatasetError, VideoError
+from clippipes.media.audio import Audio
+from clippipes.media.request import Backend
 from clippipes.media.source import FrameSource
 from clippipes.media.video.table import FrameTable
-from clippipes.sampling.spatial import Box, Spatial, View
-
-Outs = dict[Name, torch.Tensor]
-_Places = dict[tuple[Painter, Box, tuple[int, int], bool], dict[int, list[tuple[View, Pixels]]]]
-"""For each scaling, the views of each frame that share it, and their arrays."""
+from clippipes.sources.videos.video import ExampleFile
+from clippipes.storage.reader import Location
 
 
-class Rendered(NamedTuple):
-    """A clip's arrays, all with a leading axis of views. Pixels are (V, C, T, H, W)."""
+class Part(NamedTuple):
+    """The arrays of one video's clip, all with a leading axis of views. Pixels are (V, T, C, H, W)."""
 
-    named: dict[Name, dict[str, torch.Tensor]]
+    named: dict[Name, Arrays]
     sound: dict[str, Any]
 
 
-class Prepared(NamedTuple):
-    """Each clip's arrays, where in them each frame goes, and those frames, still to be decoded."""
-
-    named: list[dict[Name, dict[str, torch.Tensor]]]
-    places: _Places
-    frames: Iterator[tuple[int, av.VideoFrame]]
-    delivered: int
+Rendered = list[Part]
+"""A part for each video of a list, or else just one."""
 
 
 @dataclass(frozen=True)
 class Renderer:
-    names: tuple[Name, ...]
-    spatial: dict[Name, tuple[Spatial, ...]]
-    """For each name, or under the empty name for all."""
+    planner: Planner
+    backend: Backend
     audio: Audio | None
-    hwaccel: str | None
-    return_crops: bool
-
-    def fixed_shape(self, clip: Clip, name: Name) -> tuple[int, ...] | None:
-        """That of a view's pixels, where it does not depend on the video."""
-        options, length = self._options(clip, name), clip.sampler_of(name).num_frames
-        size = options[0].output_size if options else None
-        return self._shape(clip, name, length, size) if size and length else None
-
-    def prepare(self, video: FrameSource, clips: list[Clip], outs: list[Outs]) -> Prepared:
-        """All that comes before decoding. Pixels will go straight into `outs`, where those are given."""
-        table = video.table
-        if video.outdated_table is not None:
-            _check_clip_counts(clips, video.outdated_table, table)
-        places: _Places = defaultdict(lambda: defaultdict(list))
-        painters: dict[Any, Painter] = {}
-
-        def painter(*how: Any) -> Painter:
-            return painters.get(how) or painters.setdefault(how, Painter(table, *how))
-
-        sampled = [clip.frames(table) for clip in clips]
-        named = [
-            {
-                name: self._plan(clip, name, frames, table, own.get(name), painter, places)
-                for name in self.names
-            }
-            for clip, frames, own in zip(clips, sampled, outs, strict=True)
-        ]
-        delivered = sum(len(frames) for clip in sampled for own in clip.values() for frames in own)
-        return Prepared(named, places, video.decode(chain(*places.values()), self.hwaccel), delivered)
-
-    def render(
-        self, video: FrameSource, clips: list[Clip], outs: list[Outs], prepared: Prepared | None = None
-    ) -> list[Rendered]:
-        """`prepared` serves the first attempt. The file is rescanned only for a single clip."""
-        unused = [prepared] if prepared else []
-
-        def attempt(_: FrameTable) -> list[Rendered]:
-            return self._render(video, clips, unused.pop() if unused else self.prepare(video, clips, outs))
-
-        return video.read(attempt, mend=len(clips) == 1)
 
     def blank(self, clip: Clip, like: Rendered | None, outs: Outs) -> Rendered:
         """Black frames. What depends on the video is as in `like`."""
-        named = {}
-        for name in self.names:
-            options, (length, *other) = (
-                self._options(clip, name),
-                like.named[name]["video"].shape[2:] if like else (1, 1, 1),
-            )
-            size = (options and options[0].output_size) or other
-            shape = self._shape(clip, name, clip.sampler_of(name).num_frames or length, size)
-            named[name] = {
-                "video": outs[name].zero_() if name in outs else torch.zeros(shape, dtype=torch.uint8),
-                "frame_indices": torch.full((shape[0], shape[2]), -1),
-                "pts_seconds": torch.full((shape[0], shape[2]), -1.0, dtype=torch.float64),
-                **self._crops([View.whole(*size)] * shape[0]),
-            }
-        return Rendered(named, self._sound(None, len(named[self.names[0]]["video"])))
-
-    def _options(self, clip: Clip, name: Name) -> tuple[Spatial, ...]:
-        return (clip.spatial,) if clip.spatial else self.spatial[name if name in self.spatial else ""]
-
-    def _shape(self, clip: Clip, name: Name, length: int, size: Sequence[int]) -> tuple[int, ...]:
-        crops = sum(option.crops for option in self._options(clip, name)) or 1
-        check_clip_size(shape := ((clip.views or 1) * crops, 3, length, *size), clip.path)
-        return shape
-
-    def _render(self, video: FrameSource, clips: list[Clip], prepared: Prepared) -> list[Rendered]:
-        began, stats, painting = time.perf_counter(), video.reader.stats, 0.0
-        named, places, frames, delivered = prepared
-        for number, decoded in frames:
-            painting -= time.perf_counter()
-            for (painter, _, _, _), by_frame in places.items():
-                if number in by_frame:
-                    painter.paint_all(decoded, by_frame[number])
-            painting += time.perf_counter()
-        stats["convert_seconds"] += painting
-        stats["decode_seconds"] += time.perf_counter() - began - painting
-        stats["frames_delivered"] += delivered
-        if self.audio is None:
-            return [Rendered(arrays, {}) for arrays in named]
-        with stats.timing("audio_seconds"):
-            return [
-                Rendered(
-                    arrays,
-                    self._sound(self._listen(video, clip, self.audio), len(arrays[self.names[0]]["video"])),
+        parts, known = [], like[0].named if like else {}
+        for part in clip.apart():
+            named = {}
+            for name in self.planner.names_of(part):
+                shape, arrays = self.planner.blank(
+                    part, name, known[name]["video"] if name in known else None
                 )
-                for clip, arrays in zip(clips, named, strict=True)
-            ]
+                pixels = self.backend.blank(shape, self.planner.pixels_of(name), outs.get(name))
+                named[name] = {"video": pixels, **arrays}
+            parts.append(Part(named, sound_keys(None, _count_views(named), self.audio)))
+        return parts
 
-    def _plan(
-        self,
-        clip: Clip,
-        name: Name,
-        sampled: dict[Name, list[list[int]]],
-        table: FrameTable,
-        out: torch.Tensor | None,
-        painter: Callable[..., Painter],
-        places: _Places,
-    ) -> dict[str, torch.Tensor]:
-        """One name's arrays, with the pixels still to be painted at the `places` that it adds."""
-        clips, views = sampled[name if name in sampled else ""], []
-        if len({len(frames) for frames in clips}) > 1:
-            raise UsageError(
-                f"{clip.path}: its clips differ in length, so they cannot be views: leave out as_views"
-            )
-        for number, frames in enumerate(clips):
-            random = Random(clip.seed(f"crop{name if name in self.spatial else ''}", number))
-            for option in (options := self._options(clip, name)):
-                own = painter(option.interpolation, bool(option.antialias))
-                try:
-                    views += [(frames, view, own) for view in option.views(table.height, table.width, random)]
-                except VideoError as error:
-                    raise VideoError(f"{clip.path}: {error}") from None
-            if not options:
-                views.append((frames, View.whole(table.height, table.width), painter()))
-        if out is None:
-            out = torch.empty(self._shape(clip, name, len(clips[0]), views[0][1].crop[2:]), dtype=torch.uint8)
-        for (frames, view, own), pixels in zip(views, out.numpy(), strict=True):
-            by_frame = places[own, view.source, view.size, view.flip]
-            for frame, place in zip(frames, pixels.swapaxes(0, 1), strict=True):
-                by_frame[frame].append((view, place))
-        numbers = np.array([frames for frames, _, _ in views])
-        seconds = table.frame_pts[numbers] * float(table.time_base.numerator) / table.time_base.denominator
-        times = {"frame_indices": torch.from_numpy(numbers), "pts_seconds": torch.from_numpy(seconds)}
-        return {"video": out, **times, **self._crops([view for _, view, _ in views])}
 
-    def _crops(self, views: list[View]) -> dict[str, torch.Tensor]:
-        if not self.return_crops:
+class Rendering:
+    """Clips that have the same files, each of which is decoded in a single pass."""
+
+    def __init__(self, renderer: Renderer, clips: list[Clip], outs: list[Outs], files: Files) -> None:
+        self._renderer, self._clips, self._files = renderer, clips, files
+        self._parts = [(part, own) for clip, own in zip(clips, outs, strict=True) for part in clip.apart()]
+        self._order = distinct(clips[0].files)
+        self._tables: dict[Location, FrameTable] = {}
+        self._plans: list[dict[Name, Planned]] = []
+        self._prepared: dict[Location, Callable[[], list[torch.Tensor]]] = {}
+
+    def prepare(self) -> None:
+        """Do now all that comes before decoding. `run` does whatever this leaves undone."""
+        self._plan()
+        for file in self._order:
+            self._prepared[file.location] = self._start(file)
+
+    def run(self) -> list[Rendered]:
+        """A file whose table proves wrong is rescanned only for a single clip."""
+        pixels: dict[Location, list[torch.Tensor]] = {}
+        sounds: dict[int, list[Any] | None] = {}
+
+        def attempt(file: ExampleFile, table: FrameTable) -> None:
+            if table is not self._tables.get(file.location) or not self._plans:
+                self._plan_again(file, table, [done for done in self._order if done.location in pixels])
+            tensors = (self._prepared.pop(file.location, None) or self._start(file))()
+            self._files[file].reader.stats["frames_delivered"] += self._count_frames(file)
+            sounds.update(self._listen(file, table))
+            pixels[file.location] = tensors
+
+        for file in self._order:
+            self._files[file].read(partial(attempt, file), mend=len(self._clips) == 1)
+        answers = {location: iter(tensors) for location, tensors in pixels.items()}
+        parts = []
+        for at, plan in enumerate(self._plans):
+            named = {name: {"video": next(answers[p.file.location]), **p.arrays} for name, p in plan.items()}
+            parts.append(Part(named, sound_keys(sounds.get(at), _count_views(named), self._renderer.audio)))
+        in_turn = iter(parts)
+        return [[next(in_turn) for _ in ([0] if clip.parts is None else clip.parts)] for clip in self._clips]
+
+    def _table(self, file: ExampleFile) -> FrameTable:
+        if (table := self._tables.get(file.location)) is None:
+            table = self._tables[file.location] = self._files.table(file)
+        return table
+
+    def _plan(self) -> None:
+        self._plans, self._prepared = [], {}
+        for part, _ in self._parts:
+            table, source = self._table(part.files[0]), self._files[part]
+            if source.outdated_table is not None:
+                _check_clip_count(part, source.outdated_table, table)
+            if part.streams is not None:
+                check_image_streams(part, self._files)
+        self._plans = [self._renderer.planner.plan(part, self._table, outs) for part, outs in self._parts]
+
+    def _plan_again(self, file: ExampleFile, table: FrameTable, done: list[ExampleFile]) -> None:
+        """With the table that the file is now read by. Files that are `done` must not depend on that."""
+        before = [[plan.request.cuts for plan in self._asked_of(other)] for other in done]
+        self._tables[file.location] = table
+        self._plan()
+        if before != [[plan.request.cuts for plan in self._asked_of(other)] for other in done]:
+            raise VideoError(f"{file.path}: the file changed while it was being read")
+
+    def _asked_of(self, file: ExampleFile) -> list[Planned]:
+        return [own for plan in self._plans for own in plan.values() if own.file.location == file.location]
+
+    def _start(self, file: ExampleFile) -> Callable[[], list[torch.Tensor]]:
+        return self._renderer.backend.prepare(self._files[file], [p.request for p in self._asked_of(file)])
+
+    def _count_frames(self, file: ExampleFile) -> int:
+        """Crops of one clip, and views that share a sampler, count once."""
+        clips = {id(cut.frames): cut.frames for own in self._asked_of(file) for cut in own.request.cuts}
+        return sum(map(len, clips.values()))
+
+    def _listen(self, file: ExampleFile, table: FrameTable) -> dict[int, list[Any] | None]:
+        if (audio := self._renderer.audio) is None:
             return {}
-        return {
-            "crop_box": torch.tensor([view.corners for view in views], dtype=torch.float32),
-            "crop_scale": torch.tensor([view.scale for view in views], dtype=torch.float32),
-            "crop_flip": torch.tensor([view.flip for view in views]),
-        }
-
-    def _listen(self, video: FrameSource, clip: Clip, audio: Audio) -> list[Any] | None:
-        table = video.table
-        if not table.has_audio:
-            return None
-        end = segment_of(clip, table)[1].end_pts * table.time_base
-        spans = []
-        for frames in next(iter(clip.frames(table).values())):
-            start = int(table.frame_pts[min(frames)]) * table.time_base
-            spans.append(
-                (start, min(end, start + clip.seconds(table, frames), start + Fraction(audio.duration or 0)))
-            )
-        try:
-            return read_audio(video.reader, spans, audio.sample_rate, audio.channels)
-        except VideoError as error:  # Asking for sound never changes which frames are delivered.
-            warn(f"no sound from {error}")
-            return None
-
-    def _sound(self, sounds: list[Any] | None, views: int) -> dict[str, Any]:
-        if self.audio is None:
-            return {}
-        length = round((self.audio.duration or 0) * self.audio.sample_rate)
-        out = np.zeros((views, self.audio.channels, length), np.float32)
-        for view in range(views if sounds else 0):
-            sound = sounds[view * len(sounds) // views][:, :length]  # type: ignore[index, arg-type]
-            out[view, :, : sound.shape[1]] = sound
-        return {"audio": torch.from_numpy(out), "has_audio": sounds is not None}
+        source: FrameSource = self._files[file]
+        with source.reader.stats.timing("audio_seconds"):
+            own = ((at, part) for at, (part, _) in enumerate(self._parts) if part.location == file.location)
+            return {at: listen(source, table, part, audio) for at, part in own}
 
 
-def _check_clip_counts(clips: list[Clip], indexed: FrameTable, table: FrameTable) -> None:
+def _count_views(named: dict[Name, Arrays]) -> int:
+    return len(next(iter(named.values()))["video"])
+
+
+def _check_clip_count(clip: Clip, indexed: FrameTable, table: FrameTable) -> None:
     """The epoch was planned from the index, so with another count some clips would repeat or be missed."""
-    for clip in (clip for clip in clips if clip.sampler.count(None) is None):
+    if clip.sampler.count(None) is None:
         planned, found = (clip.sampler.count(segment_of(clip, own)[1]) for own in (indexed, table))
         if planned != found:
             raise DatasetError(

@@ -1,33 +1,44 @@
 """A clip and its arrays, as the dict that users get."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from clippipes.clips.clip import Clip, Name
-from clippipes.clips.render import Rendered
+from clippipes.clips.render import Part, Rendered
 from clippipes.clips.transform import Transform, apply_seeded
 from clippipes.clips.views import across
 from clippipes.stats import Stats
 
 
 def arrays_of(
-    clip: Clip, rendered: Rendered, transforms: dict[Name, Transform], stats: Stats
+    clip: Clip, rendered: Rendered, transforms: dict[Name, Transform], keys: Sequence[str], stats: Stats
 ) -> dict[str, Any]:
-    """`video` as (T, C, H, W) and transformed. The axis of views stays only where there are views."""
+    """For a list of videos, each of the `keys` is a list."""
+    if clip.parts is None:
+        return _part_arrays(clip, rendered[0], transforms, stats)
+    parts = [_part_arrays(*own, transforms, stats) for own in zip(clip.apart(), rendered, strict=True)]
+    return {key: [part[key] for part in parts] for key in keys}
+
+
+def _part_arrays(clip: Clip, part: Part, transforms: dict[Name, Transform], stats: Stats) -> dict[str, Any]:
+    """`video` is transformed. The axis of views stays only where there are views."""
     named = {}
-    for name, own in rendered.named.items():
-        arrays: dict[str, Any] = {**own, "video": own["video"].transpose(1, 2)}
-        if name in transforms:
+    for name, own in part.named.items():
+        arrays: dict[str, Any] = dict(own)
+        if (transform := transforms.get(name, transforms.get(""))) is not None:
+            # Streams that share a transform get the same draws, so that a random flip keeps them aligned.
+            purpose = f"transform{'' if clip.streams and '' in transforms else name}"
             with stats.timing("transform_seconds"):
                 views = [
-                    apply_seeded(transforms[name], view, clip.seed(f"transform{name}", number))
+                    apply_seeded(transform, view, clip.seed(purpose, number))
                     for number, view in enumerate(arrays["video"])
                 ]
                 arrays["video"] = across(lambda v: v[0][None] if len(v) == 1 else torch.stack(v), views)
         is_single = clip.views is None and len(own["video"]) == 1
         named[name] = across(lambda values: values[0][0], [arrays]) if is_single else arrays
-    first, sound = next(iter(named)), dict(rendered.sound)
+    first, sound = next(iter(named)), dict(part.sound)
     if sound and clip.views is None and len(sound["audio"]) == 1:
         sound["audio"] = sound["audio"][0]
     return (
@@ -44,7 +55,7 @@ def sample_of(
         label[list(clip.labels)] = 1
     sample = arrays | {
         "label": label,
-        "path": clip.path,
+        "path": clip.path if clip.parts is None else [part.path for part in clip.parts],
         "video_index": clip.index,
         "clip_index": clip.clip_index,
         "valid": valid,

@@ -1,11 +1,12 @@
 """Named views: options that are given once for all of them, or in a dict for each."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from clippipes.clips.clip import Name
-from clippipes.errors import UsageError
-from clippipes.sampling.spatial import Spatial
+from clippipes.errors import UsageError, check_choice
+from clippipes.media.request import PixelKind
+from clippipes.sampling.spatial import SameCrop, Spatial
 
 
 def by_name(argument: str, value: Any) -> dict[Name, Any]:
@@ -18,18 +19,35 @@ def by_name(argument: str, value: Any) -> dict[Name, Any]:
 
 
 def view_names(**given: Any) -> tuple[Name, ...]:
-    """The names in the dicts among `given`, which must agree. Only `transform` may leave some out."""
+    """The names in the dicts among `given`, which must agree. `transform` and `pixels` may leave some out."""
     dicts = {argument: [*filter(None, names)] for argument, names in given.items() if any(names)}
-    names = next(iter(dicts.values()), [""])
-    for argument, own in dicts.items():
-        if set(own) - set(names) or (argument != "transform" and len(own) < len(names)):
-            raise UsageError(
-                f"{argument} names the views {own}, and {next(iter(dicts))} {names}: make them agree"
-            )
+    whole = [argument for argument in dicts if argument not in ("transform", "pixels")]
+    first = whole[0] if whole else max(dicts, key=lambda argument: len(dicts[argument]), default="")
+    names = dicts.get(first, [""])
+    for argument, own in dicts.items() if whole else ():
+        if set(own) - set(names) or (argument in whole and len(own) < len(names)):
+            raise UsageError(f"{argument} names the views {own}, and {first} {names}: make them agree")
     return tuple(names)
 
 
-def spatial_options(value: Any) -> tuple[Spatial, ...]:
+def pixels_by_name(value: Any) -> dict[Name, PixelKind | None]:
+    named = by_name("pixels", value)
+    for kind in named.values():
+        check_choice("pixels", kind, (None, *get_args(PixelKind)))
+    return named
+
+
+def spatial_by_name(value: Any) -> dict[Name, tuple[Spatial, ...] | SameCrop]:
+    named = by_name("spatial", value)
+    for option in named.values():
+        if isinstance(option, SameCrop) and isinstance(named.get(option.name or " ", option), SameCrop):
+            raise UsageError(
+                f"{option!r} has nothing to follow: pass a dict that gives {option.name!r} its own crop"
+            )
+    return {name: own if isinstance(own, SameCrop) else _spatial_options(own) for name, own in named.items()}
+
+
+def _spatial_options(value: Any) -> tuple[Spatial, ...]:
     """A view's one option, or its list of them, or none."""
     options = tuple(value) if isinstance(value, list | tuple) else () if value is None else (value,)
     if not all(isinstance(option, Spatial) for option in options) or (value is not None and not options):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from clippipes.containers import hdf5, parquet
 from clippipes.containers import zip as zips
 from clippipes.containers.hdf5_scan import scan_hdf5
-from clippipes.containers.images import is_images
+from clippipes.containers.images import Choice, is_images
 from clippipes.containers.members import PARQUET_ENTRY, ZIP_ENTRY, Member, archive_format, archive_of
 from clippipes.containers.tar_scan import scan_tar
 from clippipes.errors import DatasetError, MissingFileError, warn
@@ -34,7 +34,7 @@ class Wanted(NamedTuple):
     """Set where images are wanted, as frames."""
     column: Any = None
     """The Parquet column that holds the videos, where it is named."""
-    frames: str | None = None
+    frames: Choice = None
     """Which images are frames, where that is stated: `find_frames`' choice."""
 
 

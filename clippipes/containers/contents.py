@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from clippipes import limits
-from clippipes.containers.images import find_frames, images_entry, is_image
+from clippipes.containers.images import Choice, find_frames, images_entry, is_image
 from clippipes.containers.members import METADATA, ZIP_ENTRY, Member, is_video_file, warn_of_skipped
 from clippipes.containers.sidecars import SUFFIXES, check_sizes, pair_sidecars, read_sidecars
 from clippipes.storage.listing import is_hidden
@@ -43,7 +43,7 @@ def members_of(
     archive: str,
     files: Mapping[str, Place],
     read: Callable[[list[str]], Mapping[str, bytes]],
-    choice: str | None,
+    choice: Choice,
     *,
     trim: bool,
 ) -> list[Member]:

@@ -15,8 +15,19 @@ from clippipes.storage import urls
 ENTRY = "images:"
 STILLS = "stills"
 
+Choice = str | tuple[str, ...] | None
+"""`STILLS`, or a glob for the names of frames; or the first of several that every folder must match."""
+
 _IMAGE = re.compile(r"\.(?:jpe?g|png)$", re.I)
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
+
+
+class OpticalFlow(DatasetError):
+    """A folder with only the two series of optical flow, which `patterns` pick out."""
+
+    def __init__(self, message: str = "", patterns: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.patterns = patterns or {}
 
 
 def is_image(name: str) -> bool:
@@ -27,12 +38,12 @@ def find_frames(
     names: Iterable[str],
     where: str,
     alone: Iterable[str] = (),
-    choice: str | None = None,
+    choice: Choice = None,
     report: Callable[[str], None] = warn,
 ) -> dict[str, list[str]]:
     """The frames of each video among relative `names`: a folder's in order, and none for a lone image.
 
-    The images in `alone` are never frames. `choice` is `STILLS`, or a glob for the names of frames.
+    The images in `alone` are never frames.
     """
     found: dict[str, list[str]] = {name: [] for name in alone}
     folders, videos, strays = defaultdict(list), Counter[str](), []
@@ -46,6 +57,10 @@ def find_frames(
         shown = f"{where}/{folder}".removesuffix("/")
         if choice == STILLS:
             frames = []
+        elif isinstance(choice, tuple):
+            if not (frames := _first_stream(images, choice, shown)):
+                strays += [f"{shown}/{name}" for name in images]
+                continue
         elif choice and (chosen := series.matching(images, choice)):
             frames = _chosen_frames(chosen, choice, shown)
         else:
@@ -55,6 +70,16 @@ def find_frames(
     if strays:
         report(f"{len(strays)} image(s) beside the frames of videos are left out, such as {strays[0]}")
     return found
+
+
+def _first_stream(images: list[str], patterns: tuple[str, ...], folder: str) -> list[str]:
+    chosen = [series.matching(images, pattern) for pattern in patterns]
+    if any(chosen) and not all(chosen):
+        raise DatasetError(
+            f"{folder}: no image matches {patterns[chosen.index([])]!r}, though others match another stream; "
+            "add them, or remove the folder"
+        )
+    return chosen[0] and _chosen_frames(chosen[0], patterns[0], folder)
 
 
 def _chosen_frames(chosen: list[str], choice: str, folder: str) -> list[str]:
@@ -84,10 +109,12 @@ def _proven_frames(images: list[str], videos: int, folder: str) -> tuple[list[st
         f"frame_folders={pattern!r} for {count} frames" for pattern, count in patterns.items()
     )
     fix = f"pass {choices}, or another pattern" if patterns else "give each a number of its own"
-    raise DatasetError(
+    message = (
         f"{folder}: the names of its images, such as {doubtful[0]!r} and {doubtful[-1]!r}, do not prove them "
         f"to be one video's frames. If they are, {fix}; for separate pictures, pass frame_folders={STILLS!r}"
     )
+    flow = None if videos else series.flow_patterns(groups)
+    raise OpticalFlow(message, flow) if flow else DatasetError(message)
 
 
 def _is_first(name: str) -> bool:

@@ -84,6 +84,20 @@ def has_one_number(series: list[str]) -> bool:
     return any(len(_sorted(series, number)[1]) == 1 for number in (_INTEGER, _DECIMAL))
 
 
+def counter_of(series: list[str]) -> list[Any] | None:
+    """The values of the one number that varies, in order."""
+    columns = (_sorted(series, number)[1] for number in (_INTEGER, _DECIMAL))
+    return next((list(varying[0]) for varying in columns if len(varying) == 1), None)
+
+
+def flow_patterns(groups: Sequence[list[str]]) -> dict[str, str] | None:
+    """Globs for the streams `flow_x` and `flow_y`, if those are the only series."""
+    heads = sorted(_head(group[0]) for group in groups if _FLOW.fullmatch(group[0]))
+    axes = "".join(head.lower().removeprefix("flow").strip("_") for head in heads)
+    is_flow = len(groups) == 2 == len(heads) and axes in ("xy", "uv")
+    return {"flow_x": f"{heads[0]}*", "flow_y": f"{heads[1]}*"} if is_flow else None
+
+
 def is_from_camera(series: list[str]) -> bool:
     """Cameras number photographs as tools number frames."""
     return bool(series) and all(map(_CAMERA.fullmatch, series))

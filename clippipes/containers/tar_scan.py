@@ -10,6 +10,7 @@ from typing import Any
 
 from clippipes import limits
 from clippipes.containers.contents import Place, is_wanted, member_name, members_of
+from clippipes.containers.images import Choice
 from clippipes.containers.members import Member, compressed_error, is_video, warn_of_skipped
 from clippipes.containers.sidecars import SUFFIXES, key_of
 from clippipes.errors import DatasetError, StorageError
@@ -18,7 +19,7 @@ from clippipes.storage.reader import Reader
 _COMPRESSED = (b"\x1f\x8b\x08", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
-def scan_tar(reader: Reader, images: bool = False, choice: str | None = None) -> list[Member]:
+def scan_tar(reader: Reader, images: bool = False, choice: Choice = None) -> list[Member]:
     """Reads only headers and sidecars. A link stands for its target."""
     if bytes(reader.read(0, 8)).startswith(_COMPRESSED):
         raise compressed_error(reader.name)

@@ -9,6 +9,7 @@ from typing import Any
 
 from clippipes import limits
 from clippipes.containers.contents import Place, is_wanted, member_name, members_of
+from clippipes.containers.images import Choice
 from clippipes.containers.members import METADATA, ZIP_ENTRY, Member, is_video, warn_of_skipped
 from clippipes.containers.sidecars import SUFFIXES
 from clippipes.errors import ClipPipesError, DatasetError, VideoError
@@ -25,7 +26,7 @@ _THREADS = 16
 _inflated: PerProcess[Memo[bytes]] = PerProcess(lambda: Memo(128 << 20, len))
 
 
-def scan_zip(reader: Reader, images: bool = False, choice: str | None = None) -> list[Member]:
+def scan_zip(reader: Reader, images: bool = False, choice: Choice = None) -> list[Member]:
     """Reads only the directory, a few local headers, and sidecars."""
     try:
         with thread_pool(_THREADS, "list") as pool:

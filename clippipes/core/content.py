@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from clippipes.sources.tfrecords.table import Record
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 from clippipes.storage import urls
 from clippipes.storage.local import digest
 
@@ -79,7 +79,8 @@ def example_of(value: Any) -> Any:
     path = urls.without_query(value.path) if isinstance(value, Video | Record) else ""
     names = ("index", "label", "start_seconds", "end_seconds", "clip_index")
     known = [part for name in names if isinstance(part := getattr(value, name, None), int | float | str)]
-    return [os.path.basename(path), *known] if known else None
+    others = [urls.without_query(file.path) for file in value.files[1:]] if isinstance(value, Video) else []
+    return [*map(os.path.basename, (path, *others)), *known] if known else None
 
 
 def shown_fields(value: Any) -> list[Any]:

@@ -22,7 +22,7 @@ from clippipes.core.tracing import traced_label
 from clippipes.formats.checkpoint import CONTENT
 from clippipes.sampling.hashing import Ints
 from clippipes.sources.tfrecords.table import Record
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 from clippipes.storage.local import digest
 
 

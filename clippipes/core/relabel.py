@@ -29,7 +29,7 @@ from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import examples
 from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 
 _COMPARED_ITEMS = 32
 _LIKE_A_LABEL = re.compile(r"(?i)(y|labels?|targets?|class|cls|one_?hot)(_ids?|_idx|_index|_?[ab0-9])?")

@@ -19,7 +19,7 @@ from clippipes.core.run import GAP, Run, Start
 from clippipes.core.tracing import traced
 from clippipes.errors import UsageError
 from clippipes.sampling.hashing import Ints, key_of, permute
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 from clippipes.stats import Stats
 
 

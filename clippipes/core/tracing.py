@@ -11,7 +11,7 @@ import torch
 
 from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 
 _SAMPLE_KEYS = ("index", "video_index", "clip_index", "dataset_index", "frame_indices", "pts_seconds")
 """The library's own numbers, which are never copies of a label."""

@@ -14,7 +14,8 @@ from clippipes.errors import DatasetError, MissingFileError
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 
-PREPARED_VERSION = 1
+PREPARED_VERSION = 2
+"""Version 2 adds examples of several files. A dataset without any is written as version 1."""
 
 
 MARKER, LABELS, INDEX = "clippipes.json", "labels.parquet", "index.parquet"
@@ -29,6 +30,9 @@ _LABEL_COLUMNS = {
     "end_seconds": pa.float64(),
     "start_frame": pa.int64(),
     "end_frame": pa.int64(),
+    "place": pa.int64(),
+    "stream": pa.string(),
+    "by_frame": pa.bool_(),
     "extras": None,  # A struct of any columns.
 }
 
@@ -42,9 +46,10 @@ class Marker:
 
     settings: dict[str, Any]
     classes: list[str] | None
+    version: int = 1
 
     def encoded(self) -> bytes:
-        content = {"settings": self.settings, "classes": self.classes, "version": PREPARED_VERSION}
+        content = {"settings": self.settings, "classes": self.classes, "version": self.version}
         return json.dumps(content, indent=2, default=int).encode() + b"\n"
 
 
@@ -54,7 +59,7 @@ def read_marker(storage: Storage, root: str) -> Marker | None:
         content = json.loads(storage.read_all(url))
         if (version := content["version"]) <= PREPARED_VERSION:
             classes = None if content["classes"] is None else [name + "" for name in content["classes"]]
-            return Marker(dict(content["settings"]), classes)
+            return Marker(dict(content["settings"]), classes, version)
     except MissingFileError:
         return None
     except (ValueError, TypeError, KeyError, RecursionError):

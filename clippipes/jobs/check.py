@@ -10,9 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clippipes.clips.clip import open_video, segment_of
+from clippipes.clips.clip import segment_of
+from clippipes.clips.files import open_video
 from clippipes.errors import BAD_FILE, VideoError, cause_of
+from clippipes.formats.index_rows import with_entries
 from clippipes.jobs.pool import Pool
+from clippipes.jobs.streams import out_of_step
+from clippipes.labels.several import PLACE, places_of, whole_examples
 from clippipes.masking import redact
 from clippipes.media.pixels import Painter
 from clippipes.media.source import FrameSource
@@ -43,16 +47,27 @@ def check_dataset(
 
     A file that several rows name is opened once. A storage failure is raised, not blamed on the file.
     """
-    files = catalog.table["name"].combine_chunks().dictionary_encode().indices.to_numpy()
+    table, place, pool = catalog.table, places_of(catalog.table), Pool(num_workers, 0, 1)
+    names = table["name"].combine_chunks()
+    is_streams = "stream" in table.column_names  # Streams may be several series of images in one folder.
+    files = (with_entries(table, names) if is_streams else names).dictionary_encode().indices.to_numpy()
     order = np.argsort(files, kind="stable")
+    order = order if place is None else order[place[order] >= 0]
     groups = np.split(order, np.flatnonzero(np.diff(files[order])) + 1)
-    work = partial(_inspect, catalog, sampler, deep)
-    findings = list(Pool(num_workers, 0, 1).map(work, groups, len(groups), "Decoding" if deep else "Opening"))
+    by_file = catalog if place is None else catalog.with_table(table.drop_columns(PLACE))
+    work = partial(_inspect, by_file, sampler, deep)
+    findings = list(pool.map(work, groups, len(groups), "Decoding" if deep else "Opening"))
 
+    finding_of = dict(zip((files[group[0]] for group in groups), findings, strict=True))
+    for row, cause in out_of_step(catalog, pool).items():
+        finding_of[files[row]].bad.setdefault(row, cause)
     for finding, name in zip(findings, shown_apart(finding.name for finding in findings), strict=True):
         finding.name = name
-    readable = np.ones(len(catalog), bool)
+        if is_streams:  # Only the first stream is sampled.
+            finding.short = {row: n for row, n in finding.short.items() if not table[PLACE][row].as_py()}
+    readable = np.ones(len(table), bool)
     readable[[row for finding in findings for row in finding.bad]] = False
+    readable = whole_examples(place, readable)
     infos = [finding.info for finding in findings if finding.info is not None]
     report = {
         "deep": deep,
@@ -66,7 +81,7 @@ def check_dataset(
         "codecs": _tally(info.codec for info in infos),
         "sizes": _tally(f"{info.width}x{info.height}" for info in infos),
         "rates": _tally(f"{round(info.fps, 2):g}" for info in infos),
-        **_classes(catalog, readable),
+        **_classes(catalog, readable if place is None else readable & (place <= 0)),
         "clip_span": sampler.span,
         "too_short": [{"name": f.name, "frames": length} for f in findings for length in f.short.values()],
         "unreadable": {f.name: "; ".join(dict.fromkeys(f.bad.values())) for f in findings if f.bad},

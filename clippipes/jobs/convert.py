@@ -12,9 +12,10 @@ from clippipes.formats.index_rows import Row
 from clippipes.jobs.index import describe_video
 from clippipes.jobs.replaced import stamp_of
 from clippipes.jobs.shards import Piece
+from clippipes.media.request import PixelKind
 from clippipes.media.source import FrameSource, open_location
 from clippipes.media.video.encode import Encoding, Part, encode
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 from clippipes.storage import urls
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
@@ -33,6 +34,7 @@ class Task(NamedTuple):
     location: Location
     version: str | None
     targets: list[Target]
+    pixels: PixelKind | None = None
     extracted: Path | None = None
     """A copy of a compressed tar's member."""
 
@@ -48,7 +50,7 @@ def convert(
         path: partial(segment_of, Video(video.reader.name, 0, -1, task.location, **target.segment))
         for path, target in targets.items()
     }
-    counts = _together(video, parts, encoding) if encoding and len(parts) > 1 else {}
+    counts = _together(video, parts, encoding, task.pixels) if encoding and len(parts) > 1 else {}
     pieces = []
     for path, target in targets.items():
         try:
@@ -56,7 +58,7 @@ def convert(
                 with path.open("wb") as file:
                     file.writelines(video.reader.chunks())
             elif path not in counts:
-                counts |= encode(video, {path: parts[path]}, encoding)
+                counts |= encode(video, {path: parts[path]}, encoding, task.pixels)
             row = describe_video(Reader.at(storage, Location(str(path))))
             if "error" in row or counts.get(path) not in (None, row["num_frames"]):
                 raise VideoError(
@@ -78,7 +80,9 @@ def convert(
     return pieces
 
 
-def _together(video: FrameSource, parts: dict[Path, Part], encoding: Encoding) -> dict[Path, int]:
+def _together(
+    video: FrameSource, parts: dict[Path, Part], encoding: Encoding, pixels: PixelKind | None
+) -> dict[Path, int]:
     """The parts that one pass can write. Where it meets damage, none: each is then tried alone."""
     with suppress(*BAD_FILE):
         table, inside = video.table, {}
@@ -86,5 +90,5 @@ def _together(video: FrameSource, parts: dict[Path, Part], encoding: Encoding) -
             with suppress(VideoError):  # It starts past the end.
                 part(table)
                 inside[path] = part
-        return encode(video, inside, encoding) if inside else {}
+        return encode(video, inside, encoding, pixels) if inside else {}
     return {}

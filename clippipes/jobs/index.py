@@ -25,8 +25,9 @@ from clippipes.media.source import open_location
 from clippipes.media.video.scan import full_table
 from clippipes.sources.videos.catalog import cells_of, location_of
 from clippipes.sources.videos.finding import Found, find_files, source_url
+from clippipes.sources.videos.image_streams import for_each_series
 from clippipes.sources.videos.index import with_file_info
-from clippipes.sources.videos.listing import ANY_SPLIT, Listing
+from clippipes.sources.videos.listing import ANY_SPLIT, FrameFolders, Listing
 from clippipes.sources.videos.load import load_catalog
 from clippipes.storage import urls
 from clippipes.storage.local import digest
@@ -66,7 +67,7 @@ def build_index(
     *,
     columns: Columns | None = None,
     records: str | None = None,
-    frame_folders: bool | str = False,
+    frame_folders: FrameFolders = False,
     frame_rate: float | Fraction | None = None,
     storage_options: Mapping[str, Any] | None = None,
     num_workers: int | None = None,
@@ -91,17 +92,10 @@ def build_index(
         output_url("dest", dest),
         Pool(num_workers, rank, world_size),
     )
-    root, files = _list(
-        source,
-        storage,
-        Listing(
-            split=ANY_SPLIT,
-            columns=columns,
-            records=records,
-            frame_folders=frame_folders,
-            frame_rate=frame_rate,
-        ),
+    listing = Listing(
+        split=ANY_SPLIT, columns=columns, records=records, frame_folders=frame_folders, frame_rate=frame_rate
     )
+    root, files = _list_series(list(source) if isinstance(source, Iterator) else source, storage, listing)
     names = index_names(files)
     keys, origins = names.to_pylist(), origins_of(files)
     scanned = 0
@@ -161,6 +155,16 @@ def describe_video(reader: Reader, earlier: Row | None = None) -> Row:
         return row | {"error": cause_of(error, reader.name)}
 
 
+def _list_series(source: Source, storage: Storage, listing: Listing) -> tuple[str, pa.Table]:
+    """Rows of several series of images name no member, since they cannot stand in for an archive's scan."""
+    series = for_each_series(listing, partial(_list, source, storage))
+    if "" in series:
+        return series[""]
+    roots, tables = zip(*series.values(), strict=True)
+    files = pa.concat_tables(tables, promote_options="default").drop_columns("member")
+    return roots[0], files.take(np.sort(np.unique(index_names(files), return_index=True)[1]))
+
+
 def _list(source: Source, storage: Storage, listing: Listing) -> tuple[str, pa.Table]:
     """Each video once, and every member of each archive, since an index stands in for its scan."""
     wanted = listing.wanted
@@ -211,7 +215,7 @@ def _tasks(root: str, wanted: pa.Table, done: Index) -> Iterator[_Task]:
         for file in batch.to_pylist():
             earlier = None if (place := next(places)) < 0 else done.cells(place, SCHEMA.names)
             columns = {name: file.get(name) for name in _FROM_LISTING}
-            columns |= {"name": file["key"], "file": file.get("file") and index_name(file["file"])}
+            columns |= {"name": file["key"], "file": file.get("member") and index_name(file["file"])}
             yield _Task(location_of(root, file), columns, earlier)
 
 

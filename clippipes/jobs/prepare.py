@@ -36,19 +36,23 @@ from clippipes.jobs.names import target_names
 from clippipes.jobs.pool import Pool, scratch_folder
 from clippipes.jobs.replaced import replaced_among
 from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
+from clippipes.jobs.streams import check_streams, out_of_step, pixels_by_row
 from clippipes.labels.classes import Classes
 from clippipes.labels.roles import Columns
 from clippipes.labels.rows import strings
+from clippipes.labels.several import PLACE, file_rows, places_of, whole_examples
 from clippipes.masking import redact
 from clippipes.media.audio import Audio, as_audio
+from clippipes.media.request import PixelKind
 from clippipes.media.video.encode import CRF, GOP, Encoding
 from clippipes.sampling.hashing import Ints
 from clippipes.sampling.timeline import exact
 from clippipes.sources.videos.build import labelled
-from clippipes.sources.videos.catalog import SEGMENT_COLUMNS, Catalog, cells_of, location_of
+from clippipes.sources.videos.catalog import Catalog, cells_of, location_of
 from clippipes.sources.videos.index import with_file_info
-from clippipes.sources.videos.listing import ANY_SPLIT, Listing
+from clippipes.sources.videos.listing import ANY_SPLIT, FrameFolders, Listing
 from clippipes.sources.videos.prepared import open_catalog
+from clippipes.sources.videos.video import SEGMENT_COLUMNS
 from clippipes.storage import urls
 from clippipes.storage.store import Storage
 from clippipes.storage.urls import Source
@@ -84,6 +88,7 @@ def prepare(
     crf: int = CRF,
     fps: float | Fraction | None = None,
     audio: Audio | bool | None = None,
+    pixels: PixelKind | Mapping[str, PixelKind | None] | None = None,
     format: Format = "files",
     copy: bool = False,
     cut: bool = False,
@@ -97,7 +102,7 @@ def prepare(
     columns: Columns | None = None,
     records: str | None = None,
     sidecars: bool = False,
-    frame_folders: bool | str = False,
+    frame_folders: FrameFolders = False,
     frame_rate: float | Fraction | None = None,
     index: urls.StrPath | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -117,6 +122,7 @@ def prepare(
         crf: x264's quality, from 1 (best) to 51 (smallest).
         fps: Keep the frames that a sampler with this `fps` would pick. Without it, frame i stays frame i.
         audio: True or an `Audio` keeps the sound.
+        pixels: As in `Pipe.decode_clips`. "raw" and "index" are stored without loss.
         format: Loose "files", or "tar" or "hdf5" shards.
         copy: Keep each video's bytes, and only repack.
         cut: Write each segment as a video of its own, and leave out the rest of its source.
@@ -129,8 +135,10 @@ def prepare(
     check_choice("format", format, get_args(Format))
     check_int("shard_bytes", shard_bytes)
     encoding = Encoding(short_side=short_side, gop=gop, crf=crf, fps=fps, audio=as_audio(audio))
-    if copy and (cut or encoding != Encoding()):
-        raise UsageError("copy keeps each video as it is; leave out cut, short_side, gop, crf, fps and audio")
+    if copy and (cut or pixels or encoding != Encoding()):
+        raise UsageError(
+            "copy keeps each video as it is; leave out cut, short_side, gop, crf, fps, pixels and audio"
+        )
     if format == "hdf5":
         import_h5py()
     storage, root, pool = (
@@ -163,6 +171,8 @@ def prepare(
         raise UsageError(
             "fps would renumber the frames that bound the segments; leave it out, or pass cut=True"
         )
+    check_streams(catalog.table, cut, fps is not None)
+    kinds = pixels_by_row(catalog.table, pixels)
     check_apart(source, catalog, root)
     settings: dict[str, Any] = {
         "format": format,
@@ -172,10 +182,10 @@ def prepare(
     }
     settings |= {"cut": True} if cut else {}
     settings |= {} if copy else asdict(encoding) | {"fps": fps and str(exact(fps))}
-    claim(storage, root, Marker(settings, catalog.classes))
+    claim(storage, root, Marker(settings, catalog.classes, 2 if PLACE in catalog.table.column_names else 1))
 
     cut_by = bounds if cut else []
-    videos, of_row = _distinct(catalog, format, copy, cut_by)
+    videos, of_row = _distinct(catalog, format, copy, cut_by, kinds)
     origins, written = videos["origin"].combine_chunks(), 0
     with scratch_folder() as scratch:
         with Journal(storage, urls.join(root, INDEX), scratch) as journal:
@@ -204,7 +214,10 @@ def prepare(
         bad = unreadable(done, places, videos["shown"].to_pylist())
         if complete := bool((places >= 0).all()):
             journal.merge(done, places)
-            _finish(catalog, rows_done.take(of_row), root, stored, bad, cut_by)
+            # Once images are a video, nothing shows that one of them was missing.
+            apart = out_of_step(catalog, pool) if "by_frame" in catalog.table.column_names else {}
+            bad = {redact(catalog.table["name"][row].as_py()): cause for row, cause in apart.items()} | bad
+            _finish(catalog, rows_done.take(of_row), list(apart), root, stored, bad, cut_by)
     size = pc.sum(rows_done["size"]).as_py() or 0
     return PrepareReport(videos=len(places), written=written, bytes=size, unreadable=bad, complete=complete)
 
@@ -219,7 +232,9 @@ def _list(source: Source, storage: Storage, listing: Listing, index: urls.StrPat
     return labelled(*found, storage, listing)
 
 
-def _distinct(catalog: Catalog, format: Format, copy: bool, cut_by: list[str]) -> tuple[pa.Table, Ints]:
+def _distinct(
+    catalog: Catalog, format: Format, copy: bool, cut_by: list[str], kinds: list[Any]
+) -> tuple[pa.Table, Ints]:
     """Each video to write, with its target, origin and share, and the video of each of the catalog's rows."""
     sources = with_entries(catalog.table, catalog.table["name"].combine_chunks())
     marks = _marks(catalog.table, cut_by)
@@ -241,14 +256,17 @@ def _distinct(catalog: Catalog, format: Format, copy: bool, cut_by: list[str]) -
         for archive, source in zip(cells_of(videos, "file"), sources.to_pylist(), strict=True)
     ]
     shown = pc.binary_join_element_wise(videos["name"], marks, " at ") if cut_by else videos["name"]
+    kinds = [kinds[row] for row in firsts]
     columns = {
+        "pixels": strings(kinds),
         "target": strings(targets),
         "share": strings(shares),
         "shard_label": labels,
         "source": sources,
         "shown": shown,
     }
-    for name, column in (columns | {"origin": origins_of(videos, targets, labels.to_pylist())}).items():
+    made_as = [f"{name}\0{kind}" if kind else name for name, kind in zip(targets, kinds, strict=True)]
+    for name, column in (columns | {"origin": origins_of(videos, made_as, labels.to_pylist())}).items():
         videos = videos.append_column(name, column)
     return videos, of_row
 
@@ -284,7 +302,7 @@ def _tasks(catalog: Catalog, videos: pa.Table, cut_by: list[str], scratch: Path)
             )
             for row in rows
         ]
-        return Task(location_of(catalog.root, rows[0]), rows[0]["file_version"], targets)
+        return Task(location_of(catalog.root, rows[0]), rows[0]["file_version"], targets, rows[0]["pixels"])
 
     packed = (
         "file" in videos.column_names
@@ -324,17 +342,27 @@ def _stored(
 
 
 def _finish(
-    catalog: Catalog, rows: pa.Table, root: str, stored: Iterable[str], bad: dict[str, str], cut_by: list[str]
+    catalog: Catalog,
+    rows: pa.Table,
+    left_out: list[int],
+    root: str,
+    stored: Iterable[str],
+    bad: dict[str, str],
+    cut_by: list[str],
 ) -> None:
     """Write the labels, which make `root` a source, and remove shards that a killed or earlier run left."""
     table = catalog.table.drop_columns(
         [name for name in ("name", "file", *cut_by) if name in catalog.table.column_names]
     )
-    table = table.append_column("name", rows["name"])
+    place, keep = places_of(table), np.array(pc.is_null(rows["error"]))
+    keep[left_out] = False
+    keep = whole_examples(place, keep)
+    files = rows.take(file_rows(place, keep))
+    table = table.append_column("name", files["name"])
     if rows["file"].null_count < rows.num_rows:
-        table = table.append_column("file", rows["file"])
-    table = table.filter(pc.is_null(rows["error"]))
-    if not table.num_rows:
+        table = table.append_column("file", files["file"])
+    table = table.filter(keep)
+    if not (keep if place is None else keep & (place >= 0)).any():
         for name in () if LABELS in stored else (INDEX, MARKER):  # Leave the folder free for another try.
             with suppress(MissingFileError):
                 catalog.storage.remove(urls.join(root, name))

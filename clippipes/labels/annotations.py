@@ -153,12 +153,17 @@ def rooted(table: Table, root: str, query: Query) -> Table:
     """`table`, with paths that were relative to its own folder as names under `root`."""
     given = {**query.columns, **query.implied}
     try:
-        table, path = with_paths(*with_fields(table, {"path": given["path"]} if "path" in given else {}))
+        table, paths = with_paths(*with_fields(table, {"path": given["path"]} if "path" in given else {}))
     except Unsettled as error:
         raise adviser(table, query)(error) from None
-    paths = tidy_paths(table.text(path), urls.parent(table.url), root)
-    refuse_local_paths(paths, table.url)
-    return replace(table, columns=table.columns | {path: paths})
+
+    def tidied(values: pa.Array) -> pa.Array:
+        if pa.types.is_list(values.type):
+            return pa.ListArray.from_arrays(values.offsets, tidied(values.values))
+        refuse_local_paths(names := tidy_paths(values, urls.parent(table.url), root), table.url)
+        return names
+
+    return replace(table, columns=table.columns | {path: tidied(table.columns[path]) for path in paths})
 
 
 def _read_shards(files: Sequence[str], kind: str | None, query: Query, notes: Notes) -> Rows:

@@ -1,7 +1,7 @@
 """Give the columns of any table their roles: path, label, segment, split and fold."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from clippipes.containers.members import LABEL_NAMES, is_video
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.advice import advised, may_be_label
 from clippipes.labels.bounds import TIME_NAME, bounding_columns
-from clippipes.labels.cells import extras_column, first_values, holds_lists, parsed, parsed_blocks
+from clippipes.labels.cells import extras_column, parsed
 from clippipes.labels.flatten import with_fields
 from clippipes.labels.numbering import label_cell
 from clippipes.labels.path_list import video_rows
@@ -27,9 +27,12 @@ from clippipes.labels.roles import (
     Columns,
     Unsettled,
     by_position,
+    column_parts,
+    named,
 )
 from clippipes.labels.rows import Notes, Query, Rows, examples, strings
 from clippipes.labels.segments import in_segments, segments
+from clippipes.labels.several import as_paths, list_rows, of_stream, one_each, stream_rows
 from clippipes.labels.spelling import spelling
 from clippipes.labels.splits import (
     ALL,
@@ -62,16 +65,25 @@ def assign_roles(table: Table, query: Query, notes: Notes) -> Rows:
 
 
 def _assigned(source: Table, query: Query, notes: Notes, advise: Advise) -> Rows:
-    table, given = with_fields(source, {**query.columns, **query.implied})
-    table, path = with_paths(table, given)
-    if (real := video_rows(table.text(path), table.where, notes)) is not None:
-        table = table.take(real)
-    stated = bounding_columns(table, path, given, notes)
+    table, every = with_fields(source, {**query.columns, **query.implied})
+    table, paths = with_paths(table, every)
+    path, streams = paths[0], every["path"] if isinstance(every.get("path"), Mapping) else None
+    given = of_stream(every, next(iter(streams))) if isinstance(streams, Mapping) else every
+    # Lists of one path each, as in a chat, are those paths.
+    keys = None if streams or isinstance(every.get("path"), list) else one_each(table, path)
+    if keys is not None:
+        table = replace(table, columns=table.columns | {path: keys})
+        if (real := video_rows(keys, table.where, notes)) is not None:
+            table = table.take(real)
+    # The other streams' columns are neither extras nor candidates for a role.
+    theirs = [name for name in named(every) if name not in named(given)] + paths[1:]
+    theirs = [name for name in theirs if name != path]
+    stated = bounding_columns(table.without(*theirs), path, given, notes)
     table, bounds = in_segments(table, stated, notes)
     parts = {role: column for role in _PARTS if (column := _part_column(table, role, given))}
     label = given.get("label", table.without(path, *bounds.values(), *parts.values()).find(*LABEL_NAMES))
     labels = [label] if isinstance(label, str) else list(map(str, label)) if isinstance(label, list) else []
-    others = table.others(path, *labels, *bounds.values())
+    others = table.others(*paths, *theirs, *labels, *bounds.values())
     if "label" not in given and labels:
         _refuse_two_numberings(table, labels[0], query)
     elif "label" not in given and not by_position(query.columns) and not query.is_trial:
@@ -79,7 +91,7 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Advise) -> Rows
     cells, classes = label_cells(table, labels)
     rows = Rows(
         table.url,
-        table.text(path),
+        table.columns[path],
         cells,
         table.where,
         segments(table, bounds) | extras_column(others),
@@ -87,13 +99,15 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Advise) -> Rows
         classes=classes,
         plural=isinstance(label, list) or bool(_PLURAL.search(str(label))),
         taken={
-            "path": path,
+            "path": every.get("path") or path,
             "label": labels if len(labels) > 1 else next(iter(labels), None),
             **stated,
             **parts,
         },
         advise=advise,
     )
+    if keys is None:
+        return stream_rows(rows, table, every) if streams else list_rows(rows, table, paths)
     # Files may be named by an id and not by a URL, and ActivityNet's may have `v_` before the id.
     if "path" not in given and (by_name := table.find(*PATH_NAMES)) not in (None, path):
         again = replace(query, implied={**query.implied, "path": by_name})
@@ -116,33 +130,22 @@ def _note_no_label(table: Table, others: list[str], has_segments: bool, advise: 
         notes.add(str(advise(Unsettled(problem, {**choices, "there is no label": {"label": None}}))))
 
 
-def with_paths(table: Table, given: Columns) -> tuple[Table, str]:
-    """The column of paths, and `table` with it as text. A list of one path, as in a chat, is that path."""
-    path = table.given("path", given.get("path")) or video_column(table) or table.find(*PATH_NAMES)
+def with_paths(table: Table, given: Columns) -> tuple[Table, list[str]]:
+    """The columns of paths, and `table` with each as text, or as lists of it."""
+    paths = [str(part) for part in column_parts({"path": given.get("path")})] or [_path_column(table)]
+    columns = {path: as_paths(table, path, as_list=isinstance(given.get("path"), list)) for path in paths}
+    return replace(table, columns=table.columns | columns), paths
+
+
+def _path_column(table: Table) -> str:
+    path = video_column(table) or table.find(*PATH_NAMES)
     if path is None:
         raise Unsettled(f"{table.url}: no column is called `path`, and none has names of videos")
     inner = next((name for name in table.columns if name.endswith(f".{path}")), None)
-    if inner and "path" not in given and names_videos(table, inner):
+    if inner and names_videos(table, inner):
         choices = {f"the examples are those of `{name}`": {"path": name} for name in (inner, path)}
         raise Unsettled(f"{table.url}: both `{inner}` and `{path}` name videos", choices)
-    values = table.columns[path]
-    if holds_lists(values) and all(
-        isinstance(c[0], str) for c in first_values(values) if type(c) is list and c
-    ):
-        cells = [c if type(c) is list else [c] for _, block in parsed_blocks(values) for c in block]
-        if (row := next((at for at, cell in enumerate(cells) if len(cell) != 1), None)) is not None:
-            raise Unsettled(
-                f"{table.where(row)}: `{path}` has {len(cells[row])} videos, and an example has one",
-                {"the first is enough": {"path": f"{path}.0"}},
-            )
-        values = strings([label_cell(cell[0]) for cell in cells])
-    if pa.types.is_nested(values.type) or "binary" in str(values.type):
-        raise Unsettled(
-            f"{table.url}: `{path}` holds no paths. If it holds videos, pass the file as the source"
-        )
-    table = replace(table, columns=table.columns | {path: values})
-    table.filled(path)
-    return table, path
+    return path
 
 
 def label_cells(table: Table, columns: list[str]) -> tuple[pa.Array, list[str] | None]:

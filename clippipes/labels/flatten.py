@@ -1,6 +1,6 @@
 """Nested fields and list cells to plain columns and rows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clippipes.containers.expansion import check_expansion
 from clippipes.errors import DatasetError
 from clippipes.labels.cells import column_of, field_of, holds_lists, joined, parsed_blocks, struct_columns
-from clippipes.labels.roles import CAPTION_NAMES, ONWARDS, Columns, named
+from clippipes.labels.roles import CAPTION_NAMES, ONWARDS, Column, Columns, named
 from clippipes.labels.table import Table
 
 
@@ -29,12 +29,15 @@ def with_fields(table: Table, given: Columns) -> tuple[Table, Columns]:
                 fields |= {name: values} if values.null_count < len(values) else {}
                 break
     table = replace(table, columns=table.columns | fields)
-    return table, {
-        role: table.given(role, column)
-        if isinstance(column, str | int | None)
-        else [str(table.given(role, part)) for part in column]
-        for role, column in given.items()
-    }
+
+    def by_name(role: str, column: Column) -> Column:
+        if isinstance(column, str | int | None):
+            return table.given(role, column)
+        if isinstance(column, Mapping):
+            return {stream: str(table.given(role, part)) for stream, part in column.items()}
+        return [str(table.given(role, part)) for part in column]
+
+    return table, {role: by_name(role, column) for role, column in given.items()}
 
 
 def divided(table: Table, counts: NDArray[np.int64], by: str, needed: Collection[str] = ()) -> Table:

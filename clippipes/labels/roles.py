@@ -8,7 +8,7 @@ from typing import Any
 
 from clippipes.errors import DatasetError, UsageError
 
-Column = str | int | Sequence[str | int] | None
+Column = str | int | Sequence[str | int] | Mapping[str, str | int] | None
 Columns = Mapping[str, Column]
 
 Choices = Mapping[str, Columns]
@@ -18,6 +18,7 @@ ROLES = (
     *("path", "label", "start", "end", "span", "start_frame", "end_frame", "last_frame", "frame_span"),
     *("split", "fold"),
 )
+_BY_STREAM = ("path", "start", "end", "start_frame", "end_frame", "last_frame")
 FILE_NAMES = ("path", "video_path", "file_path", "clip_path", "relative_path", "file", "file_name")
 VIDEO_NAMES = (
     *(*FILE_NAMES, "video_file", "video", "clip", "video_name", "clip_name", "vid_name"),
@@ -51,7 +52,11 @@ def check_columns(columns: Any) -> None:
     for role, column in columns.items():
         if role not in ROLES:
             raise UsageError(f"columns= has no role {role!r}: the roles are {', '.join(ROLES)}")
-        parts = column if role == "label" and isinstance(column, list | tuple) and column else [column]
+        is_list = role in ("label", "path") and isinstance(column, list | tuple) and column
+        parts = column if is_list else [column]
+        if isinstance(column, Mapping) and role in _BY_STREAM:
+            _check_streams(role, column, columns.get("path"))
+            parts = column.values()
         is_valid = all(isinstance(part, str) or (type(part) is int and part >= 0) for part in parts)
         if not is_valid and (column is not None or role == "path"):
             raise UsageError(
@@ -63,10 +68,17 @@ def check_columns(columns: Any) -> None:
         raise UsageError(f"{shown(columns)} is not valid: give a segment one start and one end, in one unit")
 
 
+def _check_streams(role: str, column: Mapping[Any, Any], paths: Any) -> None:
+    if not column or not all(isinstance(name, str) and name for name in column):
+        raise UsageError(f"columns={{{role!r}: {column!r}}} is not valid: give each stream a name")
+    if unknown := [name for name in column if not isinstance(paths, Mapping) or name not in paths]:
+        raise UsageError(f"columns= gives a `{role}` to the stream {unknown[0]!r}: give it a `path` too")
+
+
 def column_parts(columns: Columns) -> list[str | int]:
     """Every name and position that is given."""
-    lists = ([value] if isinstance(value, str | int) else value or () for value in columns.values())
-    return [part for parts in lists for part in parts]
+    values = (list(value.values()) if isinstance(value, Mapping) else value for value in columns.values())
+    return [part for value in values for part in ([value] if isinstance(value, str | int) else value or ())]
 
 
 def named(columns: Columns) -> list[str]:
@@ -86,8 +98,8 @@ def shown(given: Columns | None = None, /, **columns: Column) -> str:
 
 
 def parse_columns(items: Sequence[str]) -> dict[str, Column]:
-    """From a command line: ROLE=COLUMN pairs, or a dict as a message shows it."""
-    columns: dict[str, Column] = {}
+    """From a command line: ROLE=COLUMN or ROLE.STREAM=COLUMN pairs, or a dict as a message shows it."""
+    columns: dict[str, Any] = {}
     for item in items:
         try:
             if item.lstrip().startswith("{"):
@@ -95,7 +107,9 @@ def parse_columns(items: Sequence[str]) -> dict[str, Column]:
                 continue
             for role, value in (pair.split("=", 1) for pair in item.split(",")):
                 is_off = value.lower() in ("", "none", "null")
-                columns[role.strip()] = None if is_off else int(value) if value.isdecimal() else value
+                column = None if is_off else int(value) if value.isdecimal() else value
+                role, _, stream = role.strip().partition(".")
+                columns[role] = {**columns.get(role, {}), stream: column} if stream else column
         except (ValueError, SyntaxError, TypeError):
             raise UsageError(
                 f"--columns {item} is not valid: write it as path=0,label=verb,end=none"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 import av
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from clippipes.containers.images import frames_among, is_image, read_images_entry
+from clippipes.containers.series import counter_of
 from clippipes.containers.zip import read_place
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS
@@ -91,9 +93,13 @@ class FrameFolder:
                 self.reader.stats["frames_decoded"] += 1
                 yield number, frame
 
-    def fetch(self, frames: Callable[[FrameTable], Iterable[int]], may_hold: Callable[[int], bool]) -> None:
+    @cached_property
+    def numbering(self) -> list[Any] | None:
+        return counter_of(self._frames) if isinstance(self._frames[0], str) else None
+
+    def fetch(self, clips: Callable[[], Iterable[Iterable[int]]], may_hold: Callable[[int], bool]) -> None:
         table = self.table
-        numbers = sorted(set(frames(table)))
+        numbers = sorted(set(chain(*clips())))
         if self.reader.remote and may_hold(len(numbers) * table.width * table.height // 2):  # An estimate.
             self._hold(numbers)
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
+from PIL import Image
 
 from clippipes.errors import UsageError
 from clippipes.limits import MAX_CLIP_BYTES
@@ -20,6 +21,7 @@ from clippipes.sampling.spatial import Box, View
 Pixels = NDArray[np.uint8]
 
 _PLANAR_420 = {"yuv420p": np.uint8, "yuvj420p": np.uint8, "yuv420p10le": np.uint16}
+_PILLOW_FILTERS = {"bicubic": Image.Resampling.BICUBIC, "nearest": Image.Resampling.NEAREST}
 
 
 class _Scalers(threading.local):
@@ -32,12 +34,27 @@ class _Scalers(threading.local):
 _scalers = _Scalers()
 
 
-def check_clip_size(shape: tuple[int, ...], name: str) -> None:
-    if (size := math.prod(shape)) > MAX_CLIP_BYTES:
+def check_clip_size(shape: tuple[int, ...], name: str, value_bytes: int = 1) -> None:
+    if (size := math.prod(shape) * value_bytes) > MAX_CLIP_BYTES:
         raise UsageError(
             f"{name}: frames of shape {shape} take {size >> 20:,} MiB, past the limit of "
             f"{MAX_CLIP_BYTES >> 20:,} MiB; ask for fewer frames or a smaller size"
         )
+
+
+def refuse_deep_grey(frame: av.VideoFrame, name: str) -> None:
+    """Such frames nearly always hold depths or labels, which 8-bit RGB would destroy."""
+    format = frame.format
+    if format.name.startswith(("gray", "ya")) and (bits := format.components[0].bits) > 8:
+        raise UsageError(
+            f"{name}: its frames are {bits}-bit grey; pass pixels='raw' for their values, as of depth, or "
+            "pixels='rgb' for an 8-bit picture"
+        )
+
+
+def upright(image: Any, orientation: int) -> Any:
+    image = image.swapaxes(0, 1) if orientation & 1 else image
+    return image[:: -1 if orientation & 2 else 1, :: -1 if orientation & 4 else 1]
 
 
 def orientation_of(frame: av.VideoFrame) -> int:
@@ -62,10 +79,12 @@ def pixel_checksum(frame: av.VideoFrame) -> int:
 
 
 class Painter:
-    """Paints the frames of one video through views."""
+    """Paints the frames of one video through views. Given the video's `name`, it refuses deep grey."""
 
-    def __init__(self, table: FrameTable, interpolation: str = "fast", antialias: bool = True) -> None:
-        self._table, self._interpolation, self._antialias = table, interpolation, antialias
+    def __init__(
+        self, table: FrameTable, interpolation: str = "fast", antialias: bool = True, name: str | None = None
+    ) -> None:
+        self._table, self._interpolation, self._antialias, self._name = table, interpolation, antialias, name
         turned = table.orientation & 1
         self._stored = (table.width, table.height) if turned else (table.height, table.width)
         self._is_fast, self._scaler = (
@@ -80,10 +99,13 @@ class Painter:
     def paint_all(self, frame: av.VideoFrame, places: list[tuple[View, Pixels]]) -> None:
         """Views that differ only in their crops, which share one scaling."""
         source, size, _, flip = places[0][0]
+        is_fractional = isinstance(source.top, float)
         # A frame that is not scaled is left to FFmpeg, so that it equals a plain decode.
-        if self._is_fast and size != source[2:] and self._scaler.paint(frame, places):
+        if self._is_fast and size != source[2:] and not is_fractional and self._scaler.paint(frame, places):
             return
-        channels = self._channels(frame, source, size)
+        if self._name is not None:
+            refuse_deep_grey(frame, self._name)
+        channels = (self._by_pillow if is_fractional else self._channels)(frame, source, size)
         for view, out in places:
             window, out = view.crop.slices, out[:, :, ::-1] if flip else out
             out[0], out[1], out[2] = (channel[window] for channel in channels)
@@ -99,6 +121,17 @@ class Painter:
         antialias = self._antialias and self._interpolation != "nearest"
         scaled = torch.nn.functional.interpolate(tensor, size, mode=self._interpolation, antialias=antialias)
         return list(scaled[0].round_().clamp_(0, 255).to(torch.uint8).numpy())
+
+    def _by_pillow(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
+        """For a part whose edges lie between pixels, which the other scalers cannot take."""
+        image = Image.fromarray(self._upright(self._rgb(frame)))
+        right, bottom = (
+            min(source.left + source.width, image.width),
+            min(source.top + source.height, image.height),
+        )
+        filter = _PILLOW_FILTERS.get(self._interpolation, Image.Resampling.BILINEAR)
+        scaled = image.resize(size[::-1], filter, (source.left, source.top, right, bottom))
+        return list(np.asarray(scaled).transpose(2, 0, 1))
 
     def _rgb(self, frame: av.VideoFrame) -> Any:
         """The whole frame as stored, (H, W, 3). After a change of size it is scaled to the first size."""
@@ -123,11 +156,8 @@ class Painter:
         green, blue, red = finish.reformat(frame, width, height, "gbrp", threads=1).planes
         return [rows_of(red), rows_of(green), rows_of(blue)]
 
-    def _upright(self, image: Pixels) -> Pixels:
-        turn = self._table.orientation
-        return (image.swapaxes(0, 1) if turn & 1 else image)[
-            :: -1 if turn & 2 else 1, :: -1 if turn & 4 else 1
-        ]
+    def _upright(self, image: Pixels) -> Any:
+        return upright(image, self._table.orientation)
 
 
 def _suits_two_steps(source: Box, height: int, width: int) -> bool:
@@ -141,7 +171,8 @@ def _suits_two_steps(source: Box, height: int, width: int) -> bool:
 
 def rows_of(plane: Any, sample: Any = np.uint8) -> Any:
     """A view of a plane's samples, without the padding."""
-    return np.ndarray((plane.height, plane.width), sample, plane, 0, (plane.line_size, sample().itemsize))
+    strides = plane.line_size, np.dtype(sample).itemsize
+    return np.ndarray((plane.height, plane.width), sample, plane, 0, strides)
 
 
 def _crop_420(frame: av.VideoFrame, box: Box, sample: Any) -> av.VideoFrame:

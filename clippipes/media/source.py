@@ -1,7 +1,7 @@
 """What the stages and jobs need of a video, whether it is a file or a folder of images."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import av
 
@@ -27,6 +27,10 @@ class FrameSource(Protocol):
     @property
     def table(self) -> FrameTable: ...
 
+    @property
+    def numbering(self) -> list[Any] | None:
+        """The number in each frame's file name, where frames have names with one number that varies."""
+
     def read(self, work: Callable[[FrameTable], T], *, mend: bool = True, renumber: bool = False) -> T:
         """Run `work`, which calls `decode`."""
 
@@ -35,8 +39,8 @@ class FrameSource(Protocol):
     ) -> Iterator[tuple[int, av.VideoFrame]]:
         """Each of `frames` once, with its number."""
 
-    def fetch(self, frames: Callable[[FrameTable], Iterable[int]], may_hold: Callable[[int], bool]) -> None:
-        """Get the bytes of those frames ahead of decoding, if that many may be held."""
+    def fetch(self, clips: Callable[[], Iterable[Iterable[int]]], may_hold: Callable[[int], bool]) -> None:
+        """Get the bytes of those clips' frames ahead of decoding, if that many may be held."""
 
     def release(self) -> None:
         """Let go of them."""

@@ -10,9 +10,9 @@ from clippipes.pipes.pipe import Pipe
 from clippipes.sources.digits.dataset import Digit, Split, load_digits
 from clippipes.sources.digits.files import QMNIST_URL
 from clippipes.sources.tfrecords.table import Record, load_records
-from clippipes.sources.videos.catalog import Video
-from clippipes.sources.videos.listing import Listing
+from clippipes.sources.videos.listing import FrameFolders, Listing
 from clippipes.sources.videos.prepared import open_catalog
+from clippipes.sources.videos.video import Video
 from clippipes.stages.list_digits import Digits
 from clippipes.stages.list_tfrecords import Records
 from clippipes.stages.list_videos import Videos
@@ -34,7 +34,7 @@ def list_videos(
     columns: Columns | None = None,
     records: str | None = None,
     sidecars: bool = False,
-    frame_folders: bool | str = False,
+    frame_folders: FrameFolders = False,
     frame_rate: float | Fraction | None = None,
     index: StrPath | None = None,
     storage_options: Mapping[str, Any] | None = None,

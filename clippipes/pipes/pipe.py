@@ -16,8 +16,9 @@ from clippipes.core.stage import Stage
 from clippipes.core.torch_pipes import IterDataPipe
 from clippipes.errors import UsageError, check_int
 from clippipes.media.audio import Audio, as_audio
+from clippipes.media.request import PixelKind
 from clippipes.sampling.clips import ClipSampler
-from clippipes.sampling.spatial import Spatial
+from clippipes.sampling.spatial import SameCrop, Spatial
 from clippipes.stages.batch import Batch
 from clippipes.stages.batch_by_class import BatchByClass, Small
 from clippipes.stages.batch_by_shape import BatchByShape, Shape
@@ -25,7 +26,7 @@ from clippipes.stages.bucket_by_class import BucketByClass, WhenFull
 from clippipes.stages.by_class import ClassKey
 from clippipes.stages.collate_clips import CollateClips, Uneven
 from clippipes.stages.collate_digits import CollateDigits
-from clippipes.stages.decode_clips import DecodeClips, OnError, with_cut
+from clippipes.stages.decode_clips import DecodeClips, OnError, with_cut, with_frames_first
 from clippipes.stages.filter import FilterOnce, FilterStream
 from clippipes.stages.flat_map import FlatMap
 from clippipes.stages.map import MapFunction
@@ -42,6 +43,7 @@ from clippipes.storage.urls import StrPath
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
+Crops = Spatial | Sequence[Spatial] | None
 
 
 class Pipe(StagePipe[T]):
@@ -328,8 +330,9 @@ class Pipe(StagePipe[T]):
 
     def decode_clips(
         self,
-        spatial: Spatial | Sequence[Spatial] | Mapping[str, Spatial | Sequence[Spatial] | None] | None = None,
+        spatial: Crops | Mapping[str, Crops | SameCrop] = None,
         *,
+        pixels: PixelKind | Mapping[str, PixelKind | None] | None = None,
         transform: Transform | Mapping[str, Transform | None] | None = None,
         audio: Audio | bool | None = None,
         threads: int | None = None,
@@ -337,12 +340,16 @@ class Pipe(StagePipe[T]):
         max_failures: int | None = None,
         hwaccel: str | None = None,
         return_crops: bool = False,
+        return_info: bool = False,
     ) -> "Pipe[Any]":
         """Turn each clip into a dict whose `video` is uint8 (T, C, H, W), or (V, T, C, H, W) for views.
 
         Args:
             spatial: The crop and size, such as `CenterCrop(224)`. By default, frames are whole. A list
-                gives several crops, and a dict gives named views: then `video` is a dict too.
+                gives several crops, and a dict gives named views: then `video` is a dict too. One option
+                takes the same part of each of an example's streams.
+            pixels: "raw" delivers grey of up to 16 bits unchanged, and "index" a palette's numbers, as int32
+                with one channel. Grey of more than 8 bits needs it, or "rgb". A dict has one for each stream.
             transform: Takes and returns one (T, C, H, W) view, with the global generators seeded for it.
                 It may return a dict or list of them. A dict has a function for each named view.
             audio: True or an `Audio` adds the clip's sound.
@@ -351,6 +358,7 @@ class Pipe(StagePipe[T]):
             max_failures: More bad files than this stop the run. By default 5% of the dataset, or 20.
             hwaccel: "cuda" or "cuda:N" decodes with NVDEC.
             return_crops: Add `crop_box`, `crop_scale` and `crop_flip`, so that boxes and masks can follow.
+            return_info: Add `source_size`, `source_fps` and `source_frames`, which describe the whole file.
         """
         return self._add(
             DecodeClips(
@@ -362,18 +370,24 @@ class Pipe(StagePipe[T]):
                 max_failures,
                 hwaccel,
                 return_crops or None,
+                return_info or None,
+                pixels,
             )
         )
 
-    def collate_clips(self, layout: str = "CTHW", *, uneven: Uneven | None = None) -> "Pipe[dict[str, Any]]":
+    def collate_clips(
+        self, layout: str = "CTHW", *, uneven: Uneven | None = None, ragged: Sequence[str] = ()
+    ) -> "Pipe[dict[str, Any]]":
         """Turn each list of decoded clips into one dict of tensors.
 
         Args:
-            layout: The order of a clip's axes. The default copies no pixels.
+            layout: The order of a clip's axes. "CTHW" and "TCHW" copy no pixels.
             uneven: For clips of several shapes, "pad" adds zeros, `frame_mask` and `true_size`, and "list"
                 leaves each clip as it is.
+            ragged: Keys whose tensors differ in shape, such as boxes. Each is a list in every batch.
         """
-        return self._add(CollateClips(layout, uneven))
+        parent = with_frames_first(self._stage) if layout == "TCHW" else self._stage
+        return self._ending_in(CollateClips(layout, uneven, ragged or None).after(parent))
 
     def collate_digits(self) -> "Pipe[dict[str, Any]]":
         """Turn each list of digits into `image`, `label`, `index`, `valid` and QMNIST's `extended_label`."""

@@ -38,7 +38,7 @@ class Loader(Generic[T]):
         prefetch_factor: Batches that each worker has ready.
         multiprocessing_context: "fork", "spawn" or "forkserver".
         device: Where batches are moved, ahead of their use.
-        normalize: Applied to `video` or `image`, after the move.
+        normalize: Applied to `video` or `image`, after the move. Streams of depths or masks are spared.
 
     Example:
         >>> loader = cp.Loader(cp.Pipe(range(6)).batch(2).shard())
@@ -241,9 +241,11 @@ class Loader(Generic[T]):
                 "normalize= needs batches with a 'video' or 'image': end the pipe with a collate stage"
             )
         fn, layout = self._normalize, self.pipe._stage.facts.layout
+        fn = partial(fn._one, layout) if type(fn) is Normalize else fn
+        are_named = isinstance(item[key], dict)  # Then int32 views are depths or masks.
         return {
             **item,
-            key: map_tensors(item[key], partial(fn._one, layout) if type(fn) is Normalize else fn),
+            key: map_tensors(item[key], lambda t: t if are_named and t.dtype == torch.int32 else fn(t)),
         }
 
 

@@ -5,11 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
-from typing import ClassVar, Literal, Protocol, get_args
+from numbers import Integral
+from typing import Any, ClassVar, Literal, Protocol, get_args
 
 import numpy as np
 
-from clippipes.errors import UsageError, VideoError, check_choice, check_int
+from clippipes.errors import (
+    DatasetError,
+    UsageError,
+    VideoError,
+    check_choice,
+    check_int,
+    check_type,
+    is_number,
+)
 from clippipes.limits import MAX_CLIP_FRAMES
 from clippipes.sampling.hashing import fraction_of
 from clippipes.sampling.timeline import Timeline, exact
@@ -318,6 +327,63 @@ class FramesAtRate:
         return timeline.frames_on_show(
             [span * step / (count - 1) for step in range(count)] if count > 1 else [span / 2]
         )
+
+
+@dataclass(frozen=True)
+class AroundFrames:
+    """A clip around every frame, or around the time in a column. Samples get a `frame_mask`.
+
+    An offset that falls outside the video or segment gives its first or last frame, and False in the mask.
+
+    Args:
+        offsets: In frames, such as [-2, -1, 0].
+        at: A column of seconds, counted from the video's first frame. Each example then has one clip.
+    """
+
+    offsets: Sequence[int]
+    at: str | None = None
+
+    def __post_init__(self) -> None:
+        offsets = list(self.offsets) if np.iterable(self.offsets) else []
+        if not offsets or not all(isinstance(n, Integral) and not isinstance(n, bool) for n in offsets):
+            raise UsageError(f"offsets={self.offsets!r} is not valid: pass whole frames, such as [-2, -1, 0]")
+        check_type("at", self.at, str | None, "the name of a column of seconds")
+        object.__setattr__(self, "offsets", tuple(map(int, offsets)))
+
+    @property
+    def num_frames(self) -> int:
+        return len(self.offsets)
+
+    def count(self, timeline: Timeline | None) -> int | None:
+        return 1 if self.at is not None else None if timeline is None else timeline.num_frames
+
+    def frames(self, timeline: Timeline, clip_index: int, fraction: float, video: Any = None) -> list[int]:
+        centre = self._centre(timeline, clip_index, video)
+        return [min(max(centre + offset, 0), timeline.num_frames - 1) for offset in self.offsets]
+
+    def mask(self, timeline: Timeline, clip_index: int, video: Any) -> list[bool]:
+        centre = self._centre(timeline, clip_index, video)
+        return [0 <= centre + offset < timeline.num_frames for offset in self.offsets]
+
+    def _centre(self, timeline: Timeline, clip_index: int, video: Any) -> int:
+        if self.at is None:
+            return clip_index
+        if self.at not in video.extras:
+            raise UsageError(
+                f"at={self.at!r} is not among its columns, {list(video.extras)}: pass one of them"
+            )
+        if not is_number(cell := video.extras[self.at]):
+            raise DatasetError(f"{video.path}: `{self.at}` is {cell!r}; give each row a number of seconds")
+        start = timeline.skipped * timeline.time_base
+        seconds = timeline.snapped(exact(cell) - start)
+        # A segment's first frame may begin up to a frame after its start.
+        earliest = start if video.start_seconds is None else min(start, exact(video.start_seconds))
+        if not earliest - start <= seconds <= timeline.duration + timeline.clock_error:
+            raise VideoError(
+                f"`{self.at}` is {cell:g} s, outside its frames from {float(start):g} to "
+                f"{float(start + timeline.duration):g} s; times count from the video's first frame"
+            )
+        return timeline.frames_on_show([seconds])[0]
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
+from fractions import Fraction
+from itertools import chain
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
-from clippipes.errors import UsageError, VideoError, check_choice, check_int, is_number
+from clippipes.errors import UsageError, VideoError, check_choice, check_int, check_type, is_number
 from clippipes.limits import MAX_ASPECT_RATIO, MAX_FRAME_PIXELS, MAX_THIN_PIXELS
 
 Size = int | tuple[int, int]
@@ -26,7 +28,10 @@ class Box(NamedTuple):
 
 
 class View(NamedTuple):
-    """Take `source` from the upright frame, scale it to `size`, keep `crop` of that, and maybe mirror it."""
+    """Take `source` from the upright frame, scale it to `size`, keep `crop` of that, and maybe mirror it.
+
+    The numbers of a `source` whose edges lie between pixels are all floats. Its `crop` is then the whole.
+    """
 
     source: Box
     size: tuple[int, int]
@@ -49,6 +54,23 @@ class View(NamedTuple):
         across, down = self.scale
         left, top = self.source.left + self.crop.left / across, self.source.top + self.crop.top / down
         return left, top, left + self.crop.width / across, top + self.crop.height / down
+
+    def moved(self, old: tuple[int, int], new: tuple[int, int], output: tuple[int, int]) -> "View":
+        """The same part of a picture that has the size `new` and not `old`, scaled to `output`."""
+        if old == new and output == self.crop[2:]:
+            return self
+        scalings, parts = [], []
+        for axis in (0, 1):
+            ratio, zoom = Fraction(new[axis], old[axis]), Fraction(output[axis], self.crop[axis + 2])
+            start, length = self.source[axis] * ratio, self.source[axis + 2] * ratio
+            size, first = self.size[axis] * zoom, self.crop[axis] * zoom
+            scalings.append((start, length, size, first))
+            parts.append((start + first * length / size, output[axis] * length / size))
+        if all(number.denominator == 1 for number in chain(*scalings)):
+            (top, height, rows, row), (left, width, columns, column) = (map(int, own) for own in scalings)
+            return View(Box(top, left, height, width), (rows, columns), Box(row, column, *output), self.flip)
+        kind: Any = int if all(number.denominator == 1 for number in chain(*parts)) else float
+        return View(Box(*map(kind, chain(*zip(*parts, strict=True)))), output, Box(0, 0, *output), self.flip)
 
 
 @dataclass(frozen=True)
@@ -260,6 +282,30 @@ class RandomResizedCrop(Spatial):
         left = 2 * int(random.random() * ((width - columns) // 2 + 1))
         size = _pair(self.size)
         return [View(Box(top, left, rows, columns), size, Box(0, 0, *size))]
+
+
+@dataclass(frozen=True)
+class SameCrop:
+    """In a dict of spatial options: exactly the part of the picture, and the flip, that another name gets.
+
+    Args:
+        name: The stream or view to follow.
+        size: The output's short side, or (height, width). By default, that of the one it follows.
+        interpolation: As in `Resize`. By default, that of the one it follows.
+    """
+
+    name: str
+    size: Size | None = None
+    interpolation: Interpolation | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_type("name", self.name, str, "the name of the stream to follow")
+        check_choice("interpolation", self.interpolation, (None, *get_args(Interpolation)))
+        if self.size is not None:
+            _check_size("size", self.size)
+
+    def output_beside(self, followed: tuple[int, int]) -> tuple[int, int]:
+        return followed if self.size is None else scaled_size(*followed, self.size)
 
 
 def scaled_size(height: int, width: int, size: Size) -> tuple[int, int]:

@@ -24,6 +24,7 @@ class Timeline:
         end_pts: When the last frame stops being shown.
         time_base: The unit of both, in seconds.
         keyframes: The frames at which decoding can begin, rising.
+        skipped: For a segment, the ticks from the video's first frame to its own.
 
     Example:
         >>> cp.Timeline(np.arange(60), 60, Fraction(1, 30)).duration
@@ -34,6 +35,7 @@ class Timeline:
     end_pts: int
     time_base: Fraction
     keyframes: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
+    skipped: int = 0
 
     @property
     def num_frames(self) -> int:
@@ -82,7 +84,23 @@ class Timeline:
         """Frames [first, stop), numbered from 0."""
         end = int(self.pts[stop]) if stop < self.num_frames else self.end_pts
         keys = self.keyframes[slice(*np.searchsorted(self.keyframes, (first, stop)))] - first
-        return Timeline(self.pts[first:stop], end, self.time_base, keys)
+        skipped = self.skipped + int(self.pts[first] - self.pts[0])
+        return Timeline(self.pts[first:stop], end, self.time_base, keys, skipped)
+
+    def seconds_at(self, frame: int) -> Fraction:
+        """When that frame begins, counted from the first."""
+        return int(self.pts[frame] - self.pts[0]) * self.time_base
+
+    def snapped(self, seconds: Fraction) -> Fraction:
+        """The time of the frame that `seconds` is a rounding of, to a millisecond; or else `seconds`."""
+        near = min(Fraction(1, 1000) + self.clock_error, self.duration / self.num_frames / 4)
+        time = self.seconds_at(self.frames_on_show([seconds + near])[0])
+        return time if abs(time - seconds) <= near else seconds
+
+    @property
+    def clock_error(self) -> Fraction:
+        """The seconds by which the time between two frames may be off."""
+        return self._rounding * self.time_base
 
     @property
     def _rounding(self) -> int:

@@ -19,7 +19,7 @@ from clippipes.errors import (
 )
 from clippipes.sampling.balance import Rings
 from clippipes.sampling.hashing import Ints
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 from clippipes.storage.local import digest
 
 ClassKey = Key | Sequence[Any] | NDArray[Any] | torch.Tensor

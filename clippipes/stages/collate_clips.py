@@ -1,22 +1,23 @@
 """Lists of decoded samples to batches of tensors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, get_args
 
 import torch
 
-from clippipes.clips.buffers import stack
 from clippipes.clips.views import across
 from clippipes.core.map import Map
 from clippipes.core.run import GAP, Run
-from clippipes.errors import UsageError, check_choice
+from clippipes.errors import UsageError, check_choice, check_type
+from clippipes.media.buffers import stack
 
 Uneven = Literal["pad", "list"]
 
-_BY_FRAME = ("frame_indices", "pts_seconds")
-_BY_VIEW = ("crop_box", "crop_scale", "crop_flip")
+_BY_FRAME = {"frame_indices": -1, "pts_seconds": -1, "frame_mask": False}
+"""With what each is padded."""
+_BY_VIEW = ("crop_box", "crop_scale", "crop_flip", "source_size", "source_fps", "source_frames")
 
 
 def check_layout(layout: str) -> None:
@@ -30,10 +31,13 @@ class CollateClips(Map):
     keeps_examples = False
     layout: str
     uneven: Uneven | None = None
+    ragged: Sequence[str] | None = None
 
     def setup(self) -> None:
         check_layout(self.layout)
         check_choice("uneven", self.uneven, (None, *get_args(Uneven)))
+        self.ragged = [self.ragged] if isinstance(self.ragged, str) else self.ragged
+        check_type("ragged", self.ragged, list | tuple | set | None, "a list of keys, such as ['boxes']")
         self.declare(layout=self.layout)
 
     def process(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
@@ -47,23 +51,42 @@ class CollateClips(Map):
             raise UsageError(
                 "collate_clips takes lists of decoded clips: call batch and decode_clips before it"
             )
-        videos = [sample["video"] for sample in samples]
-        batch = {"video": across(partial(self._videos, [s.get("path") for s in samples]), videos)}
-        for key in dict.fromkeys(key for sample in samples for key in sample if key != "video"):
+        _check_forms(samples)
+        videos, is_list = [sample["video"] for sample in samples], isinstance(samples[0].get("path"), list)
+        if is_list:
+            batch = {"video": [across(lambda own: self._laid_out(own[0]).contiguous(), [v]) for v in videos]}
+        else:
+            batch = {"video": across(partial(self._videos, [s.get("path") for s in samples]), videos)}
+        keys = dict.fromkeys(key for sample in samples for key in sample if key != "video")
+        if missing := [key for key in self.ragged or () if key not in keys]:
+            raise UsageError(f"ragged names {missing}, and the samples have {list(keys)}: make them agree")
+        for key in keys:
             values = [sample.get(key) for sample in samples]
-            if key in _BY_FRAME and self.uneven:
-                batch[key] = across(list if self.uneven == "list" else partial(_padded, fill=-1), values)
-            elif key in (*_BY_FRAME, *_BY_VIEW) and all(isinstance(value, dict) for value in values):
-                batch[key] = across(_collate, values)
-            else:
-                batch[key] = _collate(values, may_differ=bool(self.uneven))
-        if self.uneven == "pad":
-            batch["frame_mask"], batch["true_size"] = across(_frame_mask, videos), across(_true_sizes, videos)
+            if key == "frame_mask":  # After `mix`, other samplers' frames are all real.
+                values = [
+                    _all_real(s) if mask is None else mask for s, mask in zip(samples, values, strict=True)
+                ]
+            batch[key] = values if key in (self.ragged or ()) else self._column(key, values, is_list)
+        if self.uneven == "pad" and not is_list:
+            batch.setdefault("frame_mask", across(_frame_mask, videos))
+            batch["true_size"] = across(_true_sizes, videos)
         return batch
 
+    def _column(self, key: str, values: list[Any], is_list: bool) -> Any:
+        if key in _BY_FRAME and self.uneven and not is_list:
+            return across(list if self.uneven == "list" else partial(_padded, fill=_BY_FRAME[key]), values)
+        if key in (*_BY_FRAME, *_BY_VIEW) and all(isinstance(value, dict) for value in values):
+            return across(partial(_collate, key), values)
+        is_own = key not in ("label", "audio", *_BY_VIEW)
+        if self.uneven == "list" and is_own and any(getattr(value, "ndim", 0) for value in values):
+            return values
+        return _collate(key, values)
+
+    def _laid_out(self, clip: torch.Tensor) -> torch.Tensor:
+        return clip.movedim(["TCHW".index(axis) - 4 for axis in self.layout], [-4, -3, -2, -1])
+
     def _videos(self, paths: list[Any], clips: list[torch.Tensor]) -> Any:
-        axes = ["TCHW".index(axis) - 4 for axis in self.layout]
-        videos = [clip.movedim(axes, [-4, -3, -2, -1]) for clip in clips]
+        videos = clips if self.layout == "TCHW" else list(map(self._laid_out, clips))
         if self.uneven == "list":
             return [video.contiguous() for video in videos]
         odd = next((at for at, clip in enumerate(clips) if clip.shape != clips[0].shape), None)
@@ -76,6 +99,30 @@ class CollateClips(Map):
             f"{tuple(clips[odd].shape)}: "
             "crop to one size, as with decode_clips(CenterCrop(224)), or pass uneven='pad' or 'list'"
         )
+
+
+def _check_forms(samples: list[dict[str, Any]]) -> None:
+    """Datasets in a mix may differ in the files that an example has."""
+
+    def form(sample: dict[str, Any]) -> str:
+        if isinstance(sample.get("path"), list):
+            return "a list of videos"
+        return (
+            f"the views {sorted(map(str, sample['video']))}"
+            if isinstance(sample["video"], dict)
+            else "one video"
+        )
+
+    if odd := next((sample for sample in samples if form(sample) != form(samples[0])), None):
+        raise UsageError(
+            f"`video` cannot be collated: {samples[0].get('path')} gives {form(samples[0])}, and "
+            f"{odd.get('path')} {form(odd)}; give the datasets the same streams, or make lists of all, as "
+            'with columns={"path": ["video"]}'
+        )
+
+
+def _all_real(sample: dict[str, Any]) -> Any:
+    return across(lambda numbers: numbers[0] >= 0, [sample["frame_indices"]])
 
 
 def _padded(tensors: list[torch.Tensor], fill: int) -> torch.Tensor:
@@ -96,10 +143,15 @@ def _frame_mask(clips: list[torch.Tensor]) -> torch.Tensor:
     return torch.arange(int(lengths.max())) < lengths
 
 
-def _collate(values: list[Any], may_differ: bool = False) -> Any:
+def _collate(key: str, values: list[Any]) -> Any:
     """A tensor of tensors or numbers, and a list of anything else."""
     if all(isinstance(value, torch.Tensor) for value in values):
-        return values if may_differ and len({value.shape for value in values}) > 1 else torch.stack(values)
+        if len(shapes := sorted({tuple(value.shape) for value in values})) > 1:
+            raise UsageError(
+                f"`{key}` cannot be collated: it has the shapes {shapes[0]} and {shapes[-1]}; "
+                f"give it one shape, or pass ragged=[{key!r}] to collate_clips for a list"
+            )
+        return torch.stack(values)
     if all(isinstance(value, int) for value in values):
         return torch.tensor(values)
     if all(isinstance(value, int | float) for value in values):

@@ -1,18 +1,22 @@
 """Planned clips to samples of pixels, with a policy for bad files."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, Literal, get_args
 
-from clippipes.clips.clip import Clip, open_video
+from clippipes.clips.clip import Clip
 from clippipes.clips.decoding import Decoded, decode, decode_ahead
 from clippipes.clips.fetch import Fetched, LocalReads, fetch_ahead
-from clippipes.clips.render import Outs, Rendered, Renderer
+from clippipes.clips.files import Files, blamed, open_video
+from clippipes.clips.plan import Outs, Planner
+from clippipes.clips.render import Rendered, Renderer
 from clippipes.clips.sample import arrays_of, sample_of
-from clippipes.clips.views import by_name, spatial_options, view_names
+from clippipes.clips.views import by_name, pixels_by_name, spatial_by_name, view_names
 from clippipes.core.callers import reading_subset
 from clippipes.core.failures import Failure, FailureLog, FailureReport
-from clippipes.core.map import BatchMap
+from clippipes.core.map import BatchMap, Map
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage, every_item, upstream
 from clippipes.errors import (
@@ -25,6 +29,7 @@ from clippipes.errors import (
     check_int,
 )
 from clippipes.media.audio import Audio
+from clippipes.media.cpu import CpuBackend
 from clippipes.media.video.nvdec import check_hwaccel
 from clippipes.process import usable_cores
 from clippipes.stages.batch_by_shape import BatchByShape
@@ -34,6 +39,7 @@ from clippipes.storage.local import digest
 OnError = Literal["raise", "skip", "replace", "mark"]
 
 _MOST_THREADS = 16  # Past this, the Python work between decoder calls leaves the threads waiting.
+_MOST_STAND_INS = 1000  # A dataset may have millions of clips of files that are all bad.
 
 
 @dataclass(eq=False, repr=False)
@@ -47,9 +53,13 @@ class DecodeClips(BatchMap):
     max_failures: int | None
     hwaccel: str | None
     return_crops: bool | None = None
+    return_info: bool | None = None
+    pixels: Any = None
     log: FailureLog = field(default_factory=FailureLog, repr=False)
     cut_by: str | None = field(default=None, repr=False)
     """A later stage that leaves out the same samples in every epoch. A stand-in could be one of those."""
+    frames_first: bool = field(default=False, repr=False)
+    """Whether the batch will be in the order TCHW, so that decoding in that order spares it a copy."""
 
     def setup(self) -> None:
         check_choice("on_error", self.on_error, get_args(OnError))
@@ -57,13 +67,21 @@ class DecodeClips(BatchMap):
             raise UsageError(f"audio={self.audio!r} is not valid: pass, say, Audio()")
         if isinstance(self.facts.clips, BatchByShape) and self.spatial is not None:
             raise UsageError("batch_by_shape sets each clip's size: call decode_clips with no spatial option")
-        spatial = {name: spatial_options(value) for name, value in by_name("spatial", self.spatial).items()}
-        transforms = by_name("transform", self.transform)
-        samplers = getattr(self.facts.clips, "view_names", ())
-        names = view_names(sampler=samplers, spatial=spatial, transform=transforms)
-        self._transforms = {n: fn for n in names if (fn := transforms.get(n, transforms.get(""))) is not None}
+        spatial, pixels = spatial_by_name(self.spatial), pixels_by_name(self.pixels)
+        transforms, samplers = (
+            by_name("transform", self.transform),
+            getattr(self.facts.clips, "view_names", ()),
+        )
+        self._named = {"sampler": samplers, "spatial": spatial, "transform": transforms, "pixels": pixels}
+        names = view_names(**self._named)
+        self._transforms = {name: fn for name, fn in transforms.items() if fn is not None}
         for transform in self._transforms.values():
             check_callable("transform", transform)
+        if "" in self._transforms and any(name and kind in ("raw", "index") for name, kind in pixels.items()):
+            raise UsageError(
+                "one transform would treat depths and masks as colours: pass a dict, with a function for "
+                "each stream that is to have one"
+            )
         if self.threads is not None:
             check_int("threads", self.threads)
         if self.max_failures is None:
@@ -73,7 +91,7 @@ class DecodeClips(BatchMap):
         self.before_pass(0)
         if self.audio is not None and self.audio.duration is None:
             self.audio = replace(self.audio, duration=self._clip_seconds())
-        self._renderer = Renderer(names, spatial, self.audio, self.hwaccel, bool(self.return_crops))
+        self._planner = Planner(names, spatial, pixels, bool(self.return_crops), bool(self.return_info))
         self._planned = self.parent  # A pass replaces `parent` by what is left of this rank's share.
         self.declare(decoded=True, logs=(*self.facts.logs, self.log))
         if self.on_error == "skip":
@@ -81,6 +99,10 @@ class DecodeClips(BatchMap):
                 "decode_clips(on_error='skip') is a stream: call it before that, or pass on_error='replace'"
             )
             self.declare(stream=self.facts.stream or ends, gaps=True)
+
+    @property
+    def _renderer(self) -> Renderer:
+        return Renderer(self._planner, CpuBackend(self.hwaccel, self.frames_first), self.audio)
 
     def before_pass(self, workers: int) -> None:
         if self.on_error == "skip":
@@ -92,16 +114,28 @@ class DecodeClips(BatchMap):
 
     def process_batches(self, batches: Iterator[list[Any]], run: Run) -> Iterator[list[Any]]:
         threads = self.threads or min(_MOST_THREADS, -(-usable_cores() // run.workers))
-        clips, limits, local = map(_only_clips, batches), self.facts.read_ahead, LocalReads()
-        fetched = (
-            fetch_ahead(clips, limits, local, run) if limits else (Fetched(batch, {}) for batch in clips)
-        )
-        plain = [name for name in self._renderer.names if name not in self._transforms]
-        for batch in decode_ahead(fetched, self._renderer, threads, local, run, into_batch=plain):
+        clips, limits, local = map(self._checked, batches), self.facts.read_ahead, LocalReads()
+        fetched = fetch_ahead(clips, limits, local, run) if limits else map(Fetched.nothing_of, clips)
+        for batch in decode_ahead(fetched, self._renderer, threads, local, run, into_batch=self._is_plain):
             taken = {decoded.clip.file_key for decoded in batch}
             samples = [sample for decoded in batch if (sample := self._sample(decoded, batch, taken, run))]
             run.stats["samples"] += len(samples)
             yield samples
+
+    def _is_plain(self, name: str) -> bool:
+        return name not in self._transforms and "" not in self._transforms
+
+    def _checked(self, samples: list[Any]) -> list[Clip]:
+        """Only the clips tell the names of their streams."""
+        for sample in samples:
+            if not isinstance(sample, Clip):
+                raise UsageError(f"decode_clips got a {type(sample).__name__}: call sample_clips before it")
+        for streams in {tuple(clip.streams or ()) for clip in samples}:
+            view_names(**{"the listing": streams}, **self._named)
+            has_views = streams or any(self._named["sampler"]) or any(self._named["spatial"])
+            if any(self._named["pixels"]) and not has_views:
+                raise UsageError(f"pixels={self.pixels!r} names streams, and there are none: pass one value")
+        return samples
 
     def _sample(
         self, decoded: Decoded, batch: list[Decoded], taken: set[Any], run: Run
@@ -117,10 +151,17 @@ class DecodeClips(BatchMap):
             if self.on_error == "replace":
                 clip, result = self._stand_in(clip, out, taken, run)
             else:
-                like = next((good for _, _, good in batch if isinstance(good, Rendered)), None)
+                like = next((good for _, _, good in batch if isinstance(good, list) and good), None)
                 valid, result = False, self._renderer.blank(clip, like, out)
-        arrays = arrays_of(clip, result, self._transforms, run.stats)
+        arrays = arrays_of(clip, result, self._transforms, self._keys(clip), run.stats)
         return sample_of(clip, arrays, self.facts.classes, valid=valid, failed=failed)
+
+    def _keys(self, clip: Clip) -> list[str]:
+        """Those of a list of videos, which must have them even when it is empty."""
+        if clip.parts is None:
+            return []
+        sound = ["audio", "has_audio"] if self.audio else []
+        return ["video", *self._planner.blank(clip, self._planner.names[0], None)[1], *sound]
 
     def _stand_in(self, clip: Clip, out: Outs, taken: set[Any], run: Run) -> tuple[Clip, Rendered]:
         """The first readable stand-in."""
@@ -132,11 +173,11 @@ class DecodeClips(BatchMap):
                 "nothing is held out, call shuffle_epochs() first"
             )
         tried = set()
-        for other in stand_ins_for(clip, self._planned, taken, run):
+        for other in islice(stand_ins_for(clip, self._planned, taken, run), _MOST_STAND_INS):
             if (attempt := (other.file_key, other.index, other.clip_index)) in tried:
                 continue
             tried.add(attempt)
-            [result], stats = decode(self._renderer, [other], [out])
+            [result], stats = decode(self._renderer, [other], [out], Files(other.origin))
             run.stats.add(stats)
             if not isinstance(result, Exception):
                 taken.add(other.file_key)
@@ -152,21 +193,17 @@ class DecodeClips(BatchMap):
 
     def _report(self, clip: Clip, error: Exception, run: Run) -> None:
         run.stats["failures"] += 1
-        token, at = clip.file_key
-        file, failure = (
-            digest(token, at.url, at.offset, at.entry),
-            Failure(clip.path, cause_of(error, clip.path)),
-        )
+        path, at = blamed(clip, error)[:2]
+        file = digest(clip.origin.storage.token, at.url, at.offset, at.entry)
+        failure = Failure(path, cause_of(error, path))
         run.report(FailureReport(self.log.key, file, failure, self.max_failures or 0))
 
     def _clip_seconds(self) -> float:
         for item in every_item(self.facts.clips) if self.facts.clips else ():
-            clip = item[0] if isinstance(item, list) else item
-            try:
-                table = open_video(clip).table
-                return float(clip.seconds(table, next(iter(clip.frames(table).values()))[0]))
-            except BAD_FILE:
-                continue
+            for clip in (item[0] if isinstance(item, list) else item).apart():
+                with suppress(*BAD_FILE):
+                    table = open_video(clip).table
+                    return float(clip.seconds(table, next(iter(clip.frames(table).values()))[0]))
         raise UsageError("no readable video shows how long a clip lasts: pass Audio(duration=...)")
 
 
@@ -180,8 +217,11 @@ def with_cut(stage: Stage, name: str) -> Stage:
     return stage
 
 
-def _only_clips(samples: list[Any]) -> list[Clip]:
-    for sample in samples:
-        if not isinstance(sample, Clip):
-            raise UsageError(f"decode_clips got a {type(sample).__name__}: call sample_clips before it")
-    return samples
+def with_frames_first(stage: Stage) -> Stage:
+    """A copy of the chain, whose decoding knows that its batches will be in the order TCHW."""
+    if not stage.facts.decoded or not isinstance(stage, Map):
+        return stage
+    stage = stage.with_parents(with_frames_first(stage.parent))
+    if isinstance(stage, DecodeClips):
+        stage.frames_first = True
+    return stage

@@ -18,7 +18,7 @@ from clippipes.core.subset import Subset
 from clippipes.errors import UsageError, check_callable
 from clippipes.formats.checkpoint import CONTENT
 from clippipes.sampling.hashing import Ints
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 
 _NO_VIDEO = -1
 

@@ -18,7 +18,7 @@ from clippipes.errors import (
 )
 from clippipes.sampling.hashing import Ints, key_of, mix, permute
 from clippipes.sampling.shares import apportion, interleave
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 from clippipes.stages.concat import Concat
 
 

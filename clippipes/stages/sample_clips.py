@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from clippipes.clips.clip import Clip, open_video, segment_of
+from clippipes.clips.clip import Clip, segment_of
+from clippipes.clips.files import open_video
 from clippipes.clips.views import by_name
 from clippipes.core.expansion import Expansion
 from clippipes.core.items import Key, chunks
@@ -22,7 +23,7 @@ from clippipes.process import thread_pool
 from clippipes.progress import track
 from clippipes.sampling.clips import NamedSamplers
 from clippipes.sampling.hashing import Ints, key_of
-from clippipes.sources.videos.catalog import Video
+from clippipes.sources.videos.video import Video
 from clippipes.storage.local import digest
 
 
@@ -75,6 +76,11 @@ class SampleClips(Plan):
 
     def _count(self, video: Video) -> int:
         """The video's clips, or -1 if it is unreadable."""
+        if video.parts is not None:
+            raise UsageError(
+                f"{self.sampler!r} gives each video its own number of clips, and this example is a list of "
+                "videos: use a sampler with a fixed number, such as FramesAtRate"
+            )
         try:
             return self.sampler.count(segment_of(video, open_video(video).table)[1]) or 0
         except BAD_FILE:

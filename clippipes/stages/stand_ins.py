@@ -15,6 +15,8 @@ from clippipes.core.stage import Stage, may_replace, upstream
 from clippipes.stages.shard import Shard
 from clippipes.stages.take import Take, TakeSteps
 
+_MOST_PASSED_OVER = 2000
+
 
 def stand_ins_for(clip: Clip, stage: Stage, taken: set[Any], run: Run) -> Iterator[Clip]:
     """Clips with the shape and class of `clip`. Those of videos that are not `taken` come first.
@@ -28,17 +30,21 @@ def stand_ins_for(clip: Clip, stage: Stage, taken: set[Any], run: Run) -> Iterat
     # The user's code may have given one label to videos of several listed classes.
     scopes = (True,) if not by_label else (False, True) if facts.user_code else (False,)
     for any_class, repeats in product(scopes, (False, True)):
+        passed_over = 0
         for other in chain.from_iterable(map(samples_in, stage.stand_ins(clip, run, any_class))):
             is_due = other.file_key in in_batch if repeats else other.file_key not in taken
             may = may_replace(other, clip, any_class or clip.spatial is not None)
             if is_due and may and _kind(other, facts) == wanted:
                 yield other
+            # A few videos may have a clip at each of their frames.
+            elif not (is_due or repeats) and (passed_over := passed_over + 1) > _MOST_PASSED_OVER:
+                break
 
 
 def _kind(clip: Clip, facts: Facts) -> tuple[Any, ...]:
     """What a stand-in must share. A shape bucket may have no other video of a class, so it needs none."""
     keys = facts.class_keys or (() if clip.spatial else ("label",))
-    return clip.lengths, clip.spatial, *(_class_of(field_of(clip, key), key) for key in keys)
+    return clip.form, clip.spatial, *(_class_of(field_of(clip, key), key) for key in keys)
 
 
 def _class_of(value: Any, key: Any) -> Hashable:

@@ -18,7 +18,8 @@ def test_prepare_takes_its_settings_and_refuses_others_in_one_line(dataset, tmp_
     command = ["prepare", str(dataset), "-o", str(tmp_path / "out"), "--format", "tar", "--num-workers", "0"]
     assert main([*command, "--short-side", "32", "--fps", "10", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["written"] == 12
-    tables, row = next(iter(cp.list_videos(tmp_path / "out"))).indexed
+    video = next(iter(cp.list_videos(tmp_path / "out")))
+    tables, row = video.origin.index, video.index_row
     assert (tables.frame_table(row).height, tables.frame_table(row).num_frames) == (32, 10)
     assert main(command) == 2
     (line,) = capsys.readouterr().err.splitlines()

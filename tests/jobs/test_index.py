@@ -27,7 +27,7 @@ def index(folder, tmp_path):
 
 
 def indexed(source, index, **options):
-    return [video.indexed is not None for video in cp.list_videos(source, index=index, **options)]
+    return [video.index_row is not None for video in cp.list_videos(source, index=index, **options)]
 
 
 def padded(path, size):
@@ -61,7 +61,8 @@ def test_an_index_gives_the_same_clips_and_tells_no_location(folder, tmp_path):
 
 
 def test_a_pickled_index_carries_no_rows(folder, index):
-    tables, row = next(iter(cp.list_videos(folder, index=index))).indexed
+    video = next(iter(cp.list_videos(folder, index=index)))
+    tables, row = video.origin.index, video.index_row
     assert len(pickle.dumps(tables)) < 1000
     assert pickle.loads(pickle.dumps(tables)).frame_table(row).num_frames == 30
 
@@ -165,7 +166,7 @@ def test_other_files_are_neither_used_nor_overwritten(folder, index, tmp_path):
 
 
 def test_a_cut_unpacked_copy_is_made_again(folder, index):
-    path = next(iter(cp.list_videos(folder, index=index))).indexed[0].path
+    path = next(iter(cp.list_videos(folder, index=index))).origin.index.path
     path.unlink()
     path.write_bytes(b"ARROW1")
     assert seen(evaluation(folder, index=index)) == labelled()
@@ -175,7 +176,11 @@ def test_a_cut_unpacked_copy_is_made_again(folder, index):
 def test_a_garbled_index_gives_our_error_or_the_right_tables(folder, index):
     def tables():
         videos = cp.list_videos(folder, index=index)
-        return {v.path: pack_table(v.indexed[0].frame_table(v.indexed[1])) for v in videos if v.indexed}
+        return {
+            v.path: pack_table(v.origin.index.frame_table(v.index_row))
+            for v in videos
+            if v.index_row is not None
+        }
 
     whole, truth, chance, refused = index.read_bytes(), tables(), random.Random(0), 0
     for trial in range(150):
@@ -199,4 +204,4 @@ def test_a_garbled_row_is_refused(folder, index):
     pq.write_table(table.set_column(table.num_columns - 1, "frame_table", column), index)
     for video in cp.list_videos(folder, index=index):
         with pytest.raises(cp.DatasetError, match="row"):
-            video.indexed[0].frame_table(video.indexed[1])
+            video.origin.index.frame_table(video.index_row)

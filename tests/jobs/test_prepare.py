@@ -30,7 +30,7 @@ def test_the_destination_is_a_source_with_the_same_frames_and_labels(folder, tmp
     assert contents(folder) == before
     assert seen(evaluation(out)) == labelled()
     assert cp.list_videos(out).classes == ["class_000", "class_001", "class_002"]
-    assert {v.indexed[0].frame_table(v.indexed[1]).height for v in cp.list_videos(out)} == {48}
+    assert {v.origin.index.frame_table(v.index_row).height for v in cp.list_videos(out)} == {48}
     if format != "files":  # Shards carry their labels too.
         assert len(list(out.glob("shard-*"))) > 1
         assert sorted(seen(evaluation(f"{out}/shard-*"))) == labelled()

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import clippipes as cp
-from clippipes.clips.buffers import stack
+from clippipes.media.buffers import stack
 from clippipes.testing import read_stamps, write_video
 
 

@@ -141,7 +141,7 @@ def test_the_cache_of_indexes_and_scans_keeps_to_its_cap_and_spares_what_is_in_u
     monkeypatch.setenv("CLIPPIPES_CACHE_DIR", str(cache := tmp_path / "cache"))
     monkeypatch.setenv("CLIPPIPES_CACHE_BYTES", "100000")
     cp.build_index(dataset, tmp_path / "index", num_workers=0)
-    in_use = next(iter(cp.list_videos(dataset, index=tmp_path / "index"))).indexed[0]
+    in_use = next(iter(cp.list_videos(dataset, index=tmp_path / "index"))).origin.index
     (tmp_path / "0.tar").write_bytes(packed(tmp_path, "tar", sorted(dataset.rglob("*.mp4"))))
     for number in range(1, 60):
         assert len(cp.list_videos(shutil.copy(tmp_path / "0.tar", tmp_path / f"{number}.tar"))) == 12
@@ -195,7 +195,7 @@ def test_an_archive_replaced_with_its_size_and_time_kept_gives_its_new_labels(tm
     path.chmod(0o600)
     os.link(path, tmp_path / "link")
     assert [seen(pipe) for pipe in running] == [[(0, 0), (1, 1)]] * 2
-    assert all(video.indexed for video in cp.list_videos(path, index=index))
+    assert all(video.index_row is not None for video in cp.list_videos(path, index=index))
     assert (cp.build_index(path, index, num_workers=0).scanned, cp.prepare(path, out, **job).written) == (
         0,
         0,
@@ -245,7 +245,7 @@ def test_a_video_replaced_with_its_size_and_time_kept_is_measured_and_prepared_a
         monkeypatch.setattr("clippipes.sources.videos.index._CHECKED_BYTES", checked_bytes)
         with pytest.warns(cp.ClipPipesWarning, match="1 video"):
             assert lengths(data, index=index) == [20, 30, 20, 20]
-        assert all(video.indexed for video in cp.list_videos(copy, index=index))
+        assert all(video.index_row is not None for video in cp.list_videos(copy, index=index))
     reports = [prepared(data, 0), prepared(data, 1)]
     assert sum(report.written for report in reports) == 1
     assert [report.complete for report in reports] == [reports[0].written == 1, True]

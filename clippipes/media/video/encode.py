@@ -16,7 +16,9 @@ from av.video.reformatter import VideoReformatter
 
 from clippipes.errors import UsageError, VideoError, check_choice, check_int
 from clippipes.media.audio import Audio, read_audio
-from clippipes.media.pixels import rows_of
+from clippipes.media.grey import GreyPainter
+from clippipes.media.pixels import refuse_deep_grey, rows_of
+from clippipes.media.request import PixelKind
 from clippipes.media.source import FrameSource
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.timeline import Timeline, exact
@@ -28,8 +30,9 @@ Part = Callable[[FrameTable], tuple[int, Timeline]]
 
 # Runs of seven B-frames that nothing refers to. No bits go to tricks that only please an eye.
 _X264 = "scenecut=0:open-gop=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1:psy=0:aq-mode=0"
+_X265 = "lossless=1:bframes=0:scenecut=0:open-gop=0:pools=none:frame-threads=1:log-level=none"
 _SOUND_SECONDS = 30  # Sound is read this much at a time, which bounds the memory for a long video.
-_BT601, _LIMITED_RANGE = 5, 1
+_BT601, _LIMITED_RANGE, _FULL_RANGE = 5, 1, 2
 _KEPT_MATRICES = (1, 4, 5, 6, 7, 9)  # FFmpeg's numbers for those that its scaler knows.
 
 
@@ -69,17 +72,24 @@ class Encoding:
         return height, width
 
 
-def encode(video: FrameSource, parts: Mapping[Path, Part], encoding: Encoding) -> dict[Path, int]:
+def encode(
+    video: FrameSource, parts: Mapping[Path, Part], encoding: Encoding, pixels: PixelKind | None = None
+) -> dict[Path, int]:
     """Write each part of the video to its path, upright, and return their numbers of frames.
 
     The video is decoded once, however the parts overlap. Frame i of a part stays frame i, at the same time
     after the first. With `fps`, the frames are those that a sampler with that `fps` picks from the part.
+    "raw" and "index" pixels are scaled by nearest neighbour, and stored without loss.
     """
-    return video.read(lambda table: _write(video, table, parts, encoding), renumber=True)
+    return video.read(lambda table: _write(video, table, parts, encoding, pixels), renumber=True)
 
 
 def _write(
-    video: FrameSource, table: FrameTable, parts: Mapping[Path, Part], encoding: Encoding
+    video: FrameSource,
+    table: FrameTable,
+    parts: Mapping[Path, Part],
+    encoding: Encoding,
+    pixels: PixelKind | None,
 ) -> dict[Path, int]:
     writers = [_Writer(video, path, *part(table), encoding) for path, part in parts.items()]
     counts = {writer.path: int(writer.copies.sum()) for writer in writers}
@@ -88,13 +98,20 @@ def _write(
         numbers[writer.first : writer.stop] = True
     waiting, active = sorted(writers, key=lambda writer: -writer.first), []
     scaler, size = VideoReformatter(), encoding.size(table)
+    grey = GreyPainter(table, video.reader.name, pixels) if pixels in ("raw", "index") else None
     with ExitStack() as stack:
         for number, frame in _in_order(video, np.flatnonzero(numbers).tolist()):
             while waiting and waiting[-1].first <= number:
                 active.append(waiting.pop())
                 stack.callback(active[-1].close)
             if takers := [writer for writer in active if writer.copies[number - writer.first]]:
-                picture = _picture(frame, table.orientation, size, scaler)
+                if pixels is None:
+                    refuse_deep_grey(frame, video.reader.name)
+                picture = (
+                    _picture(frame, table.orientation, size, scaler)
+                    if grey is None
+                    else _grey_picture(grey.scaled(frame, size), frame.format.name)
+                )
                 for writer in takers:
                     writer.add(picture, number)
             active = [writer for writer in active if writer.stop > number + 1]
@@ -150,8 +167,8 @@ class _Writer:
         scale = str(self._clock.denominator)
         options = {"movflags": "+faststart", "fflags": "+bitexact", "video_track_timescale": scale}
         self._output = av.open(str(self.path), "w", format="mp4", options=options)
-        size, audio = (picture.height, picture.width), self._encoding.audio
-        self._stream = _add_video(self._output, self._encoding, size, self._timeline.fps, self._clock)
+        audio = self._encoding.audio
+        self._stream = _add_video(self._output, self._encoding, picture, self._timeline.fps, self._clock)
         for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
             setattr(self._stream.codec_context, name, getattr(picture, name))
         if audio is not None and self._video.table.has_audio:
@@ -164,18 +181,27 @@ class _Writer:
             self._output.mux(packet)
 
 
-def _add_video(output: Any, encoding: Encoding, size: tuple[int, int], fps: Fraction, clock: Fraction) -> Any:
-    stream = output.add_stream("libx264", fps.limit_denominator(1001) or 1)
+def _add_video(output: Any, encoding: Encoding, like: av.VideoFrame, fps: Fraction, clock: Fraction) -> Any:
+    codec, options = "png", {"pred": "paeth"}
+    if like.format.name == "yuv420p":
+        codec, options = "libx264", {"preset": "medium", "tune": "fastdecode", "crf": str(encoding.crf)}
+        options["x264-params"] = f"keyint={encoding.gop}:{_X264}"
+    elif like.format.name == "gray12le":  # As LeRobot stores depth.
+        codec, options = "libx265", {"x265-params": f"keyint={encoding.gop}:{_X265}"}
+    stream = output.add_stream(codec, fps.limit_denominator(1001) or 1)
     context, stream.time_base = stream.codec_context, clock
-    context.height, context.width = size
-    context.pix_fmt, context.time_base, context.thread_count = "yuv420p", clock, 1
-    context.options = {
-        "preset": "medium",
-        "tune": "fastdecode",
-        "crf": str(encoding.crf),
-        "x264-params": f"keyint={encoding.gop}:{_X264}",
-    }
+    context.height, context.width = like.height, like.width
+    context.pix_fmt, context.time_base, context.thread_count = like.format.name, clock, 1
+    context.options = options
     return stream
+
+
+def _grey_picture(values: Any, stored_as: str) -> av.VideoFrame:
+    format = "gray" if values.itemsize == 1 else stored_as if stored_as == "gray12le" else "gray16be"
+    picture = av.VideoFrame(values.shape[1], values.shape[0], format)
+    rows_of(picture.planes[0], ">u2" if format == "gray16be" else values.dtype)[...] = values
+    picture.color_range = _FULL_RANGE
+    return picture
 
 
 def _in_order(video: FrameSource, numbers: list[int]) -> Iterator[tuple[int, av.VideoFrame]]:
@@ -198,14 +224,14 @@ def _picture(
     matrix = frame.colorspace if is_yuv and frame.colorspace in _KEPT_MATRICES else _BT601
     if not is_yuv or frame.colorspace not in (*_KEPT_MATRICES, 2) or "yuv" not in frame.format.name:
         frame = av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24", threads=1), "rgb24")
-    full = frame.color_range == 2 or "yuvj" in frame.format.name or frame.format.is_rgb
+    full = frame.color_range == _FULL_RANGE or "yuvj" in frame.format.name or frame.format.is_rgb
     scaled = scaler.reformat(
         frame,
         width,
         height,
         "yuv420p",
         interpolation="BICUBIC",
-        src_color_range=2 if full else _LIMITED_RANGE,
+        src_color_range=_FULL_RANGE if full else _LIMITED_RANGE,
         dst_color_range=_LIMITED_RANGE,
         threads=1,
         **({"dst_colorspace": "ITU601"} if frame.format.is_rgb else {}),  # type: ignore[arg-type]

@@ -29,7 +29,7 @@ from clippipes.media.video.packets import (
 from clippipes.media.video.scan import decoded_table, full_table, quick_table
 from clippipes.media.video.table import FrameTable, PacketRun, Route, TableMismatch
 from clippipes.process import pause
-from clippipes.storage.reader import MERGE_GAP_BYTES, Range, Reader
+from clippipes.storage.reader import Range, Reader, merge_ranges
 
 T = TypeVar("T")
 Frames = Iterator[tuple[int, av.VideoFrame]]
@@ -37,6 +37,7 @@ Frames = Iterator[tuple[int, av.VideoFrame]]
 _HELD_BYTES = 32 << 20
 _SHORT_BYTES = 2 << 20
 _LOCAL_GAP_BYTES = 64 << 10
+_GAP_BETWEEN_CLIPS_BYTES = 128 << 10
 _BUNCH = 32
 _MOST_DELAY = 1024
 _MOST_CHANGES = 5
@@ -62,6 +63,8 @@ class VideoFile:
     `indexed` is its table from an index. `in_archive` says that its offset in an archive came from there too.
     """
 
+    numbering = None
+
     def __init__(
         self, reader: Reader, indexed: FrameTable | None = None, *, in_archive: bool = False
     ) -> None:
@@ -82,12 +85,12 @@ class VideoFile:
                 self._start_afresh(change)
         return self._mended or self._table
 
-    def fetch(self, frames: Callable[[FrameTable], Iterable[int]], may_hold: Callable[[int], bool]) -> None:
+    def fetch(self, clips: Callable[[], Iterable[Iterable[int]]], may_hold: Callable[[int], bool]) -> None:
         reader = self.reader
         if self._table is None and in_memory(reader, "quick") is None and reader.size <= WHOLE_FILE_BYTES:
             ranges = [first_read(reader)]  # The decode thread parses it, which avoids GIL contention.
         else:
-            ranges = self.ranges(frames(self.table))
+            ranges = self.ranges(clips())
         reader.keep_only(ranges)
         missing = [(start, end) for start, end in ranges if len(reader.held_from(start)) < end - start]
         if may_hold(reader.held_bytes + sum(end - start for start, end in missing)):
@@ -102,9 +105,15 @@ class VideoFile:
     def count_by_decoding(self) -> int:
         return self.read(lambda _: decoded_table(self.reader, strict=True)).num_frames
 
-    def ranges(self, frames: Iterable[int]) -> list[Range]:
-        """The bytes to fetch ahead for `frames`. That is for slow reads, so even a wide gap is bridged."""
-        return byte_ranges(self.table, self.table.runs(sorted(set(frames))))
+    def ranges(self, clips: Iterable[Iterable[int]]) -> list[Range]:
+        """The bytes to fetch ahead for some clips' frames.
+
+        Even a wide gap within a clip is bridged, so that a clip is one request. Between clips only a narrow
+        one is, or scattered frames of a long file would cost several times their bytes.
+        """
+        table = self.table
+        found = (byte_ranges(table, table.runs(sorted(set(frames)))) for frames in clips)
+        return merge_ranges(chain.from_iterable(found), _GAP_BETWEEN_CLIPS_BYTES)
 
     def read(self, work: Callable[[FrameTable], T], *, mend: bool = True, renumber: bool = False) -> T:
         """Run `work`, which calls `decode`. If the table proves wrong, rescan the file and run `work` again.
@@ -140,10 +149,12 @@ class VideoFile:
         """
         table = self.table
         runs = table.runs(sorted(set(frames)))
-        ranges = byte_ranges(table, runs, MERGE_GAP_BYTES if self.reader.remote else _LOCAL_GAP_BYTES)
+        ranges = byte_ranges(table, runs, _LOCAL_GAP_BYTES)
         size = sum(end - start for start, end in ranges)
-        # Left to themselves, neighbouring runs would cost a request each.
-        for start, end in ranges if size <= (_HELD_BYTES if self.reader.remote else _SHORT_BYTES) else ():
+        if self.reader.remote:  # Left to themselves, neighbouring runs would cost a request each.
+            ranges = merge_ranges((a, b) for a, b in ranges if len(self.reader.held_from(a)) < b - a)
+        missing = sum(end - start for start, end in ranges)
+        for start, end in ranges if missing <= (_HELD_BYTES if self.reader.remote else _SHORT_BYTES) else ():
             self.reader.hold(start, end)
         if table.route is Route.DECODE:
             if hwaccel is not None:

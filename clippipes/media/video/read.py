@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import IO, Any
+from typing import IO, Any, get_args
 
 import torch
 
 from clippipes.containers.archives import locate, open_member
-from clippipes.errors import UsageError
-from clippipes.media.pixels import Painter, check_clip_size
+from clippipes.errors import UsageError, check_choice
+from clippipes.media.cpu import CpuBackend
+from clippipes.media.request import Cut, PixelKind, Request
 from clippipes.media.source import FrameSource
 from clippipes.media.video.engine import VideoFile
 from clippipes.media.video.table import FrameTable
@@ -60,6 +61,7 @@ def read_frames(
     frames: Iterable[int] | None = None,
     *,
     seconds: Iterable[float | Fraction] | None = None,
+    pixels: PixelKind | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> torch.Tensor:
     """Frames as uint8 RGB (T, C, H, W), pixel-identical to those of a start-to-end decode.
@@ -68,22 +70,26 @@ def read_frames(
         source: As in `probe`.
         frames: Numbers from 0, in any order. Repeats are allowed.
         seconds: In place of `frames`, times from the first frame. Each gives the frame that is then on show.
+        pixels: As in `Pipe.decode_clips`.
         storage_options: For fsspec.
     """
     if (frames is None) == (seconds is None):
         raise UsageError("read_frames takes either frames or seconds=: pass one")
+    check_choice("pixels", pixels, (None, *get_args(PixelKind)))
     video = open_source(source, storage_options)
     if frames is None:
         try:
             times = [exact(time) for time in seconds]  # type: ignore[union-attr]
         except (TypeError, ValueError, OverflowError):
             raise UsageError(f"seconds={seconds!r} is not valid: pass a list of numbers") from None
-        return video.read(lambda table: whole_frames(video, table, _on_show(table, times, video.reader.name)))
+        return video.read(
+            lambda table: whole_frames(video, table, _on_show(table, times, video.reader.name), pixels)
+        )
     try:
         numbers = [operator.index(frame) for frame in frames]
     except TypeError:
         raise UsageError(f"frames={frames!r} is not valid: pass a list of whole frame numbers") from None
-    return video.read(lambda table: whole_frames(video, table, numbers))
+    return video.read(lambda table: whole_frames(video, table, numbers, pixels))
 
 
 def _on_show(table: FrameTable, times: list[Fraction], name: str) -> list[int]:
@@ -94,24 +100,18 @@ def _on_show(table: FrameTable, times: list[Fraction], name: str) -> list[int]:
     return timeline.frames_on_show(times)
 
 
-def whole_frames(video: FrameSource, table: FrameTable, numbers: Sequence[int]) -> torch.Tensor:
+def whole_frames(
+    video: FrameSource, table: FrameTable, numbers: Sequence[int], pixels: PixelKind | None = "rgb"
+) -> torch.Tensor:
     """The work of `read_frames`, to be run within `video.read`."""
-    places: dict[int, list[int]] = {}
-    for place, number in enumerate(numbers):
+    for number in numbers:
         if not 0 <= number < table.num_frames:
             raise UsageError(
                 f"{video.reader.name}: frame {number} is out of range; "
                 f"it has {table.num_frames} frames, numbered from 0"
             )
-        places.setdefault(number, []).append(place)
-    shape = (len(numbers), 3, table.height, table.width)
-    check_clip_size(shape, video.reader.name)
-    out = torch.empty(shape, dtype=torch.uint8)
-    painter, view, pixels = Painter(table), View.whole(table.height, table.width), out.numpy()
-    for number, frame in video.decode(places) if places else ():
-        for place in places[number]:
-            painter.paint(frame, view, pixels[place])
-    return out
+    request = Request([Cut(numbers, View.whole(table.height, table.width))], pixels)
+    return CpuBackend(frames_first=True).prepare(video, [request])()[0][0]
 
 
 def open_source(source: VideoSource, storage_options: Mapping[str, Any] | None) -> VideoFile:

@@ -20,6 +20,7 @@ from clippipes.labels.matching import match_rows, names_any
 from clippipes.labels.numbering import encode_labels, label_cell
 from clippipes.labels.roles import shown
 from clippipes.labels.rows import Notes, Query, Rows, strings
+from clippipes.labels.several import PLACE, file_rows, first_rows, places_of, whole_examples
 from clippipes.labels.split_lists import UCF101_LIST
 from clippipes.labels.splits import is_split
 from clippipes.sources.train_split import NoVideosError
@@ -79,6 +80,13 @@ def label_files(
         rows, places = match_rows(rows, root, names, notes)
         rows = with_own(rows, files, places, query) if listing.sidecars else rows
         wanted = choose_split(root, files, left).wanted[places]
+        if (place := places_of(rows.columns)) is not None:
+            if len(metadata) > 1 and (place < 0).any():
+                raise DatasetError(
+                    f"{rows.where(int(place.argmin()))}: with no video, it lies in no split's folder; pass "
+                    "one of the tables as the source"
+                )
+            wanted = wanted[first_rows(place)]
         rows = replace(rows, wanted=wanted if rows.wanted is None else wanted & rows.wanted)
         rows = rows if rows.taken["label"] else _by_folder(root, files, rows, places, query)
     else:
@@ -107,7 +115,7 @@ def label_files(
 
 def _by_folder(root: str, files: pa.Table, rows: Rows, places: NDArray[np.int64], query: Query) -> Rows:
     """Rows that have no labels take those of their videos' class folders, if there are several."""
-    if "label" in query.columns or rows.has_labels:
+    if "label" in query.columns or rows.has_labels or PLACE in rows.columns:
         return rows
     labels = folder_rows(root, files, replace(query, split=None, may_mix=True), Notes()).labels
     found, known = sorted(labels.drop_null().unique().to_pylist()), ClassFinder(query.classes or [])
@@ -122,6 +130,8 @@ def with_own(rows: Rows, files: pa.Table, places: NDArray[np.int64], query: Quer
     """`rows` with what their files' sidecars add to them. A table's own labels and columns count first."""
     if not (own := sidecars_of(files)):
         return rows
+    if PLACE in rows.columns and "stream" not in rows.columns:
+        raise UsageError("sidecars cannot apply to lists of videos, which would have several; leave it out")
     found = pa.array(places, mask=places < 0)
     has_labels = "label" in query.columns or rows.has_labels
     for label, extras in own:
@@ -163,8 +173,12 @@ def build_catalog(
     labels, classes = encode_labels(rows, query.classes)
     files = without_sidecars(files)
     keep = np.ones(len(rows.keys), bool) if rows.wanted is None else rows.wanted
+    place = places_of(rows.columns)
     if places is not None:
-        keep, files = keep & (places >= 0), files.take(places.clip(0))
+        keep = keep & whole_examples(place, places >= 0)
+        files = files.take(places[file_rows(place, keep)].clip(0))
+    elif place is not None:
+        files = files.take(file_rows(place, keep))
     if not keep.any():
         raise DatasetError(f"{rows.origin}: it lists no videos; check the file")
     blank = np.flatnonzero(keep & pc.is_null(labels["label"]).to_numpy(zero_copy_only=False))

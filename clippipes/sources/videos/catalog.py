@@ -1,9 +1,10 @@
-"""The table of a dataset's videos, and the record that one row becomes."""
+"""The table of a dataset's videos."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clippipes.labels.cells import holds_lists, parsed
+from clippipes.labels.several import PLACE, places_of
 from clippipes.masking import redact
-from clippipes.media.video.read import VideoInfo
 from clippipes.sources.origin import FrameTables, Origin
 from clippipes.sources.videos.fingerprint import fingerprints
-from clippipes.sources.videos.measuring import extents, info_of, measure
+from clippipes.sources.videos.measuring import extents, measure
 from clippipes.sources.videos.shared_table import SharedTable
+from clippipes.sources.videos.video import SEGMENT_COLUMNS, ExampleFile, Video
 from clippipes.storage import urls
 from clippipes.storage.reader import Location
 from clippipes.storage.store import Storage
@@ -39,83 +41,12 @@ COLUMNS = {
     "listed_as": pa.int64(),  # As in `Location`.
     "index_row": pa.int64(),
     "split": pa.string(),  # Only where the names of files or folders tell several apart.
+    "place": pa.int64(),  # Only where examples have several files, with a row each. See `labels.several`.
+    "stream": pa.string(),  # The file's name in its example, unless that is a list of videos.
+    "by_frame": pa.bool_(),  # As in `ExampleFile`.
     "extras": None,  # A struct of the annotations' other columns.
 }
 """`name` and `label` are required. The others may be absent or null."""
-
-SEGMENT_COLUMNS = ("start_seconds", "end_seconds", "start_frame", "end_frame")
-
-
-@dataclass(frozen=True, slots=True)
-class Video:
-    """One example of a video dataset, before any of its bytes are read. Change it with `dataclasses.replace`.
-
-    Attributes:
-        path: Its path or URL, without credentials.
-        index: Its row in the listing. It stays the same through shuffling, filtering and splitting.
-        label: Its class's number, or -1.
-        labels: All its classes, in a multi-label dataset.
-        start_seconds: With `end_seconds`, the part that clips come from, counted from the first frame.
-        start_frame: With `end_frame`, which is not included, the same in frames.
-        info: A `VideoInfo`, for `filter`.
-        extras: The annotations' other columns.
-        valid: False for a copy that only pads an epoch.
-        dataset_index: After `concat` or `mix`, the place of its pipe in their list.
-    """
-
-    path: str
-    index: int
-    label: int
-    location: Location = field(repr=False)
-    labels: tuple[int, ...] | None = None
-    start_seconds: float | None = None
-    end_seconds: float | None = None
-    extras: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    valid: bool = True
-    repeat: int = 0
-    """Differs between its uses in one epoch by balancing, weighting or mixing."""
-    dataset_index: int | None = None
-    start_frame: int | None = None
-    end_frame: int | None = None
-    origin: Origin = field(default=Origin(Storage(), None), repr=False, compare=False)
-    index_row: int | None = field(default=None, repr=False, compare=False)
-    listed_class: str | None = field(default=None, repr=False, compare=False)
-    """Its class's name in the listing, whatever became of its label. Its stand-ins have the same."""
-    listed_row: int = field(default=-1, repr=False, compare=False)
-
-    @property
-    def info(self) -> VideoInfo:
-        """Its file's size and length, all 0 if it is unreadable. The first use measures the dataset."""
-        catalog = self.origin.catalog
-        return (
-            info_of(self)
-            if catalog is None
-            else VideoInfo(**catalog.measured.slice(self.listed_row, 1).to_pylist()[0])
-        )
-
-    @property
-    def _extent(self) -> tuple[int, ...]:
-        """Its row of `Catalog.extents`."""
-        info, bounds = self.info, np.array([getattr(self, name) for name in SEGMENT_COLUMNS], float)
-        return *map(int, extents(info.num_frames, info.fps, *bounds)), info.height, info.width, self.index
-
-    def repeated(self, times: int) -> Self:
-        """This example, used `times` times before in the epoch. Repeats of repeats stay apart."""
-        return replace(self, repeat=times + 65537 * self.repeat) if times or self.repeat else self
-
-    @property
-    def indexed(self) -> tuple[FrameTables, int] | None:
-        """Its index and its row there, if it has one."""
-        return (
-            None
-            if self.origin.index is None or self.index_row is None
-            else (self.origin.index, self.index_row)
-        )
-
-    @property
-    def file_key(self) -> tuple[str, Location]:
-        """Equal for examples with the same bytes. One URL may name different files on two endpoints."""
-        return self.origin.storage.token, self.location
 
 
 class Catalog:
@@ -146,13 +77,37 @@ class Catalog:
     def table(self) -> pa.Table:
         return self._shared.table
 
+    @cached_property
+    def _starts(self) -> NDArray[np.int64] | None:
+        """Where examples have several files: the first row of each, and then the number of rows."""
+        place = places_of(self.table)
+        return None if place is None else np.append(np.flatnonzero(place <= 0), len(place))
+
+    @property
+    def examples(self) -> pa.Table:
+        """A row for each example: that of its first file."""
+        return self.table if self._starts is None else self.table.take(self._starts[:-1])
+
     def __len__(self) -> int:
-        return int(self.table.num_rows)
+        return int(self.table.num_rows) if self._starts is None else len(self._starts) - 1
+
+    def with_table(self, table: pa.Table) -> "Catalog":
+        return Catalog(
+            self.root, table, self.classes, self.storage, index=self.index, notes=self.notes, taken=self.taken
+        )
 
     def videos(self, rows: NDArray[np.int64]) -> list[Video]:
-        found = self.table.take(pa.array(rows, pa.int64())).to_pylist()
+        """The examples with those numbers."""
         origin = Origin(self.storage, self.classes, self.index, self)
-        return [self._video(int(index), row, origin) for index, row in zip(rows, found, strict=True)]
+        if self._starts is None:
+            found = self.table.take(pa.array(rows, pa.int64())).to_pylist()
+            return [self._video(int(index), row, origin) for index, row in zip(rows, found, strict=True)]
+        spans = [range(*self._starts[row : row + 2]) for row in rows]
+        files = iter(self.table.take(pa.array(chain(*spans), pa.int64())).to_pylist())
+        return [
+            self._with_files(int(index), list(islice(files, len(span))), origin)
+            for index, span in zip(rows, spans, strict=True)
+        ]
 
     @property
     def extra_columns(self) -> tuple[str, ...]:
@@ -160,11 +115,10 @@ class Catalog:
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         """The labels, or one of the extras, for all rows at once; None for any other field."""
-        if name == "label":
-            return self.table["label"]
-        if name in self.extra_columns:
-            return pc.struct_field(self.table["extras"], [name])
-        return None
+        if name != "label" and name not in self.extra_columns:
+            return None
+        values = self.table["label"] if name == "label" else pc.struct_field(self.table["extras"], [name])
+        return values if self._starts is None else values.take(self._starts[:-1])
 
     @cached_property
     def measured(self) -> pa.Table:
@@ -175,9 +129,10 @@ class Catalog:
         frames, fps, height, width = (
             self.measured[c].to_numpy() for c in ("num_frames", "fps", "height", "width")
         )
-        names = self.table.column_names
+        table = self.examples
         bounds = (
-            self.table[c].cast(pa.float64()).to_numpy() if c in names else np.nan for c in SEGMENT_COLUMNS
+            table[c].cast(pa.float64()).to_numpy() if c in table.column_names else np.nan
+            for c in SEGMENT_COLUMNS
         )
         return np.column_stack([*extents(frames, fps, *bounds), height, width, np.arange(len(self))]).astype(
             np.int64
@@ -196,6 +151,23 @@ class Catalog:
                 if self._has_lists[name] or not items or not all(isinstance(n, int | float) for n in items):
                     extras[name] = items
         return extras
+
+    def _with_files(self, index: int, rows: list[dict[str, Any]], origin: Origin) -> Video:
+        video = self._video(index, rows[0], origin)
+        files = tuple(
+            ExampleFile(
+                redact(urls.join(self.root, row["name"])),
+                location_of(self.root, row),
+                by_frame=bool(row.get("by_frame")),
+                **{name: row.get(name) for name in ("index_row", *SEGMENT_COLUMNS)},
+            )
+            for row in rows
+        )
+        if "stream" in rows[0]:
+            return replace(video, streams={row["stream"]: own for row, own in zip(rows, files, strict=True)})
+        if rows[0][PLACE] < 0:
+            return replace(video, path="", location=Location(""), index_row=None, parts=())
+        return replace(video, parts=files)
 
     def _video(self, index: int, row: dict[str, Any], origin: Origin) -> Video:
         get = row.get

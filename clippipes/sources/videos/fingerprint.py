@@ -15,7 +15,7 @@ def fingerprints(table: pa.Table) -> dict[str, str]:
     names = bare = table["name"].cast(pa.large_string()).combine_chunks()
     details = [
         table[name]
-        for name in ("start_seconds", "end_seconds", "labels", "start_frame", "end_frame")
+        for name in ("start_seconds", "end_seconds", "labels", "start_frame", "end_frame", "place", "stream")
         if name in table.column_names
     ]
     if pc.any(pc.match_substring(names, "://")).as_py():

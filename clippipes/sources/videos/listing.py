@@ -1,9 +1,10 @@
 """What a caller names as a dataset, and how it is to be labelled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
+from typing import Any
 
 from clippipes.containers.archives import Wanted
 from clippipes.containers.images import STILLS
@@ -16,6 +17,8 @@ from clippipes.labels.splits import ALL
 from clippipes.sampling.timeline import exact
 from clippipes.storage.store import Storage
 from clippipes.storage.urls import StrPath
+
+FrameFolders = bool | str | Mapping[str, str]
 
 _FRAME_RATE = 30
 
@@ -36,7 +39,7 @@ class Listing:
     classes: Classes | None = None
     strict: bool = False
     columns: Columns | None = None
-    frame_folders: bool | str = False
+    frame_folders: FrameFolders = False
     frame_rate: float | Fraction | None = None
     records: str | None = None
     sidecars: bool = False
@@ -52,14 +55,17 @@ class Listing:
             check_int("fold", self.fold, 0)
         if self.columns is not None:
             check_columns(self.columns)
-        if (
-            isinstance(choice := self.frame_folders, str)
-            and choice != STILLS
-            and ("*" not in choice or "/" in choice)
-        ):
+        choice: Any = self.frame_folders
+        if isinstance(choice, Mapping):
+            is_valid = len(choice) > 1 and all(
+                type(k) is str and k and _is_pattern(v) for k, v in choice.items()
+            )
+        else:
+            is_valid = not isinstance(choice, str) or choice == STILLS or _is_pattern(choice)
+        if not is_valid:
             raise UsageError(
                 f"frame_folders={choice!r} is not valid: pass True, a pattern of file names such as "
-                f"'img_*.jpg', or {STILLS!r}"
+                f"'img_*.jpg', a dict with a pattern for each of several streams, or {STILLS!r}"
             )
         rate = self.frame_rate
         if rate is not None and not (
@@ -72,8 +78,11 @@ class Listing:
     @property
     def wanted(self) -> Wanted:
         rate = exact(self.frame_rate or _FRAME_RATE) if self.frame_folders else None
-        choice = self.frame_folders if isinstance(self.frame_folders, str) else None
-        return Wanted(rate, (self.columns or {}).get("path"), choice)
+        given, column = self.frame_folders, (self.columns or {}).get("path")
+        choice = (
+            given if isinstance(given, str) else tuple(given.values()) if isinstance(given, Mapping) else None
+        )
+        return Wanted(rate, column if isinstance(column, str | int | None) else str(column), choice)
 
     def query(self, storage: Storage) -> Query:
         """It reads any class file."""
@@ -95,3 +104,7 @@ class Listing:
     @property
     def is_annotated(self) -> bool:
         return self.annotations is not None or self.annotation_format is not None
+
+
+def _is_pattern(value: object) -> bool:
+    return isinstance(value, str) and "*" in value and "/" not in value

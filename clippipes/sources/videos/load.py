@@ -24,6 +24,7 @@ from clippipes.sources.videos.build import build_catalog, label_files, with_own
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
 from clippipes.sources.videos.finding import Found, find_files, holds_videos, source_url
+from clippipes.sources.videos.image_streams import for_each_series, joined_series, with_pairing
 from clippipes.sources.videos.kept_catalog import kept_catalog
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.python_source import as_arrow, listed_rows, spilled, table_rows
@@ -45,10 +46,16 @@ def load_catalog(
     Listings are sorted by name; manifests, annotations and Python objects keep their order. Doubts are given
     as one warning and kept in `Catalog.notes`, or raised if `strict`.
     """
-    known = None if listing.wanted.frames else known_members  # An index does not say which frames it chose.
-    loading = _Loading(listing, listing.query(storage), Notes(listing.strict), known)
-    catalog = loading.source(source)
-    catalog.notes = loading.notes.report()
+    notes, source = Notes(listing.strict), list(source) if isinstance(source, Iterator) else source
+
+    def load(own: Listing) -> Catalog:
+        known = None if own.wanted.frames else known_members  # An index does not say which frames it chose.
+        return _Loading(own, own.query(storage), notes, known).source(source)
+
+    series = for_each_series(listing, load)
+    notes.messages = list(dict.fromkeys(notes.messages))
+    catalog = with_pairing(series[""] if "" in series else joined_series(series, notes), listing)
+    catalog.notes = notes.report()
     return catalog
 
 
@@ -64,7 +71,7 @@ class _Loading:
     def source(self, source: Any) -> Catalog:
         if isinstance(source, str | os.PathLike):
             return self.url(source_url(source))
-        return self.objects(list(source) if isinstance(source, Iterator) else source)
+        return self.objects(source)
 
     def finder(self, source: list[str]) -> TrainFinder | None:
         def load(train: Any, listing: Listing) -> Catalog:
@@ -219,18 +226,7 @@ def _named_files(
     if not mentions(names, *members.ARCHIVE_SUFFIXES, ".tgz"):
         if not wanted.frame_rate:
             return pa.table({"name": names})
-        if wanted.frames and not all(members.is_video(name) or is_image(name) for name in names.to_pylist()):
-            raise UsageError(
-                f"frame_folders={wanted.frames!r} cannot apply to the folders that {rows.origin} names; "
-                "they are not listed; pass it as annotations=, and their parent folder as the source"
-            )
-        entries = [
-            None
-            if members.is_video(name)
-            else images_entry([] if is_image(name) else None, wanted.frame_rate)
-            for name in names.to_pylist()
-        ]
-        return pa.table({"name": names, "entry": strings(entries)})
+        return pa.table({"name": names, "entry": _folder_entries(names.to_pylist(), rows, wanted)})
     paths: Sequence[str] = names.to_pylist()
     for row in () if all_videos(names) else range(len(paths)):
         if members.is_archive(paths[row]) or members.is_compressed_tar(paths[row]):
@@ -246,4 +242,22 @@ def _named_files(
     for row, place in enumerate(places.to_pylist()):
         if place is None and holders[row] in archives:
             raise DatasetError(f"{rows.where(row)}: {holders[row] or ''} holds no such video; check the name")
-    return inside.take(places).set_column(0, "name", names)
+    files = inside.take(places).set_column(0, "name", names)
+    if wanted.frame_rate and "entry" in files.column_names:
+        loose = [None if holder in archives else path for path, holder in zip(paths, holders, strict=True)]
+        entries = pc.coalesce(files["entry"], _folder_entries(loose, rows, wanted))
+        files = files.set_column(files.column_names.index("entry"), "entry", entries)
+    return files
+
+
+def _folder_entries(names: Sequence[str | None], rows: Rows, wanted: Wanted) -> pa.Array:
+    """What is no video file is a lone image, or a folder that is listed when it is read."""
+    others = [name if name and not members.is_video(name) else None for name in names]
+    if wanted.frames and not all(map(is_image, filter(None, others))):
+        raise UsageError(
+            f"frame_folders={wanted.frames!r} cannot apply to the folders that {rows.origin} names; "
+            "they are not listed; pass it as annotations=, and their parent folder as the source"
+        )
+    return strings(
+        [name and images_entry([] if is_image(name) else None, wanted.frame_rate) for name in others]
+    )

@@ -15,13 +15,16 @@ from clippipes.sampling.hashing import Ints
 from clippipes.storage.derived import derived_bytes
 
 if TYPE_CHECKING:
-    from clippipes.sources.videos.catalog import Catalog, Video
+    from clippipes.sources.videos.catalog import Catalog
+    from clippipes.sources.videos.video import Video
 
 UNREADABLE = VideoInfo(num_frames=0, width=0, height=0, fps=0.0, duration=0.0, codec="", has_audio=False)
 _COLUMNS = list(vars(UNREADABLE))
 
 
 def info_of(video: "Video") -> VideoInfo:
+    if not video.files:
+        return UNREADABLE
     try:
         return describe(open_location(video.origin.storage, video.location, video.path).table)
     except BAD_FILE:
@@ -30,13 +33,14 @@ def info_of(video: "Video") -> VideoInfo:
 
 def measure(catalog: "Catalog") -> pa.Table:
     """The fields of `VideoInfo` for each row."""
-    table, index = catalog.table, getattr(catalog.index, "table", None)
+    table, index = catalog.examples, getattr(catalog.index, "table", None)
     rows = np.full(len(table), -1) if index is None else table["index_row"].fill_null(-1).to_numpy().copy()
     parts = [] if index is None else [index.select(_COLUMNS)]
     if len(missing := np.flatnonzero(rows < 0)):
         rows[missing] = sum(map(len, parts)) + np.arange(len(missing))
         parts.append(_probed_once(catalog, missing))
-    found = pa.concat_tables(parts).take(rows)
+    is_empty = table["place"].to_numpy() < 0 if "place" in table.column_names else None
+    found = pa.concat_tables(parts).take(pa.array(rows, mask=is_empty))
     return pa.table(
         {name: found[name].fill_null(value) for name, value in vars(UNREADABLE).items()}
     ).combine_chunks()
@@ -51,9 +55,13 @@ def extents(frames: Any, fps: Any, start: Any, end: Any, first: Any, stop: Any) 
 
 def _probed_once(catalog: "Catalog", rows: Ints) -> pa.Table:
     """Where the listing has every file's version, the machine's other ranks and runs get the same result."""
-    files = catalog.table.take(rows)
+    files = catalog.examples.take(rows)
     files = files.select(
-        [c for c in ("name", "file_size", "file_version", "offset", "entry") if c in files.column_names]
+        [
+            c
+            for c in ("name", "place", "file_size", "file_version", "offset", "entry")
+            if c in files.column_names
+        ]
     )
 
     def probe() -> bytes:

@@ -20,11 +20,12 @@ from clippipes.labels.classes import Classes, ClassFinder
 from clippipes.labels.paths import refuse_local_paths
 from clippipes.labels.roles import column_parts
 from clippipes.labels.rows import Query, at_lines, strings
+from clippipes.labels.several import first_rows, places_of
 from clippipes.labels.splits import ALL, SPLIT_COLUMNS, chosen_splits, matching, split_name
 from clippipes.labels.table import Table
 from clippipes.masking import redact
 from clippipes.sources.videos.build import labelled
-from clippipes.sources.videos.catalog import COLUMNS, SEGMENT_COLUMNS, Catalog
+from clippipes.sources.videos.catalog import COLUMNS, Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table, without_sidecars
 from clippipes.sources.videos.finding import source_url
 from clippipes.sources.videos.index import attach_index, known_members, open_index
@@ -32,6 +33,7 @@ from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.load import load_catalog
 from clippipes.sources.videos.splits import choose_split
 from clippipes.sources.videos.train_classes import has_names, numbered_like, prepared_train
+from clippipes.sources.videos.video import SEGMENT_COLUMNS
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.store import Storage
@@ -124,7 +126,8 @@ def _choose(root: str, table: pa.Table, marker: Marker, query: Query) -> pa.Tabl
     chosen = choose_rows(stated, replace(by_name, split=split, fold=fold, is_split_named=any(recorded)))
     if "split" in table.column_names and len(table["split"].filter(wanted).unique()) < 2:
         table = table.drop_columns("split")
-    return table.filter(wanted if chosen is None else wanted & chosen)
+    wanted, place = wanted if chosen is None else wanted & chosen, places_of(table)
+    return table.filter(wanted if place is None else wanted[first_rows(place)])
 
 
 def _of_split(root: str, table: pa.Table, recorded: list[str | None], query: Query) -> NDArray[np.bool_]:

@@ -11,6 +11,7 @@ from clippipes.labels.annotations import rooted
 from clippipes.labels.assign import adviser, assign_roles, is_split_by_column, names_videos
 from clippipes.labels.roles import Unsettled
 from clippipes.labels.rows import Notes, Query, Rows
+from clippipes.labels.several import one_each
 from clippipes.labels.table import Table, join_tables, read_table
 from clippipes.labels.text import read_content
 from clippipes.storage import urls
@@ -39,9 +40,11 @@ def metadata_rows(root: str, metadata: Sequence[str], query: Query, notes: Notes
     table = join_tables(
         tables[0].url if "/" not in metadata[0] or len(tables) == 1 else urls.join(root, "metadata"), tables
     )
-    if not (query.columns or table.find(*LABEL_NAMES)) and any(_has_subfolders(t, query) for t in tables):
+    paths = one_each(table, str(query.implied["path"])) if query.implied else None
+    is_labelled = query.columns or table.find(*LABEL_NAMES)
+    if paths is not None and not is_labelled and any(_has_subfolders(t, query) for t in tables):
         # Its class folders label and order it, as they would without the table.
-        table = table.take(pc.sort_indices(table.text(str(query.implied["path"]))).to_numpy())
+        table = table.take(pc.sort_indices(paths).to_numpy())
         query = replace(query, implied={**query.implied, "label": None})
     if is_split_by_column(table, query):
         return assign_roles(table, query, notes), replace(query, split=None, may_mix=True)
@@ -68,4 +71,5 @@ def _path_column(table: Table, query: Query) -> str:
 
 
 def _has_subfolders(table: Table, query: Query) -> bool:
-    return len(pc.replace_substring_regex(table.text(str(query.implied["path"])), "[^/]*$", "").unique()) > 1
+    paths = one_each(table, str(query.implied["path"]))
+    return len(pc.replace_substring_regex(paths, "[^/]*$", "").unique()) > 1

@@ -11,7 +11,7 @@ from torch.utils.data import get_worker_info
 
 
 class BatchBuffers:
-    """Hands out uninitialised uint8 tensors, and reuses the memory of one that nothing refers to any more.
+    """Hands out uninitialised tensors, and reuses the memory of one that nothing refers to any more.
 
     Fresh memory costs a fault for each page, which matters for the large batches of evaluation.
     """
@@ -19,17 +19,17 @@ class BatchBuffers:
     def __init__(self) -> None:
         self._spare: deque[NDArray[np.uint8]] = deque(maxlen=1)
 
-    def new(self, shape: tuple[int, ...]) -> torch.Tensor:
-        size = math.prod(shape)
+    def new(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
         if get_worker_info() is not None:  # Shared memory reaches the main process with no copy.
             storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
-            return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)
+            return torch.empty(0, dtype=dtype).set_(storage).view(shape)
         memory = self._spare.pop() if self._spare else None
         if memory is None or memory.size != size:
             memory = np.empty(size, np.uint8)
-        lent = memory.reshape(shape)  # The tensor's storage, and so every view of it, keeps this alive.
+        lent = memory[:]  # The tensor's storage, and so every view of it, keeps this alive.
         weakref.finalize(lent, _give_back, weakref.ref(self), memory).atexit = False
-        return torch.from_numpy(lent)
+        return torch.frombuffer(lent, dtype=dtype).view(shape)
 
 
 def _give_back(owner: "weakref.ref[BatchBuffers]", memory: NDArray[np.uint8]) -> None:

@@ -1,0 +1,88 @@
+"""The files of a clip, and which clips of a batch are read together."""
+
+from collections.abc import Hashable, Iterable
+from itertools import groupby
+
+from clippipes.clips.clip import Clip
+from clippipes.errors import VideoError
+from clippipes.masking import shown
+from clippipes.media.source import FrameSource, open_location
+from clippipes.media.video.table import FrameTable
+from clippipes.sources.origin import Origin
+from clippipes.sources.videos.video import ExampleFile, Video
+from clippipes.stats import Stats
+from clippipes.storage.reader import Location
+
+_SEGMENTS_TOGETHER = 8
+
+
+class Files:
+    """Opens each of a dataset's files when it is first asked for. It serves one thread at a time."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        self._open: dict[Location, FrameSource] = {}
+
+    def __getitem__(self, file: ExampleFile | Video) -> FrameSource:
+        """With its table from the index if there is one. No bytes are read yet."""
+        if (source := self._open.get(file.location)) is None:
+            index, row = self._origin.index, file.index_row
+            try:
+                table = None if index is None or row is None else index.frame_table(row)
+            except VideoError as error:
+                raise VideoError(f"{file.path}: {error}") from None
+            source = open_location(self._origin.storage, file.location, file.path, table)
+            self._open[file.location] = source
+        return source
+
+    def table(self, file: ExampleFile) -> FrameTable:
+        return self[file].table
+
+    def finish(self) -> Stats:
+        """Let go of the bytes that are held, and hand over what the reading has counted."""
+        stats = Stats()
+        for source in self._open.values():
+            source.release()
+            stats.add(source.reader.stats.drain())
+        return stats
+
+
+def open_video(video: Video) -> FrameSource:
+    """The example's first or only file."""
+    return Files(video.origin)[video]
+
+
+def blamed(video: Video, error: Exception) -> ExampleFile:
+    """The file that a bad file's error is about, which its message names first."""
+
+    def place(file: ExampleFile) -> tuple[int, int]:
+        found = (str(error).find(shown(name)) for name in (f"{file.path}: ", file.location.url))
+        return next((at for at in found if at >= 0), 1 << 30), -len(file.path)
+
+    return min(video.files, key=place)
+
+
+def distinct(files: Iterable[ExampleFile]) -> list[ExampleFile]:
+    """One for each location, in their order."""
+    return list({file.location: file for file in files}.values())
+
+
+def read_together(clips: list[Clip]) -> list[list[int]]:
+    """The places of the clips that have the same files, and so share a request and a decoding pass.
+
+    A long file may hold most of a batch, as a robot's episodes do. Its segments are taken a few at a time, so
+    that the batch still has work for every thread.
+    """
+    by_files: dict[Hashable, list[int]] = {}
+    for slot, clip in enumerate(clips):
+        by_files.setdefault((clip.origin.storage.token, *(f.location for f in clip.files)), []).append(slot)
+
+    def start(slot: int) -> float:
+        return clips[slot].start_seconds or clips[slot].start_frame or 0
+
+    groups = []
+    for slots in by_files.values():
+        segments = [list(same) for _, same in groupby(sorted(slots, key=start), start)]
+        for first in range(0, len(segments), _SEGMENTS_TOGETHER):
+            groups.append([slot for same in segments[first : first + _SEGMENTS_TOGETHER] for slot in same])
+    return groups

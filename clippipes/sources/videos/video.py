@@ -1,0 +1,105 @@
+"""One example of a video dataset, and its files."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from clippipes.media.video.read import VideoInfo
+from clippipes.sources.origin import Origin
+from clippipes.sources.videos.measuring import extents, info_of
+from clippipes.storage.reader import Location
+from clippipes.storage.store import Storage
+
+SEGMENT_COLUMNS = ("start_seconds", "end_seconds", "start_frame", "end_frame")
+
+
+class ExampleFile(NamedTuple):
+    """One of an example's files. Streams are in step at their starts; one with none has the first's clock."""
+
+    path: str
+    location: Location
+    index_row: int | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    start_frame: int | None = None
+    end_frame: int | None = None
+    by_frame: bool = False
+    """Whether it follows the first stream frame for frame, and not by time."""
+    num_frames: int | None = None
+    """The frames between its start and its end, where the dataset states them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Video:
+    """One example of a video dataset, before any of its bytes are read. Change it with `dataclasses.replace`.
+
+    Attributes:
+        path: Its path or URL, without credentials.
+        index: Its row in the listing. It stays the same through shuffling, filtering and splitting.
+        label: Its class's number, or -1.
+        labels: All its classes, in a multi-label dataset.
+        start_seconds: With `end_seconds`, the part that clips come from, counted from the first frame.
+        start_frame: With `end_frame`, which is not included, the same in frames.
+        info: A `VideoInfo`, for `filter`.
+        extras: The annotations' other columns.
+        valid: False for a copy that only pads an epoch.
+        dataset_index: After `concat` or `mix`, the place of its pipe in their list.
+        streams: Its named files, if it has several in step. The other attributes describe the first.
+        parts: Its files, if it is a list of separate videos. It may be empty.
+    """
+
+    path: str
+    index: int
+    label: int
+    location: Location = field(repr=False)
+    labels: tuple[int, ...] | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    valid: bool = True
+    repeat: int = 0
+    """Differs between its uses in one epoch by balancing, weighting or mixing."""
+    dataset_index: int | None = None
+    start_frame: int | None = None
+    end_frame: int | None = None
+    origin: Origin = field(default=Origin(Storage(), None), repr=False, compare=False)
+    index_row: int | None = field(default=None, repr=False, compare=False)
+    listed_class: str | None = field(default=None, repr=False, compare=False)
+    """Its class's name in the listing, whatever became of its label. Its stand-ins have the same."""
+    listed_row: int = field(default=-1, repr=False, compare=False)
+    streams: Mapping[str, ExampleFile] | None = field(default=None, repr=False, hash=False)
+    parts: tuple[ExampleFile, ...] | None = field(default=None, repr=False)
+
+    @property
+    def info(self) -> VideoInfo:
+        """Its file's size and length, all 0 if it is unreadable. The first use measures the dataset."""
+        catalog = self.origin.catalog
+        return (
+            info_of(self)
+            if catalog is None
+            else VideoInfo(**catalog.measured.slice(self.listed_row, 1).to_pylist()[0])
+        )
+
+    @property
+    def _extent(self) -> tuple[int, ...]:
+        """Its row of `Catalog.extents`."""
+        info, bounds = self.info, np.array([getattr(self, name) for name in SEGMENT_COLUMNS], float)
+        return *map(int, extents(info.num_frames, info.fps, *bounds)), info.height, info.width, self.index
+
+    def repeated(self, times: int) -> Self:
+        """This example, used `times` times before in the epoch. Nested repeats get distinct seeds."""
+        return replace(self, repeat=times + 65537 * self.repeat) if times or self.repeat else self
+
+    @property
+    def files(self) -> Sequence[ExampleFile]:
+        if self.streams is not None:
+            return tuple(self.streams.values())
+        return (ExampleFile(self.path, self.location, self.index_row),) if self.parts is None else self.parts
+
+    @property
+    def file_key(self) -> tuple[str, Hashable]:
+        """Equal for examples with the same bytes. One URL may name different files on two endpoints."""
+        is_single = self.streams is None and self.parts is None
+        return self.origin.storage.token, self.location if is_single else self.files
