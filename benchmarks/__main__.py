@@ -19,6 +19,7 @@ SUITES = (
     "storage",
     "sources",
     "models",
+    "robots",
     "scale",
     "soak",
 )

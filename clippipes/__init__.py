@@ -15,12 +15,14 @@ from clippipes.errors import (
     VideoError,
 )
 from clippipes.jobs.index import IndexReport, build_index
-from clippipes.jobs.prepare import PrepareReport, prepare
+from clippipes.jobs.prepare import prepare
+from clippipes.jobs.report import PrepareReport
 from clippipes.labels.cells import get_field
 from clippipes.media.audio import Audio
 from clippipes.media.video.read import VideoInfo, probe, read_frames
 from clippipes.pictures import preview
 from clippipes.pipes.combine import concat, mix
+from clippipes.pipes.lerobot import LeRobot
 from clippipes.pipes.listing import list_digits, list_tfrecords, list_videos
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.accuracy import Accuracy, Scores
@@ -66,6 +68,7 @@ __all__ = [
     "FrameNumbers",
     "FramesAtRate",
     "IndexReport",
+    "LeRobot",
     "Loader",
     "Map",
     "MissingFileError",

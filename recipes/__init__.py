@@ -1,6 +1,6 @@
 """Ready pipelines. Each file uses public names only, so a copy of it runs and can be changed."""
 
-from clippipes.recipes import balanced, captioned, kinetics, qmnist
+from clippipes.recipes import balanced, captioned, kinetics, qmnist, robots
 from clippipes.recipes.checked import checked
 from clippipes.recipes.presets import PRESETS, Preset
 
@@ -8,6 +8,7 @@ balanced_batches = checked(balanced.balanced_batches)
 captioned_clips = checked(captioned.captioned_clips)
 kinetics_eval = checked(kinetics.kinetics_eval)
 kinetics_train = checked(kinetics.kinetics_train)
+lerobot = checked(robots.lerobot)
 qmnist_digits = checked(qmnist.qmnist_digits)
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "captioned_clips",
     "kinetics_eval",
     "kinetics_train",
+    "lerobot",
     "qmnist_digits",
 ]

@@ -13,7 +13,7 @@ from typing import Any
 import typer
 
 from clippipes.jobs.index import IndexReport
-from clippipes.jobs.prepare import PrepareReport
+from clippipes.jobs.report import PrepareReport
 from clippipes.masking import shown
 from clippipes.pipes.pipe import Pipe
 

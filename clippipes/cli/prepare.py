@@ -21,7 +21,9 @@ def prepare(
     short_side: Annotated[
         int, Option(min=0, metavar="PIXELS", help="Scale larger videos down to this. 0 keeps their size.")
     ] = 256,
-    gop: Annotated[int, Option(min=1, metavar="N", help="Frames from one keyframe to the next.")] = GOP,
+    gop: Annotated[
+        int | None, Option(min=1, metavar="N", help=f"Frames between keyframes: {GOP}, or 2 for LeRobot.")
+    ] = None,
     crf: Annotated[int, Option(min=1, max=51, metavar="N", help="Lower is better and larger.")] = CRF,
     fps: Annotated[
         float | None, Option(metavar="RATE", help="Resample to this rate. By default, every frame is kept.")
@@ -41,8 +43,9 @@ def prepare(
 ) -> None:
     """Re-encode a dataset once so that it decodes fast, with its labels and an index.
 
-    DEST is then a source like any other. SOURCE may also be .tar.gz files, and is never changed. Run it again
-    to carry on after a kill. It exits 1 if a file is unreadable; DEST is complete without that file.
+    DEST is then a source like any other. SOURCE may also be .tar.gz files or a LeRobot dataset, and is never
+    changed. Run it again to carry on after a kill. It exits 1 if a file is unreadable; DEST is complete
+    without that file.
     """
     sound = Audio(sample_rate=sample_rate, channels=channels)
     if sound != Audio() and not audio:

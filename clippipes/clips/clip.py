@@ -1,7 +1,7 @@
 """A planned clip, and how it becomes frame numbers once its video is open."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -19,6 +19,7 @@ from clippipes.sources.videos.video import ExampleFile, Video
 
 _GOLDEN = 0.6180339887498949  # Steps of this size keep a video's repeats as far apart as can be.
 _video_fields = operator.attrgetter(*(field.name for field in fields(Video)))
+_EXTRAS = [field.name for field in fields(Video)].index("extras")
 
 Name = str
 """A view's name. A sample with no named views has one, which is empty."""
@@ -42,8 +43,14 @@ class Clip(Video):
     """Its bucket's crop, after `batch_by_shape`."""
 
     @classmethod
-    def of(cls, video: Video, **own: Any) -> "Clip":
-        return cls(*_video_fields(video), **own)
+    def of(cls, video: Video, extras: Mapping[str, Any] | None = None, /, **own: Any) -> "Clip":
+        values = list(_video_fields(video))
+        values[_EXTRAS] = video.extras if extras is None else extras
+        return cls(*values, **own)
+
+    def stand_in_key(self, epoch: int) -> int:
+        """With a clip at every frame, one stand-in for all of them would be seen far too often."""
+        return self.seed("stand-in") if self.has_mask else Video.stand_in_key(self, epoch)
 
     def seed(self, *purpose: int | str) -> int:
         return key_of(self.key, self.clip_index, self.repeat, *purpose)
@@ -140,12 +147,12 @@ def segment_of(video: Video | ExampleFile, table: FrameTable) -> tuple[int, Time
             raise VideoError(f"{video.path}: its segment starts at frame {first}, and it has {count}")
         return first, timeline.part(first, min(video.end_frame or count, count))
     start = exact(video.start_seconds or 0)
-    if start >= timeline.duration:
+    first = timeline.frames_before(start)
+    if first >= timeline.num_frames - 1 and start >= timeline.duration:
         raise VideoError(
             f"{video.path}: its segment starts at {float(start):g} s, "
             f"and it ends at {float(timeline.duration):g} s"
         )
-    first = timeline.frames_before(start)
     stop = (
         timeline.num_frames if video.end_seconds is None else timeline.frames_before(exact(video.end_seconds))
     )

@@ -18,7 +18,7 @@ from clippipes.core.items import FILE, Key, field_of, samples_in
 from clippipes.core.run import GAP, Run, Start
 from clippipes.core.tracing import traced
 from clippipes.errors import UsageError
-from clippipes.sampling.hashing import Ints, key_of, permute
+from clippipes.sampling.hashing import Ints, permute
 from clippipes.sources.videos.video import Video
 from clippipes.stats import Stats
 
@@ -83,7 +83,7 @@ class Stage:
         parent instead only if it passes on everything, or removes from the answer what it leaves out.
         `any_class` asks for videos of other listed classes too.
         """
-        found = in_any_order(self, key_of(run.epoch, "stand-in", item.index, item.repeat), run)
+        found = in_any_order(self, item.stand_in_key(run.epoch), run)
         return (other for other in found if any(may_replace(v, item, any_class) for v in samples_in(other)))
 
     def epoch_samples(self) -> int | None:

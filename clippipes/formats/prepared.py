@@ -19,6 +19,8 @@ PREPARED_VERSION = 2
 
 
 MARKER, LABELS, INDEX = "clippipes.json", "labels.parquet", "index.parquet"
+LEROBOT = "lerobot"
+"""The `format` of a dataset that has LeRobot's own files in place of labels and an index."""
 
 
 _LABEL_COLUMNS = {
@@ -100,6 +102,8 @@ def _parquet(table: pa.Table) -> bytes:
 
 
 def read_labels(storage: Storage, root: str, marker: Marker) -> pa.Table:
+    if marker.settings.get("format") == LEROBOT:
+        raise DatasetError(f"{root} is a LeRobot dataset; pass it to cp.recipes.lerobot or cp.LeRobot")
     url = urls.join(root, LABELS)
     unfinished = DatasetError(
         f"{root}: `clippipes prepare` has not finished here; run it again, and it will carry on"

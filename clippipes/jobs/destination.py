@@ -19,16 +19,22 @@ from clippipes.storage.versions import FileInfo
 
 def check_apart(source: Source, catalog: Catalog, root: str) -> None:
     """Refuse a destination that a later listing of the source would take in, or that holds any of it."""
-    dest, table = _real(root), catalog.table
+    table = catalog.table
     files = table["file" if "file" in table.column_names else "name"].drop_null().unique().to_pylist()
     folders = {urls.parent(urls.join(catalog.root, name)) for name in files}
-    overlaps = any(_real(folder).startswith(dest) for folder in folders)
+    _refuse_nesting(root, [(folder, root) for folder in folders])
     if isinstance(source, str | os.PathLike):
-        url = source_url(source)
-        overlaps |= dest.startswith(_real(url)) or _real(url).startswith(dest)
+        check_outside(url := source_url(source), root)
         if is_pattern(url) and not catalog.storage.exists(url):
-            overlaps |= dest.startswith(_real(catalog.root))
-    if overlaps:
+            _refuse_nesting(root, [(root, catalog.root)])
+
+
+def check_outside(source: str, root: str) -> None:
+    _refuse_nesting(root, [(source, root), (root, source)])
+
+
+def _refuse_nesting(root: str, pairs: list[tuple[str, str]]) -> None:
+    if any(_real(inner).startswith(_real(outer)) for inner, outer in pairs):
         raise UsageError(f"{root} overlaps the source, which is never changed; choose a folder outside it")
 
 
@@ -50,6 +56,10 @@ def claim(storage: Storage, root: str, marker: Marker) -> None:
         name = next(
             key for key in settings | earlier.settings if settings.get(key) != earlier.settings.get(key)
         )
+        if name == "source":
+            raise UsageError(
+                f"{root} was prepared from other files, or they have changed; name another folder"
+            )
         raise UsageError(
             f"{root} was prepared with {name}={earlier.settings.get(name)!r}, not "
             f"{settings.get(name)!r}; pass the same settings, or name another folder"

@@ -4,7 +4,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, replace
 from fractions import Fraction
 from functools import partial
 from itertools import chain, groupby
@@ -34,7 +34,9 @@ from clippipes.jobs.index import origins_of, output_url
 from clippipes.jobs.journal import Journal, find_rows, unreadable
 from clippipes.jobs.names import target_names
 from clippipes.jobs.pool import Pool, scratch_folder
+from clippipes.jobs.prepare_lerobot import LEROBOT_GOP, is_lerobot, prepare_lerobot
 from clippipes.jobs.replaced import replaced_among
+from clippipes.jobs.report import PrepareReport
 from clippipes.jobs.shards import SHARD_NAME, Piece, write_shard
 from clippipes.jobs.streams import check_streams, out_of_step, pixels_by_row
 from clippipes.labels.classes import Classes
@@ -49,6 +51,7 @@ from clippipes.sampling.hashing import Ints
 from clippipes.sampling.timeline import exact
 from clippipes.sources.videos.build import labelled
 from clippipes.sources.videos.catalog import Catalog, cells_of, location_of
+from clippipes.sources.videos.finding import source_url
 from clippipes.sources.videos.index import with_file_info
 from clippipes.sources.videos.listing import ANY_SPLIT, FrameFolders, Listing
 from clippipes.sources.videos.prepared import open_catalog
@@ -63,28 +66,12 @@ Format = Literal["files", "tar", "hdf5"]
 SHARD_BYTES = 256 << 20
 
 
-@dataclass(frozen=True, kw_only=True)
-class PrepareReport:
-    """What one call of `prepare` found and did."""
-
-    videos: int
-    """In the whole source, readable or not."""
-    written: int
-    """By this call. The others were there already, are unreadable, or are another rank's."""
-    bytes: int
-    """The size of the prepared videos so far."""
-    unreadable: dict[str, str] = field(hash=False)
-    """The cause for each bad file that is known so far, by its name under the source. They are left out."""
-    complete: bool
-    """Whether the destination is ready. It is False on a rank that finishes before others."""
-
-
 def prepare(
     source: Source,
     dest: urls.StrPath,
     *,
     short_side: int | None = 256,
-    gop: int = GOP,
+    gop: int | None = None,
     crf: int = CRF,
     fps: float | Fraction | None = None,
     audio: Audio | bool | None = None,
@@ -115,10 +102,10 @@ def prepare(
     Reruns, ranks and unreadable videos are as in `build_index`.
 
     Args:
-        source: Whatever `list_videos` takes, or compressed tars. It is never changed.
+        source: Whatever `list_videos` takes, compressed tars, or a LeRobot dataset. It is never changed.
         dest: A new or empty folder: a path or a URL.
         short_side: Larger videos are scaled down to this. None keeps their size.
-        gop: Frames from one keyframe to the next.
+        gop: Frames from one keyframe to the next: 24, or 2 for a LeRobot dataset.
         crf: x264's quality, from 1 (best) to 51 (smallest).
         fps: Keep the frames that a sampler with this `fps` would pick. Without it, frame i stays frame i.
         audio: True or an `Audio` keeps the sound.
@@ -134,7 +121,9 @@ def prepare(
     """
     check_choice("format", format, get_args(Format))
     check_int("shard_bytes", shard_bytes)
-    encoding = Encoding(short_side=short_side, gop=gop, crf=crf, fps=fps, audio=as_audio(audio))
+    encoding = Encoding(
+        short_side=short_side, gop=GOP if gop is None else gop, crf=crf, fps=fps, audio=as_audio(audio)
+    )
     if copy and (cut or pixels or encoding != Encoding()):
         raise UsageError(
             "copy keeps each video as it is; leave out cut, short_side, gop, crf, fps, pixels and audio"
@@ -159,6 +148,23 @@ def prepare(
         records,
         sidecars,
     )
+    if is_lerobot(storage, source):
+        if (
+            fps
+            or audio
+            or pixels
+            or copy
+            or cut
+            or index
+            or format != "files"
+            or listing != Listing(split=ANY_SPLIT)
+        ):
+            raise UsageError(
+                "a LeRobot dataset keeps its layout and all its steps: pass only short_side, gop and crf"
+            )
+        return prepare_lerobot(
+            storage, source_url(source), root, replace(encoding, gop=gop or LEROBOT_GOP), pool
+        )
     catalog = _list(source, storage, listing, index)
     bounds = [name for name in SEGMENT_COLUMNS if name in catalog.table.column_names]
     if cut and not bounds:

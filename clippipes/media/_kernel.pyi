@@ -33,4 +33,7 @@ def paint(
 ) -> None:
     """A target is a top and left in the planned picture, and a uint8 (3, H, W) with contiguous rows."""
 
+def split(packed: Any, planar: Any, /) -> None:
+    """Copy a uint8 (H, W, 3) to a (3, H, W). Both have contiguous rows."""
+
 def has_avx2() -> bool: ...

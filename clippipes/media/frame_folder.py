@@ -1,9 +1,10 @@
 """Images as the frames of a video."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from fractions import Fraction
 from functools import cached_property
 from itertools import chain
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import av
 import numpy as np
 from PIL import Image
 
-from clippipes.containers.images import frames_among, is_image, read_images_entry
+from clippipes.containers.images import frames_among, is_image
 from clippipes.containers.series import counter_of
 from clippipes.containers.zip import read_place
 from clippipes.errors import VideoError
@@ -28,24 +29,33 @@ from clippipes.storage.store import Storage
 T = TypeVar("T")
 
 _AT_ONCE, _THREADS, _POLL_SECONDS = 32, 16, 0.1
+_CODECS = {b"\x89P": "png", b"II": "tiff", b"MM": "tiff"}
 _ORIENTATION_TAG, _ORIENTATIONS = 274, {2: 4, 3: 6, 4: 2, 5: 1, 6: 5, 7: 7, 8: 3}
 
 
 class FrameFolder:
     """A `FrameSource`. The first image gives the size, unless an index does."""
 
+    FORMATS: tuple[str, ...] = ("JPEG", "PNG")
+
     def __init__(
-        self, storage: Storage, location: Location, name: str | None, indexed: FrameTable | None
+        self,
+        storage: Storage,
+        location: Location,
+        name: str | None,
+        indexed: FrameTable | None,
+        frames: Sequence[Any] | None,
+        rate: Fraction,
     ) -> None:
         self._storage, self._location, self._table = storage, location, indexed
         self.reader = Reader.at(storage, Location.pinned(location.url, location.file), name)
-        self._listed, self._rate = read_images_entry(location.entry or "")
+        self._listed, self._rate = frames, rate
         self._held: dict[int, bytes] = {}
         self._indexed = indexed
         self.outdated_table: FrameTable | None = None
 
     @cached_property
-    def _frames(self) -> list[Any]:
+    def _frames(self) -> Sequence[Any]:
         if self._listed is not None:
             return self._listed or [None]  # A lone image.
         names = [name for name in list_files(self._storage, self._location.url) if "/" not in name]
@@ -76,7 +86,7 @@ class FrameFolder:
             self._hold(numbers[first : first + _AT_ONCE])
             for number in numbers[first : first + _AT_ONCE]:
                 data = self._held.pop(number)
-                codec = "png" if data.startswith(b"\x89PNG") else "mjpeg"
+                codec = _CODECS.get(data[:2], "mjpeg")
                 if codec not in decoders:
                     decoders[codec] = av.CodecContext.create(codec, "r")
                     decoders[codec].thread_count = 1
@@ -95,7 +105,7 @@ class FrameFolder:
 
     @cached_property
     def numbering(self) -> list[Any] | None:
-        return counter_of(self._frames) if isinstance(self._frames[0], str) else None
+        return counter_of(list(self._frames)) if isinstance(self._frames[0], str) else None
 
     def fetch(self, clips: Callable[[], Iterable[Iterable[int]]], may_hold: Callable[[int], bool]) -> None:
         table = self.table
@@ -131,8 +141,8 @@ class FrameFolder:
     def _describe(self) -> FrameTable:
         self._hold([0])
         try:
-            with Image.open(io.BytesIO(self._held[0]), formats=("JPEG", "PNG")) as image:
-                (width, height), codec = image.size, "png" if image.format == "PNG" else "mjpeg"
+            with Image.open(io.BytesIO(self._held[0]), formats=self.FORMATS) as image:
+                (width, height), codec = image.size, _CODECS.get(self._held[0][:2], "mjpeg")
                 turn = (
                     _ORIENTATIONS.get(image.getexif().get(_ORIENTATION_TAG, 1), 0)
                     if "exif" in image.info

@@ -14,7 +14,7 @@ from PIL import Image
 
 from clippipes.errors import UsageError
 from clippipes.limits import MAX_CLIP_BYTES
-from clippipes.media.scaler import Scaler, as_stored
+from clippipes.media.scaler import Scaler, as_stored, split_channels
 from clippipes.media.video.table import FrameTable
 from clippipes.sampling.spatial import Box, View
 
@@ -105,14 +105,17 @@ class Painter:
             return
         if self._name is not None:
             refuse_deep_grey(frame, self._name)
+        if size == source[2:] and not is_fractional:
+            image = self._upright(self._rgb(frame))[source.slices]
+            for view, out in places:
+                split_channels(image[view.crop.slices], out[:, :, ::-1] if flip else out)
+            return
         channels = (self._by_pillow if is_fractional else self._channels)(frame, source, size)
         for view, out in places:
             window, out = view.crop.slices, out[:, :, ::-1] if flip else out
             out[0], out[1], out[2] = (channel[window] for channel in channels)
 
     def _channels(self, frame: av.VideoFrame, source: Box, size: tuple[int, int]) -> list[Pixels]:
-        if size == (source.height, source.width):
-            return [self._upright(channel)[source.slices] for channel in self._rgb(frame).transpose(2, 0, 1)]
         if self._is_fast:
             channels = self._by_ffmpeg(frame, source, size)
             return [self._upright(channel) for channel in channels] if self._table.orientation else channels

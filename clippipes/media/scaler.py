@@ -47,6 +47,14 @@ def scaler_name() -> str:
     return "FFmpeg's" if _kernel is None else "AVX2 kernel" if _kernel.has_avx2() else "portable kernel"
 
 
+def split_channels(rgb: Any, out: Any) -> None:
+    """Copy (H, W, 3) to (3, H, W). numpy takes a byte at a time, which costs a fifth of decoding."""
+    if _kernel is not None and rgb.strides[1:] == (3, 1) and out.strides[2] == 1 and min(out.shape) > 1:
+        _kernel.split(rgb, out)
+    else:
+        out[0], out[1], out[2] = rgb.transpose(2, 0, 1)
+
+
 def as_stored(box: Box, height: int, width: int, orientation: int) -> Box:
     """A part of an upright picture of that size, as it lies in the stored one."""
     top = height - box.top - box.height if orientation & 2 else box.top

@@ -6,7 +6,8 @@ from typing import Any, Protocol, TypeVar
 import av
 
 from clippipes.containers.archives import open_member, verified
-from clippipes.containers.images import is_images
+from clippipes.containers.images import is_images, read_images_entry
+from clippipes.media import image_column
 from clippipes.media.frame_folder import FrameFolder
 from clippipes.media.video.engine import VideoFile
 from clippipes.media.video.table import FrameTable
@@ -54,5 +55,8 @@ def open_location(
 ) -> FrameSource:
     """No bytes are read yet."""
     if is_images(location.entry):
-        return FrameFolder(storage, verified(storage, location), name, indexed)
+        frames, rate = read_images_entry(location.entry or "")
+        return FrameFolder(storage, verified(storage, location), name, indexed, frames, rate)
+    if (location.entry or "").startswith(image_column.ENTRY):
+        return image_column.ImageColumn(storage, location, name)
     return VideoFile(open_member(storage, location, name), indexed, in_archive=location.size is not None)

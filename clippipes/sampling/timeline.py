@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +13,12 @@ from clippipes.sampling.hashing import Ints
 
 def exact(number: float | Fraction) -> Fraction:
     """The ratio that a typed number stands for: 0.1 is 1/10, and 30000 / 1001 is just that."""
-    return number if isinstance(number, Fraction) else Fraction(float(number)).limit_denominator(1_000_000)
+    return number if isinstance(number, Fraction) else _ratio_of(float(number))
+
+
+@lru_cache(1024)
+def _ratio_of(number: float) -> Fraction:
+    return Fraction(number).limit_denominator(1_000_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +83,18 @@ class Timeline:
 
     def frames_before(self, seconds: Fraction) -> int:
         """How many frames begin less than `seconds` after the first."""
-        tick = math.ceil(int(self.pts[0]) + seconds / self.time_base - Fraction(self._rounding, 2))
-        return int(np.searchsorted(self.pts, max(int(self.pts[0]), min(tick, self.end_pts))))
+        # The ticks less half the rounding, rounded up. Fractions would take ten times as long.
+        top, bottom = (
+            seconds.numerator * self.time_base.denominator,
+            seconds.denominator * self.time_base.numerator,
+        )
+        ticks, first = -((self._rounding * bottom - 2 * top) // (2 * bottom)), int(self.pts[0])
+        return int(self.pts.searchsorted(max(first, min(first + ticks, self.end_pts))))
 
     def part(self, first: int, stop: int) -> "Timeline":
         """Frames [first, stop), numbered from 0."""
         end = int(self.pts[stop]) if stop < self.num_frames else self.end_pts
-        keys = self.keyframes[slice(*np.searchsorted(self.keyframes, (first, stop)))] - first
+        keys = self.keyframes[slice(*self.keyframes.searchsorted((first, stop)))] - first
         skipped = self.skipped + int(self.pts[first] - self.pts[0])
         return Timeline(self.pts[first:stop], end, self.time_base, keys, skipped)
 
@@ -105,6 +116,5 @@ class Timeline:
     @property
     def _rounding(self) -> int:
         """The ticks by which a time may be off. A clock that ticks about once a frame is not rounded."""
-        return int(
-            self.time_base <= Fraction(1, 500) and self.end_pts - int(self.pts[0]) > 4 * self.num_frames
-        )
+        is_fine = 500 * self.time_base.numerator <= self.time_base.denominator
+        return int(is_fine and self.end_pts - int(self.pts[0]) > 4 * len(self.pts))

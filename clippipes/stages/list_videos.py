@@ -11,7 +11,7 @@ from clippipes.core.plan import Plan
 from clippipes.core.run import Run
 from clippipes.labels.several import first_rows, places_of
 from clippipes.masking import redact
-from clippipes.sampling.hashing import Ints, key_of, permute
+from clippipes.sampling.hashing import Ints, permute
 from clippipes.sources.videos.catalog import Catalog, cells_of
 from clippipes.sources.videos.video import Video
 from clippipes.storage import urls
@@ -66,7 +66,7 @@ class Videos(Plan):
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Video]:
         labels = self.column_of("label", 0)
         peers = np.arange(len(self)) if any_class else np.flatnonzero(labels == labels[item.index])
-        key = key_of(run.epoch, "stand-in", item.index, item.repeat)
+        key = item.stand_in_key(run.epoch)
         for first in range(0, len(peers), 32):
             rows = peers[permute(np.arange(first, min(first + 32, len(peers))), len(peers), key)]
             yield from self.catalog.videos(rows[rows != item.index])

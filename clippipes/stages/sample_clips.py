@@ -1,6 +1,6 @@
 """Videos to planned clips."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,7 +102,11 @@ class SampleClips(Plan):
             raise UsageError(
                 f"sample_clips got a {type(video).__name__}: call it on list_videos, before batching"
             )
-        return Clip.of(video, sampler=self.sampler, clip_index=number, views=self.views, key=key)
+        extras = self._extras(video, number)
+        return Clip.of(video, extras, sampler=self.sampler, clip_index=number, views=self.views, key=key)
+
+    def _extras(self, video: Video, number: int) -> Mapping[str, Any]:
+        return video.extras
 
     def column_of(self, key: Key, epoch: int) -> Any:
         if callable(key) or (key == "clip_index" and key not in self.facts.columns):

@@ -8,6 +8,7 @@ from clippipes.testing.filesystem import FaultyFolder
 from clippipes.testing.motion import write_motion_dataset
 from clippipes.testing.proxy import FaultyProxy
 from clippipes.testing.ranks import simulate
+from clippipes.testing.robots import write_lerobot
 from clippipes.testing.s3 import LocalS3, local_s3
 from clippipes.testing.stamps import read_stamps
 from clippipes.testing.videos import WrittenVideo, write_dataset, write_video
@@ -22,6 +23,7 @@ __all__ = [
     "read_stamps",
     "simulate",
     "write_dataset",
+    "write_lerobot",
     "write_motion_dataset",
     "write_video",
 ]

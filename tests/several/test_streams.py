@@ -91,7 +91,7 @@ def test_streams_fail_and_are_replaced_together(tmp_path, fault):
     bad.unlink()
     if fault != "missing":
         write_video(bad, num_frames=20) if fault == "short" else bad.write_bytes(b"no video")
-    with pytest.raises(cp.ClipPipesError, match="wrist/1.mp4"):
+    with pytest.raises(cp.ClipPipesError, match=r"wrist/1\.mp4"):
         list(decoded(rows, cp.FrameNumbers([0])))
     pipe = decoded(rows, cp.RandomClips(4), on_error="replace")
     samples = list(pipe)

@@ -34,3 +34,8 @@ for _ in range(400):
         kernel.paint(kernel.plan(down, across, layout, colours, portable), *planes, targets)
         assert np.array_equal(part, outs[-1][:, top:, left:]), (down, across, top, left)
     assert np.array_equal(*outs), (down, across, layout)
+
+for width in range(2, 140):
+    packed = np.frombuffer(draw.randbytes(5 * width * 3), np.uint8).reshape(5, width, 3).copy()[::-1]
+    kernel.split(packed, planar := np.empty((3, 5, width), np.uint8))
+    assert np.array_equal(planar, packed.transpose(2, 0, 1)), width

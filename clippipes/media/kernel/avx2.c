@@ -163,8 +163,12 @@ AVX2 static void write_rows(const uint8_t *rows, ptrdiff_t stride, int height, i
 
 static void written(void) { _mm_sfence(); }
 
+AVX2 static void split_row(const uint8_t *rgb, ptrdiff_t width, uint8_t *out, ptrdiff_t plane) {
+    split_pixels(rgb, width, out, out + plane, out + 2 * plane);
+}
+
 const Loops *avx2_loops(void) {
-    static const Loops loops = {blend_rows, to_columns, blend_columns, to_rows, write_rows, written};
+    static const Loops loops = {blend_rows, to_columns, blend_columns, to_rows, write_rows, written, split_row};
     return __builtin_cpu_supports("avx2") ? &loops : NULL;
 }
 

@@ -113,11 +113,34 @@ static PyObject *paint(PyObject *self, PyObject *args) {
     return result;
 }
 
+static PyObject *split(PyObject *self, PyObject *args) {
+    PyObject *packed, *planar;
+    Py_buffer from, to;
+    if (!PyArg_ParseTuple(args, "OO", &packed, &planar) || PyObject_GetBuffer(packed, &from, PyBUF_STRIDED_RO))
+        return NULL;
+    if (!PyObject_GetBuffer(planar, &to, PyBUF_STRIDED)) {
+        if (from.ndim == 3 && from.itemsize == 1 && from.shape[2] == 3 && from.strides[1] == 3 && from.strides[2] == 1 &&
+            to.ndim == 3 && to.itemsize == 1 && to.shape[0] == 3 && to.shape[1] == from.shape[0] &&
+            to.shape[2] == from.shape[1] && to.strides[2] == 1) {
+            const Loops *loops = avx2_loops() ? avx2_loops() : &portable_loops;
+            Py_BEGIN_ALLOW_THREADS
+            for (Py_ssize_t row = 0; row < from.shape[0]; row++)
+                loops->split_row((const uint8_t *)from.buf + row * from.strides[0], from.shape[1],
+                                 (uint8_t *)to.buf + row * to.strides[1], to.strides[0]);
+            Py_END_ALLOW_THREADS
+        } else PyErr_SetString(PyExc_ValueError, "the output does not fit");
+        PyBuffer_Release(&to);
+    }
+    PyBuffer_Release(&from);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *has_avx2(PyObject *self, PyObject *unused) { return PyBool_FromLong(avx2_loops() != NULL); }
 
 static PyMethodDef methods[] = {
     {"plan", new_plan, METH_VARARGS, NULL},
     {"paint", paint, METH_VARARGS, NULL},
+    {"split", split, METH_VARARGS, NULL},
     {"has_avx2", has_avx2, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

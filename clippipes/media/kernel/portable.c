@@ -79,4 +79,8 @@ static void write_rows(const uint8_t *rows, ptrdiff_t stride, int height, int wi
 
 static void written(void) {}
 
-const Loops portable_loops = {blend_rows, to_columns, blend_columns, to_rows, write_rows, written};
+static void split_row(const uint8_t *rgb, ptrdiff_t width, uint8_t *out, ptrdiff_t plane) {
+    split_pixels(rgb, width, out, out + plane, out + 2 * plane);
+}
+
+const Loops portable_loops = {blend_rows, to_columns, blend_columns, to_rows, write_rows, written, split_row};

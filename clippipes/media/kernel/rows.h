@@ -39,7 +39,16 @@ typedef struct {
     /* Finished rows to their place. `written` ends a frame's. */
     void (*write_rows)(const uint8_t *rows, ptrdiff_t stride, int height, int width, uint8_t *out, ptrdiff_t out_stride);
     void (*written)(void);
+    /* Packed RGB to three planes. */
+    void (*split_row)(const uint8_t *rgb, ptrdiff_t width, uint8_t *out, ptrdiff_t plane);
 } Loops;
+
+/* Compilers vectorise this well, for whichever processor its caller is compiled. */
+static inline __attribute__((always_inline)) void split_pixels(const uint8_t *restrict rgb, ptrdiff_t width,
+                                                               uint8_t *restrict red, uint8_t *restrict green,
+                                                               uint8_t *restrict blue) {
+    for (ptrdiff_t x = 0; x < width; x++) red[x] = rgb[3 * x], green[x] = rgb[3 * x + 1], blue[x] = rgb[3 * x + 2];
+}
 
 extern const Loops portable_loops;
 

@@ -62,13 +62,10 @@ class Encoding:
                 )
             check_choice("sample_rate", self.audio.sample_rate, av.Codec("aac", "w").audio_rates or ())
 
-    def size(self, table: FrameTable) -> tuple[int, int]:
+    def size(self, *source: int) -> tuple[int, int]:
         """Height and width: even, as the codec needs, and never above the source's."""
-        short = min(table.height, table.width)
-        scale = min(Fraction(1), Fraction(self.short_side or short, short))
-        height, width = (
-            max(2, min(2 * round(side * scale / 2), side & ~1)) for side in (table.height, table.width)
-        )
+        scale = min(Fraction(1), Fraction(self.short_side or min(source), min(source)))
+        height, width = (max(2, min(2 * round(side * scale / 2), side & ~1)) for side in source)
         return height, width
 
 
@@ -97,7 +94,7 @@ def _write(
     for writer in writers:
         numbers[writer.first : writer.stop] = True
     waiting, active = sorted(writers, key=lambda writer: -writer.first), []
-    scaler, size = VideoReformatter(), encoding.size(table)
+    scaler, size = VideoReformatter(), encoding.size(table.height, table.width)
     grey = GreyPainter(table, video.reader.name, pixels) if pixels in ("raw", "index") else None
     with ExitStack() as stack:
         for number, frame in _in_order(video, np.flatnonzero(numbers).tolist()):

@@ -1,4 +1,4 @@
-"""Frame tables that are remembered: in memory for a process, and on disk where they cost a scan."""
+"""Frame tables that are remembered: in memory for a process, and on disk where they are costly to make."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,8 +12,15 @@ from clippipes.storage.derived import load_bytes, store_bytes
 from clippipes.storage.reader import Reader
 
 TABLE_CACHE_BYTES = 32 << 20
+_LONG_FRAMES = 5000
+"""A long file serves many examples, and its header is far larger than any of them."""
 
-tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, lambda t: t.nbytes))
+
+def _weight(table: FrameTable) -> int:
+    return table.nbytes // (8 if table.num_frames >= _LONG_FRAMES else 1)
+
+
+tables: PerProcess[Memo[FrameTable]] = PerProcess(lambda: Memo(TABLE_CACHE_BYTES, _weight))
 
 
 def in_memory(reader: Reader, kind: str) -> FrameTable | None:
@@ -31,7 +38,7 @@ def kept_table(reader: Reader, kind: str, make: Callable[[Reader], FrameTable]) 
             with suppress(ValueError):  # A table that `unpack_table` finds unsound is scanned each time.
                 return unpack_table(stored)
         table = make(reader)
-        if table.route is not Route.HEADER:
+        if table.route is not Route.HEADER or (reader.remote and table.num_frames >= _LONG_FRAMES):
             store_bytes(key, pack_table(table, small=False))
         return table
 

@@ -73,16 +73,20 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
     return attach_index(catalog, opened)
 
 
+def is_folder_name(url: str) -> bool:
+    """Whether files may be looked for under `url`."""
+    is_file = members.is_video(url) or members.is_archive(url) or LABEL_FILE.search(urls.without_query(url))
+    is_signed = urls.without_query(url) != url  # A signature opens one file only.
+    return not (is_file or is_signed or url.endswith("://"))
+
+
 def _find_prepared(
     source: Source, storage: Storage, split: str | None
 ) -> tuple[str, Marker, str | None] | None:
     """The prepared folder, which may be the split's own subfolder, and the split that is left to choose."""
     if not isinstance(source, str | os.PathLike):
         return None
-    url = source_url(source)
-    is_file = members.is_video(url) or members.is_archive(url) or LABEL_FILE.search(urls.without_query(url))
-    is_signed = urls.without_query(url) != url  # A signature opens one file only.
-    if is_file or is_signed or url.endswith("://"):
+    if not is_folder_name(url := source_url(source)):
         return None
     if (marker := read_marker(storage, url)) is not None:
         return url, marker, split

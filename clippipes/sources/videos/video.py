@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from clippipes.media.video.read import VideoInfo
+from clippipes.sampling.hashing import key_of
 from clippipes.sources.origin import Origin
 from clippipes.sources.videos.measuring import extents, info_of
 from clippipes.storage.reader import Location
@@ -91,6 +92,10 @@ class Video:
     def repeated(self, times: int) -> Self:
         """This example, used `times` times before in the epoch. Nested repeats get distinct seeds."""
         return replace(self, repeat=times + 65537 * self.repeat) if times or self.repeat else self
+
+    def stand_in_key(self, epoch: int) -> int:
+        """Decides the order in which others are tried in its place."""
+        return key_of(epoch, "stand-in", self.index, self.repeat)
 
     @property
     def files(self) -> Sequence[ExampleFile]:

@@ -1,0 +1,130 @@
+"""Steps of robot episodes, batched as LeRobot's policies take them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import torch
+
+import clippipes as cp
+
+
+def lerobot(
+    source: Any,
+    *,
+    batch_size: int = 64,
+    delta_timestamps: Mapping[str, Sequence[float]] | None = None,
+    episodes: Sequence[int] | None = None,
+    size: int | tuple[int, int] | None = None,
+    cameras: Sequence[str] | None = None,
+    drop_last_steps: int = 0,
+    weights: Sequence[float] | None = None,
+    shuffle: bool = True,
+    spatial: Any = None,
+    transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    split: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    cache: Any = None,
+    seed: int = 0,
+    tail: Literal["drop", "pad", "keep"] = "drop",
+    on_error: Literal["raise", "skip", "replace", "mark"] = "replace",
+    max_failures: int | None = None,
+    threads: int | None = None,
+    hwaccel: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    group: Any = None,
+) -> cp.Pipe[dict[str, Any]]:
+    """Shuffled batches of steps with LeRobot's keys, shapes and values, and `valid` and `failed`.
+
+    Args:
+        source: A dataset's folder on any URL, or a `cp.LeRobot`; or a list of those, which are mixed.
+        delta_timestamps: With `cameras` and `drop_last_steps`, as in `LeRobot.steps`.
+        episodes: With `split`, `storage_options` and `cache`, as in `cp.LeRobot`.
+        size: Each camera's short side, or (height, width). By default, its own size.
+        weights: Each dataset's share of an epoch. By default every step comes once.
+        shuffle: False keeps the episodes' order.
+        spatial: In place of `size`: one option for all the cameras, or a dict with one for each.
+        transform: Takes and returns one colour camera's uint8 (T, C, H, W). The other arguments are those
+            of `kinetics_train`.
+    """
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    if episodes is not None and len(sources) > 1:
+        raise cp.UsageError(
+            "episodes would apply to every dataset: pass each as cp.LeRobot(source, episodes=...)"
+        )
+    if not sources or (weights is not None and not shuffle):
+        raise cp.UsageError("weights need shuffle=True" if sources else "source is empty: pass a dataset")
+    opening = {"split": split, "storage_options": storage_options, "cache": cache}
+    datasets = [_opened(own, episodes, opening) for own in sources]
+    cameras = _shared_cameras(datasets, cameras)
+    steps = [
+        own.steps(delta_timestamps, cameras=cameras, drop_last_steps=drop_last_steps, seed=seed)
+        for own in datasets
+    ]
+    if weights is not None:
+        planned = cp.mix(steps, weights, seed=seed)
+    else:
+        planned = steps[0] if len(steps) == 1 else cp.concat(steps)
+        planned = planned.shuffle_epochs(seed) if shuffle else planned
+    depth = [camera for camera in cameras if camera in datasets[0].depth_cameras]
+    if spatial is None and size is not None:
+        spatial = {camera: cp.Resize(size) for camera in cameras} or None
+    return (
+        planned.batch(batch_size, drop_last=tail == "drop")
+        .shard(rank=rank, world_size=world_size, group=group, tail=tail)
+        .read_ranges()
+        .decode_clips(
+            spatial,
+            pixels=dict.fromkeys(depth, "raw") or None,
+            transform=transform
+            and ({camera: transform for camera in cameras if camera not in depth} or None),
+            threads=threads,
+            on_error=on_error,
+            max_failures=max_failures,
+            hwaccel=hwaccel,
+        )
+        .collate_clips("TCHW")
+        .map(partial(with_lerobots_keys, datasets, cameras, dict(delta_timestamps or {})))
+    )
+
+
+def _opened(source: Any, episodes: Sequence[int] | None, options: dict[str, Any]) -> cp.LeRobot:
+    if not isinstance(source, cp.LeRobot):
+        return cp.LeRobot(source, episodes=episodes, **options)
+    if given := [name for name, value in options.items() if value is not None]:
+        raise cp.UsageError(f"{given[0]} would have no effect on {source!r}: pass it to cp.LeRobot")
+    return source if episodes is None else source.with_episodes(episodes)
+
+
+def _shared_cameras(datasets: list[cp.LeRobot], chosen: Sequence[str] | None) -> Sequence[str]:
+    kinds = [
+        {key: key in own.depth_cameras for key in own.cameras if chosen is None or key in chosen}
+        for own in datasets
+    ]
+    if any(own != kinds[0] for own in kinds):
+        shared = [key for key, kind in kinds[0].items() if all(own.get(key) == kind for own in kinds)]
+        raise cp.UsageError(f"the datasets differ in their cameras: pass cameras={shared}, which all have")
+    return datasets[0].cameras if chosen is None else chosen
+
+
+def with_lerobots_keys(
+    datasets: list[cp.LeRobot], cameras: Sequence[str], deltas: dict[str, Any], batch: dict[str, Any]
+) -> dict[str, Any]:
+    """Of several datasets, only the features that all have are kept."""
+    first, steps = datasets[0], {}
+    for key in first.features:
+        if key not in first.cameras and all(key in own.features for own in datasets):
+            steps[key] = batch.get(f"extra_{key}", batch[key])  # As one called `label` is renamed.
+    for camera in cameras:
+        frames, count = batch["video"][camera], len(deltas.get(camera, ()))
+        if camera in first.depth_cameras:
+            owners = batch["dataset_index"].tolist() if len(datasets) > 1 else [0] * len(frames)
+            frames = torch.stack(
+                [datasets[n].millimetres(camera, f) for n, f in zip(owners, frames, strict=True)]
+            )
+        # LeRobot gives a video with a single offset no time axis.
+        has_time = count > 1 or (count == 1 and first.features[camera]["dtype"] == "image")
+        steps[camera] = frames if has_time else frames[:, 0]
+    others = [*(f"{key}_is_pad" for key in deltas), "task", "dataset_index", "valid", "failed"]
+    return steps | {key: batch[key] for key in others if key in batch}
