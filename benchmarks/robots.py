@@ -200,7 +200,8 @@ def first_batch(root):
     seconds, began = time.perf_counter() - began, time.process_time()
     later = sum(len(batch["index"]) for batch in islice(batches, 30))
     cpu = 1000 * (time.process_time() - began) / later
-    return {"seconds": seconds, "then CPU-ms a step": cpu, "MB": psutil.Process().memory_info().rss / 1e6}
+    memory = psutil.Process().memory_info()
+    return {"seconds": seconds, "then CPU-ms a step": cpu, "private MB": (memory.rss - memory.shared) / 1e6}
 
 
 def remote_bytes():

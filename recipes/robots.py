@@ -57,11 +57,11 @@ def lerobot(
         raise cp.UsageError("weights need shuffle=True" if sources else "source is empty: pass a dataset")
     opening = {"split": split, "storage_options": storage_options, "cache": cache}
     datasets = [_opened(own, episodes, opening) for own in sources]
-    cameras = _shared_cameras(datasets, cameras)
     steps = [
         own.steps(delta_timestamps, cameras=cameras, drop_last_steps=drop_last_steps, seed=seed)
         for own in datasets
     ]
+    cameras = _shared_cameras(datasets, cameras)
     if weights is not None:
         planned = cp.mix(steps, weights, seed=seed)
     else:

@@ -9,9 +9,11 @@ import pytest
 
 import clippipes as cp
 from clippipes import recipes
+from clippipes.testing import write_lerobot
 from tests.released.cases import STORED
 
 JUNK = [True, 0.5, float("nan"), -1, "x", b"x", [None], {"x": None}, object()]
+ROBOT = "memory://arguments/robot"
 SMALL = {"source": STORED / "videos", "num_frames": 1, "size": 8}
 
 
@@ -36,6 +38,10 @@ CALLS = [
     *((getattr(cp, name), {"num_frames": 2}) for name in ("RandomClips", "UniformClips", "SegmentFrames")),
     (cp.FrameNumbers, {"numbers": [0]}),
     (cp.FramesAtRate, {"fps": 2}),
+    (cp.AroundFrames, {"offsets": [0]}),
+    (cp.SameCrop, {"name": "low"}),
+    (cp.LeRobot, {"source": ROBOT}),
+    (recipes.lerobot, {"source": ROBOT, "batch_size": 1}),
     (cp.Audio, {}),
     (cp.Normalize, {"mean": 0, "std": 1}),
     (cp.DiskCache, {"folder": "cache"}),
@@ -68,6 +74,8 @@ CALLS = [
 def test_junk_in_any_argument(call, good, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     warnings.simplefilter("ignore")
+    if good.get("source") == ROBOT:
+        write_lerobot(ROBOT, lengths=[2])
     call, escaped = call() if call.__name__ == "<lambda>" else call, []
     for name in inspect.signature(call).parameters.keys() - {"listing", "download", "download_url"}:
         for junk in JUNK:

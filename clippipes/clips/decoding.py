@@ -54,10 +54,12 @@ class _BatchRows:
     Where the shape depends on the videos, it is taken to be that of the last batch, if that had only one.
     """
 
-    def __init__(self, renderer: Renderer, is_wanted: Callable[[Name], bool]) -> None:
+    def __init__(
+        self, renderer: Renderer, is_wanted: Callable[[Name], bool], last_shapes: dict[Name, Shape]
+    ) -> None:
         self._planner, self._backend, self._is_wanted = renderer.planner, renderer.backend, is_wanted
         self._rows: dict[Name, Rows] = {}
-        self._last_shapes: dict[Name, Shape] = {}
+        self._last_shapes = last_shapes
 
     def outs(self, clips: list[Clip]) -> list[Outs]:
         outs: list[dict[Name, torch.Tensor]] = [{} for _ in clips]
@@ -77,7 +79,8 @@ class _BatchRows:
             for name, arrays in part.named.items():
                 shapes.setdefault(name, set()).add(arrays["video"].shape)
         same = {name: own.pop() for name, own in shapes.items() if len(own) == 1}
-        self._last_shapes = {name: (own[0], own[1], own[3], own[4]) for name, own in same.items()}
+        self._last_shapes.clear()
+        self._last_shapes |= {name: (own[0], own[1], own[3], own[4]) for name, own in same.items()}
 
 
 def decode_ahead(
@@ -88,8 +91,10 @@ def decode_ahead(
     run: Run,
     *,
     into_batch: Callable[[Name], bool],
+    last_shapes: dict[Name, Shape],
 ) -> Iterator[list[Decoded]]:
-    pool, rows = run.threads("decode", threads), _BatchRows(renderer, into_batch)
+    """`last_shapes` is updated, and serves the next pass too."""
+    pool, rows = run.threads("decode", threads), _BatchRows(renderer, into_batch, last_shapes)
 
     def start(batch: Fetched) -> _Job:
         clips, outs = batch.clips, rows.outs(batch.clips)

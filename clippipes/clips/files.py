@@ -31,7 +31,8 @@ class Files:
                 table = None if index is None or row is None else index.frame_table(row)
             except VideoError as error:
                 raise VideoError(f"{file.path}: {error}") from None
-            source = open_location(self._origin.storage, file.location, file.path, table)
+            stated = isinstance(file, ExampleFile) and file.num_frames is not None
+            source = open_location(self._origin.storage, file.location, file.path, table, has_episodes=stated)
             self._open[file.location] = source
         return source
 

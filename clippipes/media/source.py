@@ -51,7 +51,12 @@ class FrameSource(Protocol):
 
 
 def open_location(
-    storage: Storage, location: Location, name: str | None = None, indexed: FrameTable | None = None
+    storage: Storage,
+    location: Location,
+    name: str | None = None,
+    indexed: FrameTable | None = None,
+    *,
+    has_episodes: bool = False,
 ) -> FrameSource:
     """No bytes are read yet."""
     if is_images(location.entry):
@@ -59,4 +64,5 @@ def open_location(
         return FrameFolder(storage, verified(storage, location), name, indexed, frames, rate)
     if (location.entry or "").startswith(image_column.ENTRY):
         return image_column.ImageColumn(storage, location, name)
-    return VideoFile(open_member(storage, location, name), indexed, in_archive=location.size is not None)
+    reader, in_archive = open_member(storage, location, name), location.size is not None
+    return VideoFile(reader, indexed, in_archive=in_archive, has_episodes=has_episodes)

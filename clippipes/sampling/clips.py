@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from numbers import Integral
@@ -372,7 +373,10 @@ class AroundFrames:
             raise UsageError(
                 f"at={self.at!r} is not among its columns, {list(video.extras)}: pass one of them"
             )
-        if not is_number(cell := video.extras[self.at]):
+        cell = video.extras[self.at]
+        with suppress(ValueError):  # A table keeps `0902`, as AVA writes its times, as text.
+            cell = float(cell) if isinstance(cell, str) else cell
+        if not is_number(cell):
             raise DatasetError(f"{video.path}: `{self.at}` is {cell!r}; give each row a number of seconds")
         start = timeline.skipped * timeline.time_base
         seconds = timeline.snapped(exact(cell) - start)

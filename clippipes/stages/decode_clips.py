@@ -30,6 +30,7 @@ from clippipes.errors import (
 )
 from clippipes.media.audio import Audio
 from clippipes.media.cpu import CpuBackend
+from clippipes.media.request import Shape
 from clippipes.media.video.nvdec import check_hwaccel
 from clippipes.process import usable_cores
 from clippipes.stages.batch_by_shape import BatchByShape
@@ -92,6 +93,7 @@ class DecodeClips(BatchMap):
         if self.audio is not None and self.audio.duration is None:
             self.audio = replace(self.audio, duration=self._clip_seconds())
         self._planner = Planner(names, spatial, pixels, bool(self.return_crops), bool(self.return_info))
+        self._shapes: dict[str, Shape] = {}
         self._planned = self.parent  # A pass replaces `parent` by what is left of this rank's share.
         self.declare(decoded=True, logs=(*self.facts.logs, self.log))
         if self.on_error == "skip":
@@ -116,7 +118,9 @@ class DecodeClips(BatchMap):
         threads = self.threads or min(_MOST_THREADS, -(-usable_cores() // run.workers))
         clips, limits, local = map(self._checked, batches), self.facts.read_ahead, LocalReads()
         fetched = fetch_ahead(clips, limits, local, run) if limits else map(Fetched.nothing_of, clips)
-        for batch in decode_ahead(fetched, self._renderer, threads, local, run, into_batch=self._is_plain):
+        for batch in decode_ahead(
+            fetched, self._renderer, threads, local, run, into_batch=self._is_plain, last_shapes=self._shapes
+        ):
             taken = {decoded.clip.file_key for decoded in batch}
             samples = [sample for decoded in batch if (sample := self._sample(decoded, batch, taken, run))]
             run.stats["samples"] += len(samples)

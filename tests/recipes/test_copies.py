@@ -10,6 +10,7 @@ import pytest
 
 import clippipes as cp
 from clippipes import recipes
+from clippipes.testing import write_lerobot
 from tests.released.cases import CLIP, STORED, record
 
 CALLS = {
@@ -41,3 +42,12 @@ def test_a_copy_gives_the_same_batches(name, tmp_path):
 
 def test_the_presets_can_be_copied(tmp_path):
     assert copied(recipes.Preset, tmp_path)["PRESETS"].keys() == recipes.PRESETS.keys()
+
+
+def test_the_lerobot_recipe_can_be_copied(tmp_path):
+    source = write_lerobot(tmp_path / "robot", lengths=[4])
+    ours, copy = (
+        next(iter(fn(source, batch_size=4)))
+        for fn in (recipes.lerobot, copied(recipes.lerobot, tmp_path)["lerobot"])
+    )
+    assert ours["index"].tolist() == copy["index"].tolist()

@@ -60,3 +60,9 @@ def test_ragged_columns_are_lists_every_time(video, counts):
     if len(set(counts)) > 1:
         with pytest.raises(cp.UsageError, match=r"`boxes` cannot be collated.*ragged=\['boxes'\]"):
             list(samples.collate_clips())
+
+
+def test_a_time_may_have_leading_zeros(video, tmp_path):
+    (table := tmp_path / "times.csv").write_text("path,when\nv.mkv,0001\n")
+    [sample] = cp.list_videos(table).sample_clips(cp.AroundFrames([0], at="when")).decode_clips()
+    assert stamps(sample["video"])[1] == [25]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import re
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import clippipes as cp
 from clippipes.storage.reader import Location, Reader
 from clippipes.storage.store import Storage
+from clippipes.testing import read_stamps, write_lerobot
 from tests.jobs.tools import contents, evaluation, labelled, seen, write_tar
 from tests.storage.tools import server
 
@@ -128,4 +130,14 @@ def test_workers_make_no_api_calls(hub, dataset, tmp_path, source):
     HfFileSystem.clear_instance_cache()  # As in a spawned worker.
     name = "class_002/video_000008.mp4"
     assert pickle.loads(pickled).changed(None, tmp_path).read_all(f"{ROOT}/{name}") == files[name]
+    assert hub.api_calls == 0
+
+
+def test_a_lerobot_dataset_streams_from_one_commit_with_no_api_calls(hub, tmp_path):
+    hub.push(contents(Path(write_lerobot(tmp_path, lengths=[4, 4]))))
+    pipe = cp.recipes.lerobot(ROOT, batch_size=8, storage_options=hub.options, on_error="raise")
+    hub.push({})
+    hub.api_calls = 0
+    [batch] = pipe
+    assert read_stamps(batch["observation.images.top"])[1].tolist() == batch["frame_index"].tolist()
     assert hub.api_calls == 0

@@ -16,7 +16,7 @@ from clippipes.media.pixels import pixel_checksum
 from clippipes.media.video.bitstream import may_be_lossless, needs_first_packet
 from clippipes.media.video.decoder import ffmpeg_errors_of, new_decoder
 from clippipes.media.video.header_check import verify_against_header
-from clippipes.media.video.kept_tables import in_memory, kept_table
+from clippipes.media.video.kept_tables import in_memory, kept_table, mapped_table
 from clippipes.media.video.layout import WHOLE_FILE_BYTES, first_read
 from clippipes.media.video.nvdec import gpu_decoder
 from clippipes.media.video.packets import (
@@ -35,7 +35,7 @@ T = TypeVar("T")
 Frames = Iterator[tuple[int, av.VideoFrame]]
 
 _HELD_BYTES = 32 << 20
-_SHORT_BYTES = 2 << 20
+_SHORT_BYTES, _LONG_BYTES = 2 << 20, 16 << 20
 _LOCAL_GAP_BYTES = 64 << 10
 _GAP_BETWEEN_CLIPS_BYTES = 128 << 10
 _BUNCH = 32
@@ -61,14 +61,20 @@ class VideoFile:
     """Exact access to the frames of one video. It holds nothing open, and serves one thread at a time.
 
     `indexed` is its table from an index. `in_archive` says that its offset in an archive came from there too.
+    `has_episodes` says that it will be read again and again, a few frames at a time.
     """
 
     numbering = None
 
     def __init__(
-        self, reader: Reader, indexed: FrameTable | None = None, *, in_archive: bool = False
+        self,
+        reader: Reader,
+        indexed: FrameTable | None = None,
+        *,
+        in_archive: bool = False,
+        has_episodes: bool = False,
     ) -> None:
-        self.reader = reader
+        self.reader, self._has_episodes = reader, has_episodes
         self._table, self._indexed, self._in_archive = indexed, indexed is not None, in_archive
         self._mended: FrameTable | None = None
         self.outdated_table: FrameTable | None = None
@@ -80,7 +86,10 @@ class VideoFile:
         while self._table is None:
             try:
                 with self.reader.stats.timing("open_seconds"):
-                    self._table = kept_table(self.reader, "quick", quick_table)
+                    if self._has_episodes and self.reader.size > _LONG_BYTES:
+                        self._table = mapped_table(self.reader, quick_table)
+                    else:
+                        self._table = kept_table(self.reader, "quick", quick_table)
             except FileChangedError as change:
                 self._start_afresh(change)
         return self._mended or self._table

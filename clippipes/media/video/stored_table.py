@@ -18,7 +18,7 @@ _HEAD = struct.Struct("<II")  # The checksum of all that follows it, and the len
 
 
 def pack_table(table: FrameTable, *, small: bool = True) -> bytes:
-    """Unless it must be `small`, it takes three times the room and a third of the time."""
+    """Unless it must be `small`, it takes three times the room and a third of the time, and can be mapped."""
     body, stream = bytearray(), table.format
     array = partial(_pack_array if small else _copy_array, body=body)
     fields = {
@@ -52,18 +52,21 @@ def pack_table(table: FrameTable, *, small: bool = True) -> bytes:
         "key_frame": array(table.key_frame),
     }
     text = json.dumps(fields, separators=(",", ":"), default=np.generic.item).encode()
+    text += b"" if small else b" " * (-len(text) % 8)
     content = len(text).to_bytes(4, "little") + text + body
     return zlib.crc32(content).to_bytes(4, "little") + content
 
 
-def unpack_table(cell: bytes) -> FrameTable:
+def unpack_table(cell: bytes | memoryview, *, may_lack_checksums: bool = False) -> FrameTable:
     """The table that `pack_table` was given. Raises `ValueError` for anything else."""
     try:
         checksum, length = _HEAD.unpack_from(cell)
         if checksum != zlib.crc32(memoryview(cell)[4:]):
             raise ValueError("its checksum is wrong")
-        table = _version_1(cell[_HEAD.size : _HEAD.size + length], memoryview(cell)[_HEAD.size + length :])
-        if not _is_sound(table):
+        table = _version_1(
+            bytes(cell[_HEAD.size : _HEAD.size + length]), memoryview(cell)[_HEAD.size + length :]
+        )
+        if not _is_sound(table) or (table.route is Route.HEADER and not may_lack_checksums):
             raise ValueError("its parts disagree")
     except (struct.error, TypeError, KeyError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(repr(error)) from None
@@ -77,10 +80,10 @@ def _version_1(text: bytes, body: memoryview) -> FrameTable:
     def array(name: str) -> Ints:
         return _unpack_array(body, *fields[name])
 
-    # The format has no field for the route. A table from a header is never stored.
-    of_frames = array("frame_checksum")
+    # The format has no field for the route, which the checksums tell.
+    of_frames, of_packets = array("frame_checksum"), array("packet_checksum")
     return FrameTable(
-        route=Route.DECODE if len(of_frames) else Route.PACKETS,
+        route=Route.DECODE if len(of_frames) else Route.PACKETS if len(of_packets) else Route.HEADER,
         format=StreamFormat(
             stream_index=int(stream["stream_index"]),
             codec=str(stream["codec"]),
@@ -103,7 +106,7 @@ def _version_1(text: bytes, body: memoryview) -> FrameTable:
         direct=bool(fields["direct"]),
         packet_offset=array("packet_offset"),
         packet_size=array("packet_size"),
-        packet_checksum=array("packet_checksum"),
+        packet_checksum=of_packets,
         frame_pts=array("frame_pts"),
         frame_packet=array("frame_packet"),
         frame_checksum=of_frames,
@@ -132,6 +135,8 @@ def _copy_array(values: Ints, body: bytearray) -> list[int | None]:
 
 
 def _unpack_array(body: memoryview, at: int, count: int, width: int, least: int, first: int | None) -> Ints:
+    if (width, least, first) == (8, 0, None):
+        return np.require(np.frombuffer(body, "<i8", count, at), np.int64, "A")
     series = np.frombuffer(body, f"<u{width}", count, at).astype(np.int64) + least
     return series if first is None else np.concatenate(([first], series)).cumsum()
 
@@ -139,7 +144,8 @@ def _unpack_array(body: memoryview, at: int, count: int, width: int, least: int,
 def _is_sound(table: FrameTable) -> bool:
     packets, frames = len(table.packet_size), table.num_frames
     return bool(
-        len(table.packet_offset) == len(table.packet_checksum) == packets > 0
+        len(table.packet_offset) == packets > 0
+        and len(table.packet_checksum) == (0 if table.route is Route.HEADER else packets)
         and len(table.frame_packet) == frames > 0
         and len(table.frame_checksum) in (0, frames)
         and len(table.key_packet) == len(table.key_frame) > 0
