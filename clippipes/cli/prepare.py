@@ -21,9 +21,7 @@ def prepare(
     short_side: Annotated[
         int, Option(min=0, metavar="PIXELS", help="Scale larger videos down to this. 0 keeps their size.")
     ] = 256,
-    gop: Annotated[
-        int | None, Option(min=1, metavar="N", help=f"Frames between keyframes: {GOP}, or 2 for LeRobot.")
-    ] = None,
+    gop: Annotated[int, Option(min=1, metavar="N", help="Frames from one keyframe to the next.")] = GOP,
     crf: Annotated[int, Option(min=1, max=51, metavar="N", help="Lower is better and larger.")] = CRF,
     fps: Annotated[
         float | None, Option(metavar="RATE", help="Resample to this rate. By default, every frame is kept.")

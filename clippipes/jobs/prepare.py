@@ -71,7 +71,7 @@ def prepare(
     dest: urls.StrPath,
     *,
     short_side: int | None = 256,
-    gop: int | None = None,
+    gop: int = GOP,
     crf: int = CRF,
     fps: float | Fraction | None = None,
     audio: Audio | bool | None = None,
@@ -105,7 +105,7 @@ def prepare(
         source: Whatever `list_videos` takes, compressed tars, or a LeRobot dataset. It is never changed.
         dest: A new or empty folder: a path or a URL.
         short_side: Larger videos are scaled down to this. None keeps their size.
-        gop: Frames from one keyframe to the next: 24, or 2 for a LeRobot dataset.
+        gop: Frames from one keyframe to the next. A LeRobot dataset always gets 2.
         crf: x264's quality, from 1 (best) to 51 (smallest).
         fps: Keep the frames that a sampler with this `fps` would pick. Without it, frame i stays frame i.
         audio: True or an `Audio` keeps the sound.
@@ -121,9 +121,7 @@ def prepare(
     """
     check_choice("format", format, get_args(Format))
     check_int("shard_bytes", shard_bytes)
-    encoding = Encoding(
-        short_side=short_side, gop=GOP if gop is None else gop, crf=crf, fps=fps, audio=as_audio(audio)
-    )
+    encoding = Encoding(short_side=short_side, gop=gop, crf=crf, fps=fps, audio=as_audio(audio))
     if copy and (cut or pixels or encoding != Encoding()):
         raise UsageError(
             "copy keeps each video as it is; leave out cut, short_side, gop, crf, fps, pixels and audio"
@@ -149,22 +147,10 @@ def prepare(
         sidecars,
     )
     if is_lerobot(storage, source):
-        if (
-            fps
-            or audio
-            or pixels
-            or copy
-            or cut
-            or index
-            or format != "files"
-            or listing != Listing(split=ANY_SPLIT)
-        ):
-            raise UsageError(
-                "a LeRobot dataset keeps its layout and all its steps: pass only short_side, gop and crf"
-            )
-        return prepare_lerobot(
-            storage, source_url(source), root, replace(encoding, gop=gop or LEROBOT_GOP), pool
-        )
+        others = fps or audio or pixels or copy or cut or index or format != "files"
+        if others or gop not in (GOP, LEROBOT_GOP) or listing != Listing(split=ANY_SPLIT):
+            raise UsageError("a LeRobot dataset keeps its layout and steps: pass only short_side and crf")
+        return prepare_lerobot(storage, source_url(source), root, replace(encoding, gop=LEROBOT_GOP), pool)
     catalog = _list(source, storage, listing, index)
     bounds = [name for name in SEGMENT_COLUMNS if name in catalog.table.column_names]
     if cut and not bounds:
