@@ -39,8 +39,17 @@ def video_arguments(batch):
     return videos if metadata else {}
 
 
+def without_nulls(value):
+    """Parquet gives each item of a chat the keys of all, and a template takes any `video` key for a video."""
+    if isinstance(value, dict):
+        return {key: without_nulls(own) for key, own in value.items() if own is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
 def processed(processor, batch):
-    prompts = [processor.apply_chat_template(chat, tokenize=False) for chat in batch["messages"]]
+    prompts = [
+        processor.apply_chat_template(without_nulls(chat), tokenize=False) for chat in batch["messages"]
+    ]
     texts = [prompt.replace("<video>", VIDEO) for prompt in prompts]
     return dict(processor(text=texts, **video_arguments(batch), padding=True, return_tensors="pt"))
 

@@ -1,5 +1,6 @@
 """Steps of robot episodes, batched as LeRobot's policies take them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -22,6 +23,7 @@ def lerobot(
     shuffle: bool = True,
     spatial: Any = None,
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    pixels: Mapping[str, Any] | None = None,
     split: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     cache: Any = None,
@@ -45,6 +47,7 @@ def lerobot(
         weights: Each dataset's share of an epoch. By default every step comes once.
         shuffle: False keeps the episodes' order.
         spatial: In place of `size`: one option for all the cameras, or a dict with one for each.
+        pixels: For cameras that hold masks or depth and are not marked as depth, as in `Pipe.decode_clips`.
         transform: Takes and returns one colour camera's uint8 (T, C, H, W). The other arguments are those
             of `kinetics_train`.
     """
@@ -67,7 +70,11 @@ def lerobot(
     else:
         planned = steps[0] if len(steps) == 1 else cp.concat(steps)
         planned = planned.shuffle_epochs(seed) if shuffle else planned
-    depth = [camera for camera in cameras if camera in datasets[0].depth_cameras]
+    _check_features(datasets, cameras if spatial is None and size is None else ())
+    if not isinstance(pixels, Mapping | None):
+        raise cp.UsageError(f"pixels={pixels!r} is not valid: pass a dict with a value for some cameras")
+    pixels = {**(pixels or {}), **{key: "raw" for key in cameras if key in datasets[0].depth_cameras}}
+    colour = [camera for camera in cameras if pixels.get(camera) in (None, "rgb")]
     if spatial is None and size is not None:
         spatial = {camera: cp.Resize(size) for camera in cameras} or None
     return (
@@ -76,9 +83,8 @@ def lerobot(
         .read_ranges()
         .decode_clips(
             spatial,
-            pixels=dict.fromkeys(depth, "raw") or None,
-            transform=transform
-            and ({camera: transform for camera in cameras if camera not in depth} or None),
+            pixels=pixels or None,
+            transform=None if transform is None else dict.fromkeys(colour, transform) or None,
             threads=threads,
             on_error=on_error,
             max_failures=max_failures,
@@ -108,6 +114,23 @@ def _shared_cameras(datasets: list[cp.LeRobot], chosen: Sequence[str] | None) ->
     return datasets[0].cameras if chosen is None else chosen
 
 
+def _check_features(datasets: list[cp.LeRobot], unscaled: Sequence[str]) -> None:
+    first = datasets[0]
+    for other in datasets[1:]:
+        for key in [key for key in first.features if key in other.features]:
+            ours, theirs = first.features[key], other.features[key]
+            if ours["shape"] != theirs["shape"] and (key in unscaled or key not in first.cameras):
+                fix = "pass size=(height, width)" if key in unscaled else "mix datasets of one kind of robot"
+                raise cp.UsageError(
+                    f"`{key}` is {ours['shape']} in {first}, and {theirs['shape']} in {other}: {fix}"
+                )
+            names = [re.findall(r"[^][{}:,'\s]+", str(own.get("names"))) for own in (ours, theirs)]
+            if key not in first.cameras and names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
+                raise cp.UsageError(
+                    f"`{key}` has its parts in another order in {other} than in {first}: make them agree"
+                )
+
+
 def with_lerobots_keys(
     datasets: list[cp.LeRobot], cameras: Sequence[str], deltas: dict[str, Any], batch: dict[str, Any]
 ) -> dict[str, Any]:
@@ -115,7 +138,8 @@ def with_lerobots_keys(
     first, steps = datasets[0], {}
     for key in first.features:
         if key not in first.cameras and all(key in own.features for own in datasets):
-            steps[key] = batch.get(f"extra_{key}", batch[key])  # As one called `label` is renamed.
+            values = batch.get(f"extra_{key}", batch[key])  # As one called `label` is renamed.
+            steps[f"extra_{key}" if key in ("valid", "failed") else key] = values
     for camera in cameras:
         frames, count = batch["video"][camera], len(deltas.get(camera, ()))
         if camera in first.depth_cameras:
@@ -125,6 +149,6 @@ def with_lerobots_keys(
             )
         # LeRobot gives a video with a single offset no time axis.
         has_time = count > 1 or (count == 1 and first.features[camera]["dtype"] == "image")
-        steps[camera] = frames if has_time else frames[:, 0]
+        steps[camera] = frames if has_time else frames.select(-4, 0)
     others = [*(f"{key}_is_pad" for key in deltas), "task", "dataset_index", "valid", "failed"]
     return steps | {key: batch[key] for key in others if key in batch}

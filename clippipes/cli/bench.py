@@ -20,7 +20,7 @@ from clippipes.cli.options import (
     Size,
     Source,
     SourceOptions,
-    parse_pixels,
+    by_stream,
 )
 from clippipes.cli.output import (
     count_of,
@@ -82,7 +82,7 @@ def bench(
         raise UsageError(f"--seconds {seconds} is not valid: pass a number such as 10")
     options: dict[str, Any] = {**listing.keywords(), **asdict(clip), "size": size, "seed": seed}
     options |= {"batch_size": batch_size, "cache": cache, "threads": threads, "on_error": "mark"}
-    options["pixels"] = parse_pixels(pixels)
+    options["pixels"] = by_stream(pixels)
     pipe = kinetics_eval(source, **options) if evaluation else kinetics_train(source, tail="keep", **options)
     found = measure(Loader(pipe, num_workers=num_workers, persistent_workers=num_workers > 0), seconds)
     if not found.clips:

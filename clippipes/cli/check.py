@@ -96,7 +96,7 @@ def _print(report: dict[str, Any], clip: ClipOptions) -> None:
         if written["classes"]:
             say(f"Its labels are numbers; for the class names, pass classes={written['classes']!r}")
         if "columns" in written:
-            say(f"To read its streams, pass {shown(written['columns'])}")
+            say(f"To read it, pass {shown(written['columns'])}")
     elif bad:
         say("--manifest clean.csv writes a list without the unreadable ones.")
 

@@ -18,7 +18,7 @@ from clippipes.cli.options import (
     Seed,
     Size,
     SourceOptions,
-    parse_pixels,
+    by_stream,
 )
 from clippipes.cli.output import count_of, exit_on_failures, say, say_json, say_rows
 from clippipes.cli.preview import picture_url, write_picture
@@ -63,7 +63,7 @@ def demo(
             stride=clip.stride,
             fps=clip.fps,
             size=size,
-            pixels=parse_pixels(pixels),
+            pixels=by_stream(pixels),
             seed=seed,
             tail="keep",
             on_error="mark",

@@ -16,6 +16,7 @@ from clippipes.cli.options import (
     StorageOptions,
     Workers,
     WorldSize,
+    parse_frames,
     parse_storage_options,
 )
 from clippipes.cli.output import count_of, finish
@@ -50,7 +51,7 @@ def index(
         output,
         columns=parse_columns(columns or ()) or None,
         records=records,
-        frame_folders=frames or frame_folders,
+        frame_folders=parse_frames(frames) or frame_folders,
         frame_rate=frame_rate,
         storage_options=options,
         num_workers=num_workers,

@@ -97,7 +97,7 @@ class SourceOptions:
     def labelling(self) -> Listing:
         given = {field.name: getattr(self, field.name) for field in fields(Listing)}
         given["columns"] = parse_columns(self.columns or ()) or None
-        given["frame_folders"] = self.frames or self.frame_folders
+        given["frame_folders"] = parse_frames(self.frames) or self.frame_folders
         given["split"] = self.split or ANY_SPLIT
         return Listing(**given)
 
@@ -117,10 +117,15 @@ class ClipOptions:
     ] = None
 
 
-def parse_pixels(given: str | None) -> Any:
+def by_stream(given: str | None) -> Any:
+    """One value, or a dict from NAME=VALUE pairs with commas between them."""
     if given is None or "=" not in given:
         return given
-    return {name.strip(): kind.strip() for name, _, kind in (p.partition("=") for p in given.split(","))}
+    return {name.strip(): value.strip() for name, _, value in (p.partition("=") for p in given.split(","))}
+
+
+def parse_frames(given: str | None) -> Any:
+    return by_stream(given) if given and "," in given else given
 
 
 def parse_storage_options(given: list[str] | None) -> dict[str, Any] | None:

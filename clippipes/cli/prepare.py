@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from clippipes.cli.options import Json, Pixels, Rank, Source, SourceOptions, Workers, WorldSize, parse_pixels
+from clippipes.cli.options import Json, Pixels, Rank, Source, SourceOptions, Workers, WorldSize, by_stream
 from clippipes.cli.output import count_of, finish, size_of
 from clippipes.errors import UsageError
 from clippipes.jobs import prepare as job
@@ -56,7 +56,7 @@ def prepare(
         crf=crf,
         fps=fps,
         audio=sound if audio else None,
-        pixels=parse_pixels(pixels),
+        pixels=by_stream(pixels),
         format=format,
         copy=copy,
         cut=cut,

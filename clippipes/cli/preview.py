@@ -17,7 +17,7 @@ from clippipes.cli.options import (
     Size,
     Source,
     SourceOptions,
-    parse_pixels,
+    by_stream,
 )
 from clippipes.cli.output import exit_on_failures, say, say_json
 from clippipes.errors import UsageError
@@ -56,7 +56,7 @@ def preview(
     if evaluation and flip:
         raise UsageError("--flip cannot apply to evaluation views: leave out --flip or --eval")
     options: dict[str, Any] = {**listing.keywords(), **asdict(clip), "size": size, "seed": seed}
-    options["pixels"] = parse_pixels(pixels)
+    options["pixels"] = by_stream(pixels)
     if evaluation:
         pipe = kinetics_eval(source, batch_size=1, on_error="mark", **options)
     else:

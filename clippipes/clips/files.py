@@ -56,9 +56,9 @@ def open_video(video: Video) -> FrameSource:
 def blamed(video: Video, error: Exception) -> ExampleFile:
     """The file that a bad file's error is about, which its message names first."""
 
-    def place(file: ExampleFile) -> tuple[int, int]:
+    def place(file: ExampleFile) -> tuple[int, ...]:
         found = (str(error).find(shown(name)) for name in (f"{file.path}: ", file.location.url))
-        return next((at for at in found if at >= 0), 1 << 30), -len(file.path)
+        return *(at if at >= 0 else 1 << 30 for at in found), -len(file.path)  # Members share a URL.
 
     return min(video.files, key=place)
 

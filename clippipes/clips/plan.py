@@ -75,7 +75,8 @@ class Planner:
         sampled, names = sample_frames(clip, table_of), self.names_of(clip)
         of_name = {name: sampled.get(name) or sampled[""] for name in names}
         tables = {name: table_of(file) for name, (file, _) in of_name.items()}
-        crops = self._crops(clip, of_name, tables)
+        sizes = {name: (table.height, table.width) for name, table in tables.items()}
+        crops = self._crops(clip, {name: file for name, (file, _) in of_name.items()}, sizes)
         planned = {}
         for name, (file, clips) in of_name.items():
             if len({len(frames) for frames in clips}) > 1:
@@ -94,6 +95,9 @@ class Planner:
     def blank(self, clip: Clip, name: Name, like: torch.Tensor | None) -> tuple[Shape, Arrays]:
         """For a view that has no frames. What depends on the video is as in `like`."""
         length, height, width = (1, 1, 1) if like is None else (like.shape[1], *like.shape[3:])
+        stated = {stream: file.size for stream, file in (clip.streams or {}).items() if file.size}
+        if like is None and clip.streams and len(stated) == len(clip.streams):
+            height, width = self._crops(clip, clip.streams, stated)[name][0][0].crop[2:]
         height, width = self._fixed_size(clip, name) or (height, width)
         views, length = self._count_views(clip, name), clip.sampler_of(name).num_frames or length
         arrays = self._arrays([Cut([-1] * length, View.whole(height, width))] * views, None)
@@ -123,16 +127,15 @@ class Planner:
         return (clip.views or 1) * (sum(own.crops for own in option) or 1)
 
     def _crops(
-        self, clip: Clip, sampled: dict[Name, Sampled], tables: dict[Name, FrameTable]
+        self, clip: Clip, files: Mapping[Name, ExampleFile], sizes: dict[Name, tuple[int, int]]
     ) -> dict[Name, list[_Crop]]:
         """Each name's crops, clip by clip."""
-        options = {name: self._option(clip, name) for name in sampled}
-        sizes = {name: (table.height, table.width) for name, table in tables.items()}
-        crops: dict[Name, list[_Crop]] = {name: [] for name in sampled}
+        options = {name: self._option(clip, name) for name in files}
+        crops: dict[Name, list[_Crop]] = {name: [] for name in files}
         for name, own in options.items():
             for number in range(clip.views or 1) if not isinstance(own, SameCrop) else ():
                 seed = clip.seed(f"crop{name if name in self.spatial else ''}", number)
-                crops[name] += _drawn(own, sizes[name], seed, sampled[name].file)  # type: ignore[arg-type]
+                crops[name] += _drawn(own, sizes[name], seed, files[name])  # type: ignore[arg-type]
         for name, own in options.items():
             if isinstance(own, SameCrop):
                 crops[name] = [

@@ -9,9 +9,9 @@ import torch
 
 from clippipes.clips.clip import Clip, Name, segment_of
 from clippipes.clips.files import Files, distinct
+from clippipes.clips.pairing import check_image_streams
 from clippipes.clips.plan import Arrays, Outs, Planned, Planner
 from clippipes.clips.sound import listen, sound_keys
-from clippipes.clips.streams import check_image_streams
 from clippipes.errors import DatasetError, VideoError
 from clippipes.media.audio import Audio
 from clippipes.media.request import Backend

@@ -2,12 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from itertools import pairwise
-from statistics import median_low
-from typing import Any
 
 from clippipes.clips.clip import segment_of
-from clippipes.clips.files import Files
 from clippipes.errors import VideoError
 from clippipes.media.video.read import timeline_of
 from clippipes.media.video.table import FrameTable
@@ -47,7 +43,7 @@ def _by_frame(
     first: ExampleFile, leading: FrameTable, ends: tuple[int, int], other: ExampleFile, table: FrameTable
 ) -> Follow:
     start, segment = _counted(other, other, table)
-    shift = start - segment_of(first, leading)[0] if _has_start(other) else 0
+    shift = start - segment_of(first, leading)[0] if has_start(other) else 0
     if ends[0] + shift < 0 or ends[1] + shift >= start + segment.num_frames:
         have = f"frames {start} to {start + segment.num_frames - 1}"
         raise _too_short(other, first, have, f"{ends[0] + shift} to {ends[1] + shift}")
@@ -60,7 +56,7 @@ def _by_time(
     lead, own = timeline_of(leading), timeline_of(table)
     # The same moment is rounded differently on two clocks.
     shift, end = lead.clock_error + own.clock_error / 2, own.duration
-    if _has_start(other):
+    if has_start(other):
         shift += _start_of(other, table) - _start_of(first, leading)
     if other.end_seconds is not None or other.end_frame is not None:
         start, segment = segment_of(other, table)
@@ -72,7 +68,7 @@ def _by_time(
     return lambda frames: own.frames_on_show(lead.seconds_at(frame) + shift for frame in frames)
 
 
-def _has_start(file: ExampleFile) -> bool:
+def has_start(file: ExampleFile) -> bool:
     return file.start_seconds is not None or file.start_frame is not None
 
 
@@ -88,30 +84,3 @@ def _too_short(other: ExampleFile, first: ExampleFile, have: str, need: str) -> 
         f"{other.path}: too short: it has {have}, and {first.path} needs {need}; end the example sooner, or "
         "name the shorter stream first"
     )
-
-
-def check_image_streams(video: Video, files: Files) -> None:
-    """Images carry no times, so one that is missing would pair every later one with the wrong frame."""
-    first, *others = video.files
-    for other in others if first.num_frames is None else ():
-        leading, own = files[first].numbering, files[other].numbering
-        if (gaps := _gaps(leading)) != (own_gaps := _gaps(own)):
-            at = min(gaps ^ own_gaps)
-            lacking, whole, numbers = (first, other, leading) if at in gaps else (other, first, own)
-            raise VideoError(
-                f"{lacking.path}: an image is missing after number {(numbers or ())[at]}, so the rest are "
-                f"out of step with {whole.path}"
-            )
-        more = files.table(other).num_frames - files.table(first).num_frames
-        is_like_flow = more == 1 and leading and own and leading[0] == own[0]  # It lacks only the last.
-        if other.by_frame and more > 0 and not _has_start(other) and not is_like_flow:
-            raise VideoError(
-                f"{other.path}: it has {more} frame(s) more than {first.path}, so they cannot be paired one "
-                "for one; give each stream its start_frame, or for images beside a video pass frame_rate="
-            )
-
-
-def _gaps(numbers: list[Any] | None) -> set[int]:
-    steps = [b - a for a, b in pairwise(numbers or ())]
-    usual = median_low(steps) if steps else 0
-    return {at for at, step in enumerate(steps) if 2 * step > 3 * usual}

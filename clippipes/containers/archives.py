@@ -36,6 +36,8 @@ class Wanted(NamedTuple):
     """The Parquet column that holds the videos, where it is named."""
     frames: Choice = None
     """Which images are frames, where that is stated: `find_frames`' choice."""
+    streams: bool = False
+    """Whether frames will be paired with others, which needs the numbers in their names."""
 
 
 VIDEO_FILES = Wanted()

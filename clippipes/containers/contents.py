@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from clippipes import limits
-from clippipes.containers.images import Choice, find_frames, images_entry, is_image
+from clippipes.containers.images import Choice, find_frames, images_entry, is_image, numbers_in
 from clippipes.containers.members import METADATA, ZIP_ENTRY, Member, is_video_file, warn_of_skipped
 from clippipes.containers.sidecars import SUFFIXES, check_sizes, pair_sidecars, read_sidecars
 from clippipes.storage.listing import is_hidden
@@ -68,7 +68,7 @@ def members_of(
         if name in folders:
             places = [files[posixpath.join(name, frame)] for frame in folders[name]] or [files[name]]
             entry, size = images_entry([place.numbers for place in places]), sum(p.size for p in places)
-            members.append(Member(name or "frames", None, size, entry, *own))
+            members.append(Member(name or "frames", None, size, entry, *own, numbers_in(folders[name])))
         elif (place := files[name]).deflated:
             members.append(
                 Member(name, None, place.size, ZIP_ENTRY + ":".join(map(str, place.numbers)), *own)

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 from clippipes.containers import series
@@ -13,6 +14,8 @@ from clippipes.errors import DatasetError, warn
 from clippipes.storage import urls
 
 ENTRY = "images:"
+NUMBERS = r"\|(\[[-+0-9.,e]*\])$"
+"""What `with_numbers` adds to an entry."""
 STILLS = "stills"
 
 Choice = str | tuple[str, ...] | None
@@ -138,6 +141,24 @@ def images_entry(frames: list[Any] | None, rate: Fraction | None = None) -> str:
     return f"{ENTRY}{rate}:{json.dumps(frames, separators=(',', ':'))}"
 
 
+def numbers_in(frames: list[str]) -> list[Any] | None:
+    """The one number that varies in the frames' names; just the first, if they go up by 1."""
+    numbers = series.counter_of(frames) if len(frames) > 1 else None
+    if not numbers:
+        return None
+    numbers = [number if isinstance(number, int) else float(number) for number in numbers]
+    return numbers[:1] if all(b - a == 1 for a, b in pairwise(numbers)) else numbers
+
+
+def with_numbers(entry: str, numbers: list[Any] | None) -> str:
+    """For frames in an archive, whose entry has their places and not their names."""
+    return entry if numbers is None else f"{entry}|{json.dumps(numbers, separators=(',', ':'))}"
+
+
+def numbers_of(entry: str) -> list[Any] | None:
+    return json.loads(match[1]) if (match := re.search(NUMBERS, entry)) else None
+
+
 def at_rate(entry: str, rate: Fraction | None) -> str:
     return f"{ENTRY}{rate}:{entry.split(':', 2)[2]}"
 
@@ -148,7 +169,7 @@ def is_images(entry: str | None) -> bool:
 
 def read_images_entry(entry: str) -> tuple[list[Any] | None, Fraction]:
     _, rate, text = entry.split(":", 2)
-    frames = json.loads(text)
+    frames = json.JSONDecoder().raw_decode(text)[0]
     return _spelled_out(**frames) if isinstance(frames, dict) else frames, Fraction(rate)
 
 

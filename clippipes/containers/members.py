@@ -55,6 +55,8 @@ class Member:
     label: Any = None
     """A number, a name or a list of them, where the archive gives one."""
     extras: dict[str, Any] = field(default_factory=dict, hash=False)
+    numbers: list[Any] | None = field(default=None, hash=False, compare=False)
+    """For frames, those in their names, as `images.numbers_in` gives. An index does not store them."""
 
     def checksum(self) -> int:
         """Its `Location.listed_as`. A Parquet row has a size only in an index, so that is left out."""

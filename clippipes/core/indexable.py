@@ -13,13 +13,14 @@ import torch
 from clippipes.core.content import example_of, stable_hash
 from clippipes.core.facts import Facts, merged
 from clippipes.core.foreign import Outer, check_one_numbering, facts_through, inside, with_cut_by
-from clippipes.core.items import FILE, Key
+from clippipes.core.items import FILE, Key, samples_in
 from clippipes.core.plan import Plan
 from clippipes.core.relabel import Relabel, check_mergeable
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage, sequence_of
 from clippipes.core.tracing import traced_label
 from clippipes.formats.checkpoint import CONTENT
+from clippipes.labels.several import linked
 from clippipes.sampling.hashing import Ints
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.video import Video
@@ -81,7 +82,9 @@ class Indexable(Plan):
 
     def column_of(self, key: Key, epoch: int) -> Any:
         if key == FILE and isinstance(self.values, list | tuple):
-            return np.array([*map(_file_of, self.values)], np.int64)
+            files = [_files_of(item) or [0] for item in self.values]
+            place = np.array([at for own in files for at in range(len(own))], np.int64)
+            return linked(np.array([file for own in files for file in own], np.int64), place)
         return super().column_of(key, epoch)
 
     def identity(self) -> dict[str, Any]:
@@ -116,12 +119,11 @@ class Indexable(Plan):
         return f"Pipe({type(self.values).__name__} of {len(self)})"
 
 
-def _file_of(item: Any) -> int:
+def _files_of(item: Any) -> list[int]:
     if isinstance(item, dict) and {"path", "video_index"} <= item.keys():  # A decoded sample.
-        return hash(str(item["path"]))
-    return (
-        hash((item.location.url, item.location.offset, item.location.entry)) if isinstance(item, Video) else 0
-    )
+        return [hash(str(path)) for path in samples_in(item["path"])]
+    places = (file.location for file in item.files) if isinstance(item, Video) else ()
+    return [hash((at.url, at.offset, at.entry)) for at in places]
 
 
 def _own_data(item: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clippipes.containers.images import NUMBERS
 from clippipes.media.video.read import describe
 from clippipes.media.video.stored_table import pack_table
 from clippipes.media.video.table import FrameTable
@@ -74,7 +75,8 @@ def index_names(files: pa.Table) -> pa.Array:
 def with_entries(files: pa.Table, names: pa.Array) -> pa.Array:
     """`names` made distinct for distinct videos: rows of an HDF5 dataset may share one."""
     if "entry" in files.column_names and files["entry"].null_count < len(names):
-        names = pc.binary_join_element_wise(names, files["entry"].combine_chunks(), "#", null_handling="skip")
+        entries = pc.replace_substring_regex(files["entry"].combine_chunks(), NUMBERS, "")
+        names = pc.binary_join_element_wise(names, entries, "#", null_handling="skip")
     return names
 
 

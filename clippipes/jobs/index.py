@@ -167,7 +167,7 @@ def _list_series(source: Source, storage: Storage, listing: Listing) -> tuple[st
 
 def _list(source: Source, storage: Storage, listing: Listing) -> tuple[str, pa.Table]:
     """Each video once, and every member of each archive, since an index stands in for its scan."""
-    wanted = listing.wanted
+    wanted = listing.wanted._replace(streams=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "scanning archives", ClipPipesWarning)  # It advises an index.
         found = (

@@ -31,7 +31,8 @@ def write_manifest(catalog: Catalog, keep: NDArray[np.bool_], url: str) -> dict[
     """Write the kept rows to `url`, which ends in `.csv`, and say what reading it takes.
 
     Labels are class names where those alone give the same numbers. Otherwise, as when a class has
-    lost all its videos, they are numbers, and the names go to the file `classes`. Streams need `columns`.
+    lost all its videos, they are numbers, and the names go to the file `classes`.
+    Examples of several files need `columns`.
     """
     kept, classes = catalog.with_table(catalog.table.filter(keep)), catalog.classes
     folder = urls.parent(url)
@@ -67,7 +68,7 @@ def _file_columns(table: pa.Table, paths: list[str]) -> tuple[dict[str, list[Any
         return cells, {}
     if "stream" not in table.column_names:
         lists = pairwise([*np.flatnonzero(place <= 0), len(place)])
-        return {"path": [_as_text(paths[a:b] if place[a] == 0 else []) for a, b in lists]}, {}
+        return {"path": [_as_text(paths[a:b] if place[a] == 0 else []) for a, b in lists]}, {"path": ["path"]}
     streams = table["stream"][: place.max() + 1].to_pylist()
     columns, roles = {}, {}
     for name, values in cells.items():

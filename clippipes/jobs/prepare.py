@@ -147,10 +147,14 @@ def prepare(
         sidecars,
     )
     if is_lerobot(storage, source):
-        others = fps or audio or pixels or copy or cut or index or format != "files"
+        others = fps or audio or copy or cut or index or format != "files"
         if others or gop not in (GOP, LEROBOT_GOP) or listing != Listing(split=ANY_SPLIT):
-            raise UsageError("a LeRobot dataset keeps its layout and steps: pass only short_side and crf")
-        return prepare_lerobot(storage, source_url(source), root, replace(encoding, gop=LEROBOT_GOP), pool)
+            raise UsageError(
+                "a LeRobot dataset keeps its layout and steps: pass only short_side, crf and pixels"
+            )
+        return prepare_lerobot(
+            storage, source_url(source), root, replace(encoding, gop=LEROBOT_GOP), pixels, pool
+        )
     catalog = _list(source, storage, listing, index)
     bounds = [name for name in SEGMENT_COLUMNS if name in catalog.table.column_names]
     if cut and not bounds:

@@ -20,7 +20,9 @@ from clippipes.jobs.convert import Target, Task, convert
 from clippipes.jobs.destination import check_outside, claim, listing_of, write_if_changed
 from clippipes.jobs.pool import Pool, scratch_folder
 from clippipes.jobs.report import PrepareReport
+from clippipes.jobs.streams import pixels_by_row
 from clippipes.labels.text import read_content
+from clippipes.media.request import PixelKind
 from clippipes.media.video.encode import Encoding
 from clippipes.sources.lerobot.meta import INFO, Meta, as_lerobot_wrote, read_meta
 from clippipes.sources.videos.finding import source_url
@@ -46,7 +48,7 @@ def is_lerobot(storage: Storage, source: Any) -> bool:
 
 
 def prepare_lerobot(
-    storage: Storage, source: str, root: str, encoding: Encoding, pool: Pool
+    storage: Storage, source: str, root: str, encoding: Encoding, pixels: Any, pool: Pool
 ) -> PrepareReport:
     """Files are written atomically, so one that is there is done. `meta/info.json` comes last.
 
@@ -54,7 +56,11 @@ def prepare_lerobot(
     """
     check_outside(source, root)
     meta, listed = read_meta(storage, source), list_files(storage, source)
-    videos = {name: camera for camera, files in meta.videos.items() for name in files.names}
+    kinds = dict(
+        zip(meta.videos, pixels_by_row(pa.table({"stream": list(meta.videos)}), pixels), strict=True)
+    )
+    kinds |= dict.fromkeys(filter(meta.is_depth, meta.videos), "raw")
+    videos = {name: kinds[camera] for camera, files in meta.videos.items() for name in files.names}
     others = [name for name in listed if name.startswith("meta/") or "/" not in name]
     names = [
         name for name in dict.fromkeys([*videos, *meta.data.names, *others]) if name not in (INFO, MARKER)
@@ -91,7 +97,7 @@ def prepare_lerobot(
 def _write(
     storage: Storage,
     meta: Meta,
-    videos: Mapping[str, str],
+    videos: Mapping[str, PixelKind | None],
     listed: Mapping[str, FileInfo],
     encoding: Encoding,
     scratch: Path,
@@ -101,8 +107,7 @@ def _write(
     """Returns the cause if it is an unreadable video."""
     source, url = Location(urls.join(meta.root, name), listed.get(name)), urls.join(root, name)
     if name in videos:
-        task = Task(source, None, [Target({"name": name, "origin": ""}, None, {})])
-        task = task._replace(pixels="raw" if meta.is_depth(videos[name]) else "rgb")
+        task = Task(source, None, [Target({"name": name, "origin": ""}, None, {})], videos[name])
         [piece] = convert(storage, encoding, scratch, root, task)
         if "error" in piece.row:
             storage.write(url, b"")
@@ -136,7 +141,7 @@ def _scaled(cell: dict[str, Any], is_depth: bool, encoding: Encoding) -> dict[st
     try:
         image = Image.open(io.BytesIO(cell["bytes"]), formats=("JPEG", "PNG", "TIFF"))
         size, out = encoding.size(image.height, image.width)[::-1], io.BytesIO()
-        if is_depth:
+        if is_depth or image.mode.startswith(("I", "F")):  # RGB would make such values all white.
             image.resize(size, Image.Resampling.NEAREST).save(out, "TIFF", compression="tiff_adobe_deflate")
         else:
             image.convert("RGB").resize(size, Image.Resampling.BICUBIC).save(out, **_JPEG)
@@ -150,9 +155,7 @@ def _info(meta: Meta, encoding: Encoding) -> dict[str, Any]:
     with as_lerobot_wrote(urls.join(meta.root, INFO)):
         for camera in meta.cameras:
             feature = info["features"][camera]
-            shape = feature["shape"]
-            at = int(shape[0] <= 4 < shape[2])  # Some datasets put the channels first.
-            shape[at : at + 2] = height, width = encoding.size(*shape[at : at + 2])
+            feature["shape"][meta.size_axes(camera)] = height, width = encoding.size(*meta.size_of(camera))
             if camera in meta.videos:
                 own: dict[str, Any] = {"height": height, "width": width, "g": encoding.gop}
                 if not meta.is_depth(camera):

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from clippipes.clips.files import Files, blamed
-from clippipes.clips.streams import check_image_streams, followers
+from clippipes.clips.pairing import check_image_streams
+from clippipes.clips.streams import followers
 from clippipes.clips.views import pixels_by_name
 from clippipes.errors import BAD_FILE, UsageError, cause_of
 from clippipes.jobs.pool import Pool
@@ -53,5 +54,6 @@ def check_streams(table: pa.Table, cut: bool, resample: bool) -> None:
     if cut:
         raise UsageError("cut would put streams out of step; leave it out, and the segments are kept as rows")
     others = table.filter(np.asarray(table[PLACE]) > 0)
-    if resample and any(any(cells_of(others, name)) for name in ("by_frame", "start_seconds")):
+    has_starts = any(start is not None for start in cells_of(others, "start_seconds"))
+    if resample and (has_starts or any(cells_of(others, "by_frame"))):
         raise UsageError("fps would put these streams out of step; leave it out, and give it to the sampler")

@@ -114,20 +114,42 @@ def field_of(value: Any, steps: Sequence[str]) -> Any:
 
 def column_of(values: list[Any]) -> pa.Array:
     """Values that share no type are kept as text, which `parsed` reads back."""
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
-        values = [None if isinstance(v, float) and v != v else v for v in values]  # As pandas marks a gap.
-        texts = (v if isinstance(v, str | None) else json.dumps(v, default=str) for v in values)
-        return pa.array([text and text.encode(errors="replace").decode() for text in texts], pa.string())
+    with suppress(pa.ArrowException, OverflowError, UnicodeError, TypeError):
+        column = pa.array(values)
+        if not (_lists_records(column.type) and _gains_keys(values, column.type)):
+            return column
+    values = [None if isinstance(v, float) and v != v else v for v in values]  # As pandas marks a gap.
+    texts = (v if isinstance(v, str | None) else json.dumps(v, default=_plain) for v in values)
+    return pa.array([text and text.encode(errors="replace").decode() for text in texts], pa.string())
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _lists_records(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind)) and "struct<" in str(kind)
+
+
+def _gains_keys(values: list[Any], kind: pa.DataType) -> bool:
+    """Arrow gives each record the keys of all, and a chat template takes a `video` of None for a video."""
+    values = [value for value in values if value is not None]
+    if pa.types.is_list(kind):
+        return _gains_keys([item for value in values for item in value], kind.value_type)
+    return bool(pa.types.is_struct(kind)) and (
+        any(len(record) != kind.num_fields for record in values)
+        or any(_gains_keys([record.get(own.name) for record in values], own.type) for own in kind)
+    )
 
 
 def joined(pieces: list[pa.Array]) -> pa.Array:
     """One array of `pieces`, whose memory goes back to the system."""
-    try:
-        tables = (pa.table({"": piece}) for piece in pieces)
-        whole = pa.concat_arrays(pa.concat_tables(tables, promote_options="permissive")[0].chunks)
-    except pa.ArrowException:
+    whole = None
+    if len({piece.type for piece in pieces if _lists_records(piece.type)}) < 2:
+        with suppress(pa.ArrowException):
+            tables = (pa.table({"": piece}) for piece in pieces)
+            whole = pa.concat_arrays(pa.concat_tables(tables, promote_options="permissive")[0].chunks)
+    if whole is None:
         whole = column_of([value for piece in pieces for value in piece.to_pylist()])
     pieces.clear()
     pa.default_memory_pool().release_unused()

@@ -82,8 +82,14 @@ def stream_rows(rows: Rows, table: Table, given: Columns) -> Rows:
         bounds.append({key: cells for key, cells in own_bounds.items() if key != "extras"})
     if start := next((role for role in ("start", "start_frame") if role in apart), None):
         key, kind = ("start_seconds", pa.float64()) if start == "start" else (start, pa.int64())
-        for own_bounds in bounds:
-            own_bounds[key] = own_bounds.get(key, pa.nulls(len(table), kind)).fill_null(0)
+        for name, own_bounds in zip(paths, bounds, strict=True):
+            starts = own_bounds.get(key, pa.nulls(len(table), kind))
+            if (column := apart[start].get(name)) is not None and starts.null_count:
+                where = table.where(pc.index(starts.is_null(), True).as_py())
+                raise DatasetError(
+                    f"{where}: `{column}` is empty; give the start of `{name}`, even if it is 0"
+                )
+            own_bounds[key] = starts.fill_null(0)
     kinds = {key: cells.type for own_bounds in bounds for key, cells in own_bounds.items()}
     example, place = np.divmod(np.arange(len(table) * len(paths)), len(paths))
 
@@ -151,3 +157,21 @@ def file_rows(place: Ints | None, keep: Flags) -> Ints:
     """The row whose file each row is to have: its own, or for an empty list one that is kept."""
     rows = np.arange(len(keep))
     return rows if place is None else np.where(place < 0, np.argmax(keep & (place >= 0)), rows)
+
+
+def linked(files: Ints, place: Ints) -> Ints:
+    """One of its files for each example, the same for all that share a file, even through others."""
+    parents: dict[int, int] = {}
+
+    def root(file: int) -> int:
+        while (parent := parents.get(file, file)) != file:
+            parents[file] = parents.get(parent, parent)
+            file = parents[file]
+        return file
+
+    for first, other in zip(
+        files[first_rows(place)][place > 0].tolist(), files[place > 0].tolist(), strict=True
+    ):
+        low, high = sorted((root(first), root(other)))
+        parents[high] = low
+    return np.where(place[place <= 0] < 0, 0, [*map(root, files[place <= 0].tolist())])

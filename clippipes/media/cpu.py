@@ -45,7 +45,7 @@ class CpuBackend:
             for (frames, view, interpolation, antialias), array in zip(cuts, tensor.numpy(), strict=True):
                 if (how := (pixels, interpolation, antialias)) not in painters:
                     painters[how] = (
-                        GreyPainter(table, name, pixels)
+                        GreyPainter(table, name, pixels, interpolation)
                         if pixels in ("raw", "index")
                         else Painter(table, interpolation, antialias, None if pixels else name)
                     )

@@ -11,16 +11,16 @@ from typing import Any, TypeVar
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from clippipes.containers.images import frames_among, is_image
-from clippipes.containers.series import counter_of
+from clippipes.containers.images import frames_among, is_image, numbers_in, numbers_of
 from clippipes.containers.zip import read_place
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS
 from clippipes.media.video.decoder import bare_packet, check_frame_size, ffmpeg_errors_of
 from clippipes.media.video.table import FrameTable, Route, StreamFormat, TableMismatch
-from clippipes.process import pause, thread_pool
+from clippipes.process import Memo, PerProcess, pause, thread_pool
 from clippipes.storage import urls
 from clippipes.storage.listing import list_files
 from clippipes.storage.reader import Location, Reader
@@ -31,6 +31,9 @@ T = TypeVar("T")
 _AT_ONCE, _THREADS, _POLL_SECONDS = 32, 16, 0.1
 _CODECS = {b"\x89P": "png", b"II": "tiff", b"MM": "tiff"}
 _ORIENTATION_TAG, _ORIENTATIONS = 274, {2: 4, 3: 6, 4: 2, 5: 1, 6: 5, 7: 7, 8: 3}
+_numbers: PerProcess[Memo[list[Any] | None]] = PerProcess(
+    lambda: Memo(1 << 18, lambda own: 8 + len(own or ()))
+)
 
 
 class FrameFolder:
@@ -104,8 +107,13 @@ class FrameFolder:
                 yield number, frame
 
     @cached_property
-    def numbering(self) -> list[Any] | None:
-        return counter_of(list(self._frames)) if isinstance(self._frames[0], str) else None
+    def numbering(self) -> NDArray[np.float64] | None:
+        frames, stated = self._frames, numbers_of(self._location.entry or "")
+        if isinstance(frames[0], str):
+            stated = _numbers.get().get(hash(tuple(frames)), lambda: numbers_in(list(frames)))
+        if stated is None:
+            return None
+        return np.array(stated, float) if len(stated) > 1 else stated[0] + np.arange(len(frames), dtype=float)
 
     def fetch(self, clips: Callable[[], Iterable[Iterable[int]]], may_hold: Callable[[int], bool]) -> None:
         table = self.table

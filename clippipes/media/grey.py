@@ -15,16 +15,18 @@ from clippipes.sampling.spatial import View
 class GreyPainter:
     """Copies stored values through views, scaled by nearest neighbour so that none is invented."""
 
-    def __init__(self, table: FrameTable, name: str, kind: str | None) -> None:
+    def __init__(self, table: FrameTable, name: str, kind: str | None, interpolation: str = "fast") -> None:
         self._table, self._name, self._kind = table, name, kind
+        # Colours that torch scales by "nearest" come from each pixel's corner, and a mask must match them.
+        self._within = 0.0 if interpolation == "nearest" else 0.5
 
     def paint_all(self, frame: av.VideoFrame, places: list[tuple[View, Any]]) -> None:
         """Write each view of `frame` to its (1, H, W) array."""
         values = upright(self._values(frame), self._table.orientation)
         for view, out in places:
             left, top, right, bottom = view.corners
-            rows = _nearest(top, bottom, view.crop.height, len(values), self._table.height)
-            columns = _nearest(left, right, view.crop.width, values.shape[1], self._table.width)
+            rows = self._nearest(top, bottom, view.crop.height, len(values), self._table.height)
+            columns = self._nearest(left, right, view.crop.width, values.shape[1], self._table.width)
             out[0] = values.take(rows, 0).take(columns[::-1] if view.flip else columns, 1)
 
     def scaled(self, frame: av.VideoFrame, size: tuple[int, int]) -> Any:
@@ -53,8 +55,7 @@ class GreyPainter:
             f"{' or a palette' * (self._kind == 'index')}, and its frames are {format.name}; {fix}"
         )
 
-
-def _nearest(start: float, end: float, count: int, length: int, planned: int) -> NDArray[np.intp]:
-    """The pixel under the centre of each of `count`. A frame's `length` may differ from the first frame's."""
-    centres = (start + (np.arange(count) + 0.5) * (end - start) / count) * length / planned
-    return (centres + 1e-9).astype(np.intp).clip(0, length - 1)
+    def _nearest(self, start: float, end: float, count: int, length: int, planned: int) -> NDArray[np.intp]:
+        """The source pixel for each of `count`. A frame's `length` may differ from the first frame's."""
+        points = (start + (np.arange(count) + self._within) * (end - start) / count) * length / planned
+        return (points + 1e-9).astype(np.intp).clip(0, length - 1)

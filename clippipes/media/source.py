@@ -1,9 +1,11 @@
 """What the stages and jobs need of a video, whether it is a file or a folder of images."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import av
+import numpy as np
+from numpy.typing import NDArray
 
 from clippipes.containers.archives import open_member, verified
 from clippipes.containers.images import is_images, read_images_entry
@@ -29,7 +31,7 @@ class FrameSource(Protocol):
     def table(self) -> FrameTable: ...
 
     @property
-    def numbering(self) -> list[Any] | None:
+    def numbering(self) -> NDArray[np.float64] | None:
         """The number in each frame's file name, where frames have names with one number that varies."""
 
     def read(self, work: Callable[[FrameTable], T], *, mend: bool = True, renumber: bool = False) -> T:

@@ -178,7 +178,8 @@ class LeRobot:
         for key, given in delta_timestamps.items():
             if key not in self.features:
                 raise UsageError(f"delta_timestamps names {key!r}: choose among {list(self.features)}")
-            seconds = np.asarray(list(given) if np.iterable(given) else [], object).tolist()
+            seconds = given.tolist() if hasattr(given, "tolist") else given
+            seconds = list(seconds) if np.iterable(seconds) else []
             steps = np.array([float(s) if is_number(s) else np.nan for s in seconds]) * self.fps
             if not seconds or not (abs(steps - steps.round()) <= _TOLERANCE_SECONDS * self.fps).all():
                 raise UsageError(

@@ -22,6 +22,7 @@ from clippipes.formats.checkpoint import read_state, write_state
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.device import Normalize, check_device, map_tensors, on_device, pinned
 from clippipes.runtime.workers import Step, Steps, Workers
+from clippipes.stages.decode_clips import DecodeClips
 from clippipes.stats import Stats
 
 T = TypeVar("T")
@@ -238,15 +239,16 @@ class Loader(Generic[T]):
         key = next((key for key in ("video", "image") if isinstance(item, dict) and key in item), None)
         if key is None:
             raise UsageError(
-                "normalize= needs batches with a 'video' or 'image': end the pipe with a collate stage"
+                "normalize= needs batches with a 'video' or 'image': end the pipe with a collate stage, or "
+                "for other keys normalise in your loop"
             )
         fn, layout = self._normalize, self.pipe._stage.facts.layout
         fn = partial(fn._one, layout) if type(fn) is Normalize else fn
-        are_named = isinstance(item[key], dict)  # Then int32 views are depths or masks.
-        return {
-            **item,
-            key: map_tensors(item[key], lambda t: t if are_named and t.dtype == torch.int32 else fn(t)),
-        }
+        if not isinstance(views := item[key], dict):
+            return {**item, key: map_tensors(views, fn)}
+        decoders = [stage for stage in upstream(self.pipe._stage) if isinstance(stage, DecodeClips)]
+        kept = {name for name in views if any(stage.has_values(name) for stage in decoders)}
+        return {**item, key: {name: v if name in kept else map_tensors(v, fn) for name, v in views.items()}}
 
 
 def _check_lightnings_count(left: int, loader: Loader[Any]) -> None:

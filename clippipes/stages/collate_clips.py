@@ -60,22 +60,24 @@ class CollateClips(Map):
         keys = dict.fromkeys(key for sample in samples for key in sample if key != "video")
         if missing := [key for key in self.ragged or () if key not in keys]:
             raise UsageError(f"ragged names {missing}, and the samples have {list(keys)}: make them agree")
+        has_mask = any(map(_has_mask, samples))
+        by_frame = [] if is_list else [key for key in _BY_FRAME if has_mask or key != "frame_mask"]
         for key in keys:
             values = [sample.get(key) for sample in samples]
-            if key == "frame_mask":  # After `mix`, other samplers' frames are all real.
+            if key == "frame_mask" and has_mask:  # After `mix`, other samplers' frames are all real.
                 values = [
                     _all_real(s) if mask is None else mask for s, mask in zip(samples, values, strict=True)
                 ]
-            batch[key] = values if key in (self.ragged or ()) else self._column(key, values, is_list)
+            batch[key] = values if key in (self.ragged or ()) else self._column(key, values, by_frame)
         if self.uneven == "pad" and not is_list:
-            batch.setdefault("frame_mask", across(_frame_mask, videos))
+            batch["frame_mask"] = batch["frame_mask"] if has_mask else across(_frame_mask, videos)
             batch["true_size"] = across(_true_sizes, videos)
         return batch
 
-    def _column(self, key: str, values: list[Any], is_list: bool) -> Any:
-        if key in _BY_FRAME and self.uneven and not is_list:
+    def _column(self, key: str, values: list[Any], by_frame: list[str]) -> Any:
+        if key in by_frame and self.uneven:
             return across(list if self.uneven == "list" else partial(_padded, fill=_BY_FRAME[key]), values)
-        if key in (*_BY_FRAME, *_BY_VIEW) and all(isinstance(value, dict) for value in values):
+        if key in (*by_frame, *_BY_VIEW) and all(isinstance(value, dict) for value in values):
             return across(partial(_collate, key), values)
         is_own = key not in ("label", "audio", *_BY_VIEW)
         if self.uneven == "list" and is_own and any(getattr(value, "ndim", 0) for value in values):
@@ -119,6 +121,14 @@ def _check_forms(samples: list[dict[str, Any]]) -> None:
             f"{odd.get('path')} {form(odd)}; give the datasets the same streams, or make lists of all, as "
             'with columns={"path": ["video"]}'
         )
+
+
+def _has_mask(sample: dict[str, Any]) -> bool:
+    """Whether its `frame_mask` is a sampler's."""
+    mask, numbers = sample.get("frame_mask"), sample.get("frame_indices")
+    if isinstance(mask, torch.Tensor) and isinstance(numbers, torch.Tensor):
+        return mask.dtype == torch.bool and mask.shape == numbers.shape
+    return isinstance(mask, dict) and isinstance(numbers, dict)
 
 
 def _all_real(sample: dict[str, Any]) -> Any:

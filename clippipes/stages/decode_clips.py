@@ -126,6 +126,10 @@ class DecodeClips(BatchMap):
             run.stats["samples"] += len(samples)
             yield samples
 
+    def has_values(self, name: str) -> bool:
+        """Whether that view's pixels are numbers, such as depths, and not colours."""
+        return self._planner.pixels_of(name) in ("raw", "index")
+
     def _is_plain(self, name: str) -> bool:
         return name not in self._transforms and "" not in self._transforms
 

@@ -9,7 +9,7 @@ import numpy as np
 from clippipes.core.items import EXTENT, FILE, Key
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run
-from clippipes.labels.several import first_rows, places_of
+from clippipes.labels.several import linked, places_of
 from clippipes.masking import redact
 from clippipes.sampling.hashing import Ints, permute
 from clippipes.sources.videos.catalog import Catalog, cells_of
@@ -45,7 +45,7 @@ class Videos(Plan):
             return self.catalog.extents()
         if key == FILE:
             files = np.fromiter(map(hash, self._places()), np.int64, len(self.catalog.table))
-            return files if (place := places_of(self.catalog.table)) is None else _linked(files, place)
+            return files if (place := places_of(self.catalog.table)) is None else linked(files, place)
         column = self.catalog.column(key) if isinstance(key, str) else None
         if column is None:
             return super().column_of(key, epoch)
@@ -74,21 +74,3 @@ class Videos(Plan):
     def __repr__(self) -> str:
         root = redact(self.catalog.root)
         return f"list_videos({root!r}, videos={len(self)}, classes={len(self.facts.classes or ())})"
-
-
-def _linked(files: Ints, place: Ints) -> Ints:
-    """One of its files for each example, the same for all that share a file, even through others."""
-    parents: dict[int, int] = {}
-
-    def root(file: int) -> int:
-        while (parent := parents.get(file, file)) != file:
-            parents[file] = parents.get(parent, parent)
-            file = parents[file]
-        return file
-
-    for first, other in zip(
-        files[first_rows(place)][place > 0].tolist(), files[place > 0].tolist(), strict=True
-    ):
-        low, high = sorted((root(first), root(other)))
-        parents[high] = low
-    return np.where(place[place <= 0] < 0, 0, [*map(root, files[place <= 0].tolist())])

@@ -13,7 +13,7 @@ from clippipes.core.expansion import Expansion
 from clippipes.core.items import Key, chunks
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run
-from clippipes.core.stage import every_item
+from clippipes.core.stage import Stage, every_item, upstream
 from clippipes.errors import (
     BAD_FILE,
     UsageError,
@@ -24,6 +24,7 @@ from clippipes.progress import track
 from clippipes.sampling.clips import NamedSamplers
 from clippipes.sampling.hashing import Ints, key_of
 from clippipes.sources.videos.video import Video
+from clippipes.stages.list_videos import Videos
 from clippipes.storage.local import digest
 
 
@@ -43,6 +44,7 @@ class SampleClips(Plan):
                 raise UsageError(
                     f"sampler={sampler!r} is not a ClipSampler: pass one, such as RandomClips(16)"
                 )
+            _refuse_uncut_times(self.parent, getattr(sampler, "at", None))
         if "" not in named:
             self.sampler = NamedSamplers(tuple(named.items()))
         self._each, self.views = self.sampler.count(None), None
@@ -126,3 +128,12 @@ class SampleClips(Plan):
         for video in self.parent.stand_ins(item, run, any_class):
             if count := self._each or abs(self._count(video)):
                 yield self._clip(video, item.clip_index % count, item.seed("stand-in", video.index))
+
+
+def _refuse_uncut_times(parent: Stage, column: Any) -> None:
+    for stage in upstream(parent):
+        if isinstance(stage, Videos) and stage.catalog.was_cut and column in stage.facts.columns:
+            raise UsageError(
+                f"at={column!r} counts from the uncut videos, and {stage.catalog.root} has cut ones: prepare "
+                "it without cut, or map the videos to a new column that counts from each cut"
+            )

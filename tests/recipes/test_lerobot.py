@@ -174,6 +174,47 @@ def test_a_bad_camera_replaces_its_episodes_steps_whole(written, tmp_path, fault
         whole(root)
 
 
+@pytest.mark.filterwarnings("ignore:cannot read")
+@pytest.mark.parametrize(("size", "shape"), [(None, (48, 64)), (24, (24, 32))])
+def test_a_batch_of_only_bad_steps_has_the_cameras_size(v3, size, shape):
+    (v3 / f"videos/{WRIST}/chunk-000/file-001.mp4").unlink()
+    batch = whole(v3, episodes=[3], on_error="mark", size=size)
+    assert batch[TOP].shape == (11, 3, *shape) and not batch["valid"].any()
+
+
+def test_views_keep_their_axis(v3):
+    batch = whole(v3, spatial=cp.ThreeCrop(32), delta_timestamps={TOP: torch.arange(2) / 30})
+    assert (batch[TOP].shape[1:], batch[WRIST].shape[1:]) == ((3, 2, 3, 32, 32), (3, 3, 32, 32))
+
+
+def test_datasets_whose_joints_have_another_order_do_not_mix(v3, tmp_path):
+    other = shutil.copytree(v3, tmp_path / "other")
+    change_info(v3, lambda info: info["features"]["action"].update(names=["lift", "turn"]))
+    change_info(other, lambda info: info["features"]["action"].update(names=["turn", "lift"]))
+    with pytest.raises(cp.UsageError, match="another order"):
+        whole([v3, other])
+
+
+def test_a_feature_called_valid_is_kept_and_one_with_a_gap_is_refused(v3):
+    change_info(v3, lambda info: info["features"].update(valid={"dtype": "bool", "shape": [1]}))
+    for path, last in zip(sorted(v3.glob("data/*/*")), (False, None), strict=True):
+        table = pq.read_table(path)
+        pq.write_table(table.append_column("valid", pa.array([False] * (len(table) - 1) + [last])), path)
+    batch = whole(v3, episodes=[0])
+    assert batch["valid"].all() and not batch["extra_valid"].any()
+    with pytest.raises(cp.DatasetError, match="`valid` has empty"):
+        whole(v3)
+
+
+def test_deep_grey_that_is_not_marked_as_depth_needs_pixels(v3, tmp_path):
+    change_info(with_depth(v3), lambda info: info["features"][WRIST].pop("info"))
+    for use in (whole, lambda source: cp.prepare(source, tmp_path / "out", num_workers=0)):
+        with pytest.raises(cp.UsageError, match="pass pixels='raw'"):
+            use(v3)
+    cp.prepare(v3, tmp_path / "out", num_workers=0, pixels={WRIST: "raw"})
+    assert whole(tmp_path / "out", pixels={WRIST: "raw"})[WRIST][0, 0, 0, :3].tolist() == [0, 65, 130]
+
+
 def test_rounded_times_cannot_move_a_frame(v3, monkeypatch):
     monkeypatch.setattr(engine, "_LONG_BYTES", 0)  # So that the tables are mapped, as long files' are.
     for key, error in zip(CAMERAS, (0.01, -0.01), strict=True):

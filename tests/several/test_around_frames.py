@@ -66,3 +66,17 @@ def test_a_time_may_have_leading_zeros(video, tmp_path):
     (table := tmp_path / "times.csv").write_text("path,when\nv.mkv,0001\n")
     [sample] = cp.list_videos(table).sample_clips(cp.AroundFrames([0], at="when")).decode_clips()
     assert stamps(sample["video"])[1] == [25]
+
+
+def test_times_of_uncut_videos_are_refused_once_they_are_cut(video, tmp_path_factory):
+    out = tmp_path_factory.mktemp("cut")
+    cp.prepare([{"path": video, "start": 0.4, "end": 1.2, "when": 0.6}], out, cut=True)
+    with pytest.raises(cp.UsageError, match="counts from the uncut videos"):
+        cp.list_videos(out).sample_clips(cp.AroundFrames([0], at="when"))
+
+
+def test_a_column_called_frame_mask_is_only_a_column(video):
+    rows = [{"path": video, "frame_mask": cell} for cell in (3, None)]
+    samples = cp.list_videos(rows).sample_clips(cp.RandomClips(1)).batch(2).decode_clips()
+    assert samples.collate_clips()[0]["frame_mask"] == [3, None]
+    assert samples.collate_clips(uneven="pad")[0]["frame_mask"].tolist() == [[True], [True]]

@@ -103,6 +103,18 @@ def test_prepare_leaves_out_the_whole_example_of_a_bad_file(pairs, lists, tmp_pa
         assert seen(out) == before[:1] + before[2:]
 
 
+def test_frames_with_one_more_than_their_flow_can_be_prepared(flow, tmp_path, capsys):
+    for name in ("jump/a", "run/b"):
+        write_frames(flow / name, 5, range(7), "img_{:05d}.jpg")
+    assert run(capsys, "prepare", flow, "--frames", "x=flow_x_*,rgb=img_*", "-o", tmp_path / "out")[0] == 0
+    assert seen(tmp_path / "out") == [({"x": (n, [0, 4]), "rgb": (5, [0, 4])}, None) for n in range(2)]
+
+
+def test_prepare_refuses_fps_where_only_the_first_stream_starts_late(pairs, tmp_path):
+    with pytest.raises(cp.UsageError, match="out of step"):
+        cp.prepare(pairs, tmp_path / "out", columns=PAIR | {"start": {"top": "delay"}}, fps=3)
+
+
 def test_prepare_does_not_hide_a_missing_image(tmp_path):
     rows = [
         {
@@ -112,7 +124,7 @@ def test_prepare_does_not_hide_a_missing_image(tmp_path):
         for n, own in enumerate([range(6), [0, 1, 3, 4, 5, 6]])
     ]
     report = cp.prepare(rows, tmp_path / "out", columns=PAIR, frame_folders=True, num_workers=0)
-    assert "an image is missing" in str(report.unreadable) and len(cp.list_videos(tmp_path / "out")) == 1
+    assert "out of step" in str(report.unreadable) and len(cp.list_videos(tmp_path / "out")) == 1
 
 
 @pytest.mark.parametrize("option", [{"cut": True}, {"fps": 10}])

@@ -69,3 +69,17 @@ def test_a_row_whose_video_has_no_file_is_left_out_whole(chats):
 def test_a_list_of_columns_makes_lists_even_of_single_paths(chats):
     rows = [{"video": str(chats.parent / "v/0.mp4")}, {"video": None}]
     assert [len(video.parts) for video in cp.list_videos(rows, columns={"path": ["video"]})] == [1, 0]
+
+
+@pytest.mark.parametrize("suffix", [None, "json", "jsonl"])
+def test_a_conversations_items_gain_no_keys_from_one_another(tmp_path, suffix):
+    video, text = {"type": "video", "video": "a.mp4"}, {"type": "text", "text": "What?"}
+    contents = [[text]] * 1200 + [[video]] * 1200 + [[video, text]]
+    source = rows = [
+        {"videos": ["/a.mp4"], "messages": [{"role": "user", "content": own}]} for own in contents
+    ]
+    if suffix:
+        source = tmp_path / f"chats.{suffix}"
+        source.write_text(json.dumps(rows) if suffix == "json" else "\n".join(map(json.dumps, rows)))
+    videos = cp.list_videos(source, columns={"path": ["videos"]})
+    assert [video.extras["messages"][0]["content"] for video in videos] == contents

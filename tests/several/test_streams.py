@@ -1,5 +1,6 @@
 """Named files of one example, in step."""
 
+import shutil
 import tarfile
 from fractions import Fraction
 from pathlib import Path
@@ -104,13 +105,83 @@ def test_streams_fail_and_are_replaced_together(tmp_path, fault):
     assert not marked["valid"] and not any(frames.any() for frames in marked["video"].values())
 
 
-def test_a_missing_image_is_a_bad_file_and_shifts_nothing(tmp_path):
+def two_series(root, first, other, packed):
+    write_frames(root / "set/v", 0, first, "a_{:05d}.png")
+    write_frames(root / "set/v", 1, other, "b_{:05d}.png")
+    (root / "rows.csv").write_text("path,start_frame,end_frame\nv,1,4\n")
+    source = shutil.make_archive(root / "set", packed, root / "set") if packed else root / "set"
+    listing = {"annotations": root / "rows.csv", "frame_folders": {"a": "a_*.png", "b": "b_*.png"}}
+    listing["columns"] = {"start_frame": "start_frame", "end_frame": "end_frame"}
+    return decoded(source, WHOLE, listing=listing)
+
+
+@pytest.mark.parametrize("packed", [None, "tar", "zip"])
+@pytest.mark.parametrize(
+    ("first", "other"),
+    [
+        (range(9), [0, 1, 2, 4, 5, 6, 7, 8, 9]),
+        ([0, 1, 4, 5, 6, 7], [0, 1, 3, 4, 5, 6, 7]),
+        (range(9), range(1, 9)),
+        (range(1, 10), range(2, 11)),
+        (range(6), range(0, 30, 5)),
+    ],
+)
+def test_images_whose_numbers_differ_are_a_bad_file_whatever_the_segment(tmp_path, first, other, packed):
+    with pytest.raises(cp.VideoError, match="`b` is out of step with `a`"):
+        list(two_series(tmp_path, first, other, packed))
+
+
+@pytest.mark.parametrize("packed", [None, "tar"])
+@pytest.mark.parametrize(
+    ("first", "other"),
+    [(range(6), range(1, 7)), (range(1, 6), range(1, 7)), (range(0, 30, 5), range(0, 30, 5))],
+)
+def test_images_whose_numbers_agree_are_paired(tmp_path, first, other, packed):
+    [sample] = two_series(tmp_path, first, other, packed)
+    assert [stamps(frames)[1] for frames in sample["video"].values()] == [[*first[1:4]], [*other[1:4]]]
+
+
+def test_a_pattern_chooses_the_frames_that_have_masks(tmp_path):
+    write_frames(tmp_path / "set/frames", 0, range(18))
+    write_frames(tmp_path / "set/masks", 1, range(0, 18, 5))
+    (tmp_path / "rows.csv").write_text("top,wrist\nframes,masks\n")
+    listing = {"annotations": tmp_path / "rows.csv", "columns": PAIR, "frame_folders": "*[05].*"}
+    [sample] = decoded(tmp_path / "set", WHOLE, listing=listing)
+    assert [stamps(frames)[1] for frames in sample["video"].values()] == [[0, 5, 10, 15]] * 2
+
+
+def test_images_beside_a_video_must_be_as_many_as_its_frames(tmp_path):
+    row = {"top": write_video(tmp_path / "v.mp4"), "wrist": write_frames(tmp_path / "m", 1, range(7, 30))}
+    listing = {"columns": PAIR, "frame_folders": True}
+    with pytest.raises(cp.VideoError, match="23 frames for 30"):
+        list(decoded([row], cp.FrameNumbers([0]), listing=listing))
+    listing["columns"] = PAIR | {"start_frame": {"top": "first"}}
+    [sample] = decoded([row | {"first": 7}], cp.FrameNumbers([2]), listing=listing)
+    assert [stamps(frames)[1] for frames in sample["video"].values()] == [[9], [9]]
+
+
+def test_a_streams_start_cannot_be_left_empty():
+    rows = [{"top": "/a.mp4", "wrist": "/b.mp4", "delay": delay} for delay in (0.5, None)]
+    with pytest.raises(cp.DatasetError, match="`delay` is empty"):
+        cp.list_videos(rows, columns=PAIR | {"start": {"wrist": "delay"}})
+
+
+def test_the_bad_member_of_an_archive_is_the_one_that_is_named(tmp_path):
+    write_pairs(tmp_path / "set", 1, wrist={"num_frames": 9})
+    archive = shutil.make_archive(tmp_path / "set", "tar", tmp_path / "set")
+    pipe = decoded([{name: f"{archive}/{name}/0.mp4" for name in PAIR["path"]}], WHOLE, on_error="skip")
+    assert not list(pipe) and [failure.path for failure in pipe.failures] == [f"{archive}/wrist/0.mp4"]
+
+
+@pytest.mark.parametrize("size", [20, (17, 50)])
+def test_a_mask_and_a_picture_scaled_by_nearest_take_the_same_pixels(tmp_path, size):
+    grey = np.random.default_rng(0).integers(0, 256, (120, 160), np.uint8)
     row = {
-        "top": write_frames(tmp_path / "a", 0, range(9)),
-        "wrist": write_frames(tmp_path / "b", 1, [0, 1, 2, 4, 5, 6, 7, 8, 9]),
+        "top": write_lossless(tmp_path / "a.mkv", [np.stack([grey] * 3, -1)], "rgb24"),
+        "wrist": write_lossless(tmp_path / "b.mkv", [grey], "gray"),
     }
-    with pytest.raises(cp.VideoError, match="b: an image is missing after number 2"):
-        list(decoded([row], WHOLE, listing={"columns": PAIR, "frame_folders": True}))
+    [sample] = decoded([row], WHOLE, cp.Resize(size, interpolation="nearest"), pixels={"wrist": "index"})
+    assert torch.equal(sample["video"]["top"][:, :1].int(), sample["video"]["wrist"])
 
 
 def test_streams_from_a_bucket_keep_every_guarantee(tmp_path, s3):
@@ -126,9 +197,10 @@ def test_streams_from_a_bucket_keep_every_guarantee(tmp_path, s3):
         assert torch.equal(batch["video"]["top"], batch["video"]["wrist"])
 
 
-def test_a_split_keeps_examples_that_share_any_file_together(tmp_path):
+@pytest.mark.parametrize("copied", [cp.Pipe, lambda videos: cp.Pipe(list(videos))])
+def test_a_split_keeps_examples_that_share_any_file_together(copied):
     rows = [{"top": f"/v/{n}.mp4", "wrist": f"/v/shared{n // 2}.mp4"} for n in range(40)]
-    parts = cp.list_videos(rows, columns=PAIR).split([0.5, 0.5])
+    parts = copied(cp.list_videos(rows, columns=PAIR)).split([0.5, 0.5])
     train, test = ({video.streams["wrist"].path for video in part} for part in parts)
     assert train and test and not train & test
 
@@ -206,8 +278,10 @@ def test_a_mask_keeps_its_palettes_numbers_and_is_not_normalised(tmp_path):
         mask.save(tmp_path / f"m/{n}.png")
     rows = [{"top": write_frames(tmp_path / "f", 0, range(3)), "wrist": str(tmp_path / "m")}]
     listing = {"columns": PAIR, "frame_folders": True}
-    pipe = decoded(rows, WHOLE, listing=listing, pixels={"wrist": "index"}).batch(1).collate_clips()
-    [batch] = cp.Loader(pipe, normalize=cp.Normalize(0.5, 0.5))
+    pipe = decoded(
+        rows, WHOLE, listing=listing, pixels={"wrist": "index"}, transform={"wrist": torch.Tensor.byte}
+    )
+    [batch] = cp.Loader(pipe.batch(1).collate_clips(), normalize=cp.Normalize(0.5, 0.5))
     assert batch["video"]["top"].dtype == torch.float32
     assert np.array_equal(batch["video"]["wrist"][0, 0, 2], numbers)
     with pytest.raises(cp.UsageError, match="one transform"):

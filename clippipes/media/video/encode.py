@@ -138,6 +138,8 @@ class _Writer:
     def add(self, picture: av.VideoFrame, number: int) -> None:
         if not self._written:
             self._open(picture)
+        if picture.format.name != self._stream.codec_context.pix_fmt:  # The encoder would convert the values.
+            raise VideoError(f"{self._video.reader.name}: its bit depth changes at frame {number}")
         for _ in range(self.copies[number - self.first]):
             picture.pts, picture.time_base, picture.pict_type = (
                 int(self._ticks[self._written]),

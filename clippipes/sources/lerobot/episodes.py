@@ -1,5 +1,6 @@
 """An episode of a LeRobot dataset: its cameras' files, and its rows of the data."""
 
+import re
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
@@ -53,7 +54,9 @@ class EpisodeReader:
         return _columns.get().get((self._key, place), lambda: self._read_columns(place))
 
     def _video(self, place: int, index: int) -> Video:
-        streams = {camera: self._stream(camera, place) for camera in self.cameras}
+        streams = {
+            key: self._stream(key, place)._replace(size=self.meta.size_of(key)) for key in self.cameras
+        }
         if not streams:
             return Video("", index, -1, Location(""), origin=self._origin, parts=())
         first = streams[self.cameras[0]]
@@ -100,6 +103,9 @@ class EpisodeReader:
                 raise ValueError(f"rows {rows[0]} to {rows[1] - 1} are not the steps of episode {number}")
             if (abs(columns["timestamp"].astype(float) * float(meta.fps) - steps) >= 0.5).any():
                 raise ValueError(f"the timestamps of episode {number} are not 1 / fps apart, from 0")
+            for key, values in columns.items():
+                if values.dtype.hasobject and re.match("float|u?int|bool", meta.features[key]["dtype"]):
+                    raise ValueError(f"`{key}` has empty or uneven cells in episode {number}")
             if unknown := set(np.unique(columns["task_index"]).tolist()).difference(meta.tasks):
                 raise ValueError(f"episode {number} has the task_index {min(unknown)}, which has no text")
         return columns

@@ -60,6 +60,16 @@ class Meta:
     def cameras(self) -> list[str]:
         return [key for key, feature in self.features.items() if feature["dtype"] in ("video", "image")]
 
+    def size_axes(self, camera: str) -> slice:
+        """Where the height and width are in its `shape`. Some datasets put the channels first."""
+        shape = self.features[camera]["shape"]
+        return slice(1, 3) if shape[0] <= 4 < shape[-1] else slice(0, 2)
+
+    def size_of(self, camera: str) -> tuple[int, int]:
+        with as_lerobot_wrote(urls.join(self.root, INFO)):
+            height, width = map(int, self.features[camera]["shape"][self.size_axes(camera)])
+        return height, width
+
     def is_depth(self, camera: str) -> bool:
         info = self.features[camera].get("info") or {}
         return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))

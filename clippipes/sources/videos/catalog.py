@@ -69,6 +69,8 @@ class Catalog:
         """What was warned of while listing, such as rows without a file."""
         self.taken = dict(taken or {})
         """The column of the annotations that was taken for each role."""
+        self.was_cut = False
+        """Whether `prepare` cut its videos out of longer ones."""
         self._has_lists: dict[str, bool] = {}
         self._shared = SharedTable(table)
         _look_up_hub_files(storage, root, table)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import pyarrow as pa
 
 from clippipes.containers.archives import VIDEO_FILES, Wanted, list_archives
-from clippipes.containers.images import at_rate, images_entry, is_images
+from clippipes.containers.images import at_rate, images_entry, is_images, with_numbers
 from clippipes.containers.members import Member
 from clippipes.labels.rows import strings
 from clippipes.sources.videos.catalog import COLUMNS
@@ -64,6 +64,14 @@ def without_sidecars(files: pa.Table) -> pa.Table:
     return files.select([name for name in files.column_names if name != "sidecar"])
 
 
+def _entry(member: Member, wanted: Wanted) -> str | None:
+    if not is_images(member.entry):
+        return member.entry
+    return with_numbers(
+        at_rate(member.entry or "", wanted.frame_rate), member.numbers if wanted.streams else None
+    )
+
+
 def _member_table(root: str, archive: str, info: FileInfo, members: list[Member], wanted: Wanted) -> pa.Table:
     members = [member for member in members if wanted.frame_rate or not is_images(member.entry)]
     prefix = urls.without_query(archive)
@@ -74,9 +82,7 @@ def _member_table(root: str, archive: str, info: FileInfo, members: list[Member]
         "file_version": [info.version] * len(members),
         "offset": [member.offset for member in members],
         "size": [member.size for member in members],
-        "entry": [
-            at_rate(m.entry or "", wanted.frame_rate) if is_images(m.entry) else m.entry for m in members
-        ],
+        "entry": [_entry(member, wanted) for member in members],
         "sidecar": [sidecar_cell(member.label, member.extras) for member in members],
     }
     table = pa.table({key: pa.array(cells, COLUMNS.get(key, pa.string())) for key, cells in columns.items()})

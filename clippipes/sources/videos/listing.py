@@ -82,7 +82,8 @@ class Listing:
         choice = (
             given if isinstance(given, str) else tuple(given.values()) if isinstance(given, Mapping) else None
         )
-        return Wanted(rate, column if isinstance(column, str | int | None) else str(column), choice)
+        streams = bool(rate) and (isinstance(given, Mapping) or isinstance(column, Mapping))
+        return Wanted(rate, column if isinstance(column, str | int | None) else str(column), choice, streams)
 
     def query(self, storage: Storage) -> Query:
         """It reads any class file."""

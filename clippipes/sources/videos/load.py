@@ -49,7 +49,8 @@ def load_catalog(
     notes, source = Notes(listing.strict), list(source) if isinstance(source, Iterator) else source
 
     def load(own: Listing) -> Catalog:
-        known = None if own.wanted.frames else known_members  # An index does not say which frames it chose.
+        # An index does not say which frames it chose, or how they are numbered.
+        known = None if own.wanted.frames or own.wanted.streams else known_members
         return _Loading(own, own.query(storage), notes, known).source(source)
 
     series = for_each_series(listing, load)

@@ -70,7 +70,9 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
     catalog = Catalog(root, files, classes, storage)
     if listing.classes is None and has_names(catalog):  # Their sources may not have been side by side.
         catalog = numbered_like(prepared_train(storage, root), catalog, root)
-    return attach_index(catalog, opened)
+    catalog = attach_index(catalog, opened)
+    catalog.was_cut = bool(marker.settings.get("cut"))
+    return catalog
 
 
 def is_folder_name(url: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from clippipes.containers.members import archive_of
 from clippipes.containers.parquet import likely_videos, parquet
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.assign import assign_roles
@@ -85,5 +86,6 @@ def listed_rows(source: Any) -> tuple[str, Rows]:
 
 
 def _under_root(paths: list[str]) -> tuple[str, pa.Array]:
-    root = common_root(paths)
+    # An archive is no folder, so its members' names begin with its own.
+    root = common_root([archive_of(path) or path for path in paths])
     return root, strings([relative_name(root, path) for path in paths])

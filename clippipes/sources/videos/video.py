@@ -30,6 +30,8 @@ class ExampleFile(NamedTuple):
     """Whether it follows the first stream frame for frame, and not by time."""
     num_frames: int | None = None
     """The frames between its start and its end, where the dataset states them."""
+    size: tuple[int, int] | None = None
+    """Its stated height and width, which only a blank clip goes by."""
 
 
 @dataclass(frozen=True, slots=True)
