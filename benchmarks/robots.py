@@ -24,7 +24,7 @@ from clippipes.testing import FaultyProxy, write_lerobot
 
 CAMERAS = ("observation.images.top", "observation.images.wrist")
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(footage.WORK / "huggingface"), "SVT_LOG": "1"}
-ROUNDS, EPISODE = 7, 400
+ROUNDS, EPISODE = 15, 400
 
 
 @contextmanager
@@ -114,6 +114,7 @@ def speed(peer, rounds=ROUNDS):
                 "ms": np.median(own),
                 "LeRobot's ms": np.median(theirs),
                 "ratio": np.median(theirs / own),
+                "quartiles": np.quantile(theirs / own, [0.25, 0.75]).tolist(),
             }
     return found
 

@@ -138,24 +138,30 @@ def _takes_video(frames: Callable[..., Any]) -> bool:
 
 def segment_of(video: Video | ExampleFile, table: FrameTable) -> tuple[int, Timeline]:
     """The first frame of the example's segment, and the segment's timeline."""
+    in_seconds, in_frames = (video.start_seconds, video.end_seconds), (video.start_frame, video.end_frame)
+    if in_seconds != (None, None):
+        return _between_times(table, video.path, *in_seconds)
     timeline = timeline_of(table)
-    if video.start_seconds is None and video.end_seconds is None:
-        if video.start_frame is None and video.end_frame is None:
-            return 0, timeline
-        first, count = video.start_frame or 0, timeline.num_frames
-        if first >= count:
-            raise VideoError(f"{video.path}: its segment starts at frame {first}, and it has {count}")
-        return first, timeline.part(first, min(video.end_frame or count, count))
-    start = exact(video.start_seconds or 0)
-    first = timeline.frames_before(start)
-    if first >= timeline.num_frames - 1 and start >= timeline.duration:
+    if in_frames == (None, None):
+        return 0, timeline
+    first, count = video.start_frame or 0, timeline.num_frames
+    if first >= count:
+        raise VideoError(f"{video.path}: its segment starts at frame {first}, and it has {count}")
+    return first, timeline.part(first, min(video.end_frame or count, count))
+
+
+@lru_cache(4)  # Planning one clip asks several times.
+def _between_times(
+    table: FrameTable, path: str, start: float | None, end: float | None
+) -> tuple[int, Timeline]:
+    timeline, seconds = timeline_of(table), exact(start or 0)
+    if seconds >= timeline.duration:
         raise VideoError(
-            f"{video.path}: its segment starts at {float(start):g} s, "
+            f"{path}: its segment starts at {float(seconds):g} s, "
             f"and it ends at {float(timeline.duration):g} s"
         )
-    stop = (
-        timeline.num_frames if video.end_seconds is None else timeline.frames_before(exact(video.end_seconds))
-    )
+    first = timeline.frames_before(seconds)
+    stop = timeline.num_frames if end is None else timeline.frames_before(exact(end))
     if stop <= first:  # No frame begins within it, so take the one on show.
         first, stop = max(0, first - 1), max(1, first)
     return first, timeline.part(first, stop)
