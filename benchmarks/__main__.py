@@ -12,6 +12,8 @@ SUITES = (
     "datasets",
     "peers",
     "kernel",
+    "augment",
+    "loader",
     "memory",
     "settings",
     "prepared",

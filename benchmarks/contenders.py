@@ -7,7 +7,7 @@ parallel. Peers keep whatever memory order is cheapest for them.
 import os
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch.utils.data import DataLoader
@@ -87,6 +87,19 @@ def pytorchvideo(video, clips, size, threads, *, decoder):
     return found
 
 
+@cache
+def augment_of(name):
+    from torchvision.transforms import v2
+
+    rand_augment = v2.RandAugment(4, 7, interpolation=v2.InterpolationMode.BILINEAR)
+    transform = {
+        "RandAugment": rand_augment,
+        "ColorJitter": v2.ColorJitter(0.4, 0.4, 0.4, 0.1),
+        "RandAugment and erasing": v2.Compose([rand_augment, v2.RandomErasing(0.25)]),
+    }[name.removesuffix(", planar")]
+    return (lambda frames: transform(frames.contiguous())) if name.endswith("planar") else transform
+
+
 def _sample(read, case, threads, video):
     """One video's views, (V, T, H, W, C)."""
     clips = video["clips"]
@@ -96,6 +109,10 @@ def _sample(read, case, threads, video):
         found = [decoded.permute(0, 2, 3, 1)[[distinct.index(frame) for frame in frames]] for frames in clips]
     else:
         found = [frames.permute(0, 2, 3, 1) for frames in read(video, clips, case["resize"], threads)]
+    if "augment" in case:
+        return [
+            augment_of(case["augment"])(frames.permute(0, 3, 1, 2)).permute(0, 2, 3, 1) for frames in found
+        ]
     return [frames[:, :, left : left + case["size"]] for frames in found for left in case["lefts"]]
 
 
@@ -157,7 +174,9 @@ def build_pipe(case, **options):
 def use_clippipes(name, case, options, loader_options):
     import clippipes as cp
 
-    loader = cp.Loader(build_pipe(case, **options), persistent_workers=True, **loader_options)
+    loader = cp.Loader(
+        build_pipe(case, **options), persistent_workers=True, **{"num_workers": 0} | loader_options
+    )
 
     def batches():
         loader.set_epoch(0)

@@ -93,7 +93,8 @@ _pipes = {}
 def cpu_seconds(root, deltas):
     if (key := json.dumps([root, deltas])) not in _pipes:
         torch.set_num_threads(1)
-        _pipes[key] = cp.Loader(cp.recipes.lerobot(root, delta_timestamps=deltas))
+        _pipes[key] = cp.recipes.lerobot(root, delta_timestamps=deltas)
+    _pipes[key].set_epoch(_pipes[key].epoch + 1)  # A Loader would work on after the clock has stopped.
     began = time.process_time()
     steps = sum(len(batch["index"]) for batch in _pipes[key])
     return (time.process_time() - began) / steps

@@ -28,6 +28,8 @@ from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.accuracy import Accuracy, Scores
 from clippipes.runtime.device import Normalize
 from clippipes.runtime.loader import Loader
+from clippipes.runtime.mixup import MixUp
+from clippipes.sampling.augment import ColorJitter, GaussianBlur, RandAugment, RandomErasing, RandomGrayscale
 from clippipes.sampling.clips import (
     AroundFrames,
     ClipSampler,
@@ -61,23 +63,29 @@ __all__ = [
     "ClipPipesError",
     "ClipPipesWarning",
     "ClipSampler",
+    "ColorJitter",
     "DatasetError",
     "Digit",
     "DiskCache",
     "Failure",
     "FrameNumbers",
     "FramesAtRate",
+    "GaussianBlur",
     "IndexReport",
     "LeRobot",
     "Loader",
     "Map",
     "MissingFileError",
+    "MixUp",
     "Normalize",
     "Pipe",
     "Plan",
     "PrepareReport",
+    "RandAugment",
     "RandomClips",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomResizedCrop",
     "Record",
     "Resize",

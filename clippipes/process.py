@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,19 +18,20 @@ T = TypeVar("T")
 def usable_cores() -> int:
     """This rank's share of the cores that the process may use, within any cgroup quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    local_ranks = _local_ranks()
-    if cores * local_ranks <= (os.cpu_count() or 1):  # The launcher pinned each rank to cores of its own.
-        local_ranks = 1
+    sharers = local_ranks()
+    if cores * sharers <= (os.cpu_count() or 1):  # The launcher pinned each rank to cores of its own.
+        sharers = 1
     try:
         with open("/sys/fs/cgroup/cpu.max") as file:
             quota, period = file.read().split()
         cores = min(cores, -(-int(quota) // int(period)))
     except (OSError, ValueError):
         pass
-    return max(1, cores // local_ranks)
+    return max(1, cores // sharers)
 
 
-def _local_ranks() -> int:
+def local_ranks() -> int:
+    """The number of ranks on this machine."""
     for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"):
         if os.environ.get(name, "").isdecimal():
             return max(1, int(os.environ[name]))
@@ -46,6 +48,22 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_stop_signals: weakref.WeakSet[threading.Event] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_stop_signals.clear)
+
+
+def _stop_pools() -> None:
+    for signal in list(_stop_signals):
+        signal.set()
+
+
+# Python joins the threads of a pool that is still open, before it runs `atexit`'s functions.
+threading._register_atexit(_stop_pools)  # type: ignore[attr-defined]
+
+
+def stop_on(signal: threading.Event) -> None:
+    """From now on, `pause` raises on this thread once `signal` is set."""
+    _thread.stopping = signal
 
 
 def pause(seconds: float = 0) -> None:
@@ -57,8 +75,8 @@ def pause(seconds: float = 0) -> None:
 @contextmanager
 def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
     """A pool that, on the way out, stops its work at the next `pause` and leaves no thread behind."""
-    stopping = threading.Event()
-    pool = ThreadPoolExecutor(threads, f"clippipes-{name}", lambda: setattr(_thread, "stopping", stopping))
+    _stop_signals.add(stopping := threading.Event())
+    pool = ThreadPoolExecutor(threads, f"clippipes-{name}", stop_on, (stopping,))
     try:
         yield pool
     finally:

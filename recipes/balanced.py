@@ -27,6 +27,7 @@ def balanced_batches(
     fps: float | Fraction | None = None,
     sampler: cp.ClipSampler | None = None,
     spatial: Any = None,
+    augment: Any = None,
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
     pixels: Any = None,
     audio: cp.Audio | bool | None = None,
@@ -55,6 +56,7 @@ def balanced_batches(
     clip = {"num_frames": num_frames, "stride": stride, "fps": fps, "sampler": sampler}
     crop = {"size": size, "flip": flip, "spatial": spatial, "layout": layout}
     decoding = {
+        "augment": augment,
         "transform": transform,
         "pixels": pixels,
         "audio": audio,

@@ -24,6 +24,7 @@ def captioned_clips(
     sampler: cp.ClipSampler | None = None,
     spatial: Any = None,
     uneven: Literal["pad", "list"] | None = None,
+    augment: Any = None,
     transform: Callable[[torch.Tensor], Any] | None = None,
     pixels: Any = None,
     audio: cp.Audio | bool | None = None,
@@ -76,6 +77,7 @@ def captioned_clips(
         .decode_clips(
             spatial or cp.RandomResizedCrop(size, scale=(0.7, 1)),
             pixels=pixels,
+            augment=augment,
             transform=transform,
             audio=audio,
             threads=threads,

@@ -23,6 +23,7 @@ def kinetics_train(
     fps: float | Fraction | None = None,
     sampler: cp.ClipSampler | None = None,
     spatial: Any = None,
+    augment: Any = None,
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
     pixels: Any = None,
     audio: cp.Audio | bool | None = None,
@@ -49,8 +50,8 @@ def kinetics_train(
         sampler: In place of the random clips.
         spatial: In place of the random resized crop.
         layout: As in `Pipe.collate_clips`.
-        on_error: With `transform`, `pixels`, `audio`, `max_failures`, `threads` and `hwaccel`, as in
-            `Pipe.decode_clips`. By default a bad file is replaced by a video of its class.
+        on_error: With `augment`, `transform`, `pixels`, `audio`, `max_failures`, `threads` and `hwaccel`, as
+            in `Pipe.decode_clips`. By default a bad file is replaced by a video of its class.
         **listing: For `list_videos`.
     """
     clips = cp.RandomClips(num_frames, stride=stride, fps=fps, clips_per_video=clips_per_video)
@@ -64,6 +65,7 @@ def kinetics_train(
         .decode_clips(
             spatial or cp.RandomResizedCrop(size, flip=flip),
             pixels=pixels,
+            augment=augment,
             transform=transform,
             audio=audio,
             threads=threads,
@@ -89,6 +91,7 @@ def kinetics_eval(
     fps: float | Fraction | None = None,
     sampler: cp.ClipSampler | None = None,
     spatial: Any = None,
+    augment: Any = None,
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
     pixels: Any = None,
     audio: cp.Audio | bool | None = None,
@@ -127,6 +130,7 @@ def kinetics_eval(
         .decode_clips(
             spatial or (cp.ThreeCrop if crops == 3 else cp.CenterCrop)(size, resize=resize),
             pixels=pixels,
+            augment=augment,
             transform=transform,
             audio=audio,
             threads=threads,

@@ -22,6 +22,7 @@ def lerobot(
     weights: Sequence[float] | None = None,
     shuffle: bool = True,
     spatial: Any = None,
+    augment: Any = None,
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
     pixels: Mapping[str, Any] | None = None,
     split: str | None = None,
@@ -48,6 +49,7 @@ def lerobot(
         shuffle: False keeps the episodes' order.
         spatial: In place of `size`: one option for all the cameras, or a dict with one for each.
         pixels: For cameras that hold masks or depth and are not marked as depth, as in `Pipe.decode_clips`.
+        augment: Drawn apart for each colour camera. A dict has a list for some of them.
         transform: Takes and returns one colour camera's uint8 (T, C, H, W). The other arguments are those
             of `kinetics_train`.
     """
@@ -77,6 +79,8 @@ def lerobot(
     colour = [camera for camera in cameras if pixels.get(camera) in (None, "rgb")]
     if spatial is None and size is not None:
         spatial = {camera: cp.Resize(size) for camera in cameras} or None
+    if augment is not None and not isinstance(augment, Mapping):
+        augment = dict.fromkeys(colour, augment) or None
     return (
         planned.batch(batch_size, drop_last=tail == "drop")
         .shard(rank=rank, world_size=world_size, group=group, tail=tail)
@@ -84,6 +88,7 @@ def lerobot(
         .decode_clips(
             spatial,
             pixels=pixels or None,
+            augment=augment,
             transform=None if transform is None else dict.fromkeys(colour, transform) or None,
             threads=threads,
             on_error=on_error,

@@ -1,16 +1,18 @@
 """`clippipes bench`."""
 
+import importlib
 import math
 import os
-import time
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import asdict, dataclass
+import re
+import sys
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
+from clippipes.cli.bottleneck import Measurement, diagnose, measure
 from clippipes.cli.options import (
+    SOURCE_HELP,
     BatchSize,
     Cache,
     ClipOptions,
@@ -18,53 +20,34 @@ from clippipes.cli.options import (
     Pixels,
     Seed,
     Size,
-    Source,
     SourceOptions,
     by_stream,
 )
-from clippipes.cli.output import (
-    count_of,
-    exit_on_failures,
-    say,
-    say_json,
-    say_rows,
-    size_of,
-)
-from clippipes.core.items import samples_in
+from clippipes.cli.output import count_of, exit_on_failures, say, say_json, say_rows, size_of
 from clippipes.errors import DatasetError, UsageError
 from clippipes.media.scaler import scaler_name
-from clippipes.process import usable_cores
-from clippipes.progress import track
+from clippipes.pipes.pipe import Pipe
 from clippipes.recipes import kinetics_eval, kinetics_train
 from clippipes.runtime.loader import Loader
-from clippipes.stats import Stats
-from clippipes.storage import urls
 
-_PREPARE = "`clippipes prepare SOURCE -o DEST`"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Measurement:
-    clips: int
-    """An evaluation video counts once, with all its views."""
-    seconds: float
-    first_batch_seconds: float
-    passes: int
-    remote: bool
-    cores: int
-    busy_cores: float
-    stats: dict[str, float]
+_FUNCTION = re.compile(r"(?:(.*)/)?([^\W\d][\w.]*?)(?:\.py)?:([^\W\d]\w*)")
+_SOURCE_HELP = f"{SOURCE_HELP} Or module:function, which returns a pipe or Loader of your own."
 
 
 def bench(
-    source: Source,
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE_HELP, show_default=False)],
     *,
     seconds: Annotated[float, typer.Option(min=0, metavar="S", help="How long to run.")] = 10,
     evaluation: Annotated[bool, typer.Option("--eval", help="Load 10 clips x 3 crops a video.")] = False,
     batch_size: BatchSize = 8,
     clip: ClipOptions,
     size: Size = 224,
-    num_workers: Annotated[int, typer.Option(min=0, metavar="N", help="Worker processes.")] = 0,
+    rate: Annotated[
+        float, typer.Option(min=0, metavar="CLIPS", help="Count the cores for this many clips a second.")
+    ] = 100,
+    num_workers: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Worker processes. By default, Loader chooses.")
+    ] = None,
     threads: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Decode threads in each. By default, all cores.")
     ] = None,
@@ -78,109 +61,82 @@ def bench(
 
     Nothing consumes the batches, so this is the most that training could get.
     """
-    if not math.isfinite(seconds):
-        raise UsageError(f"--seconds {seconds} is not valid: pass a number such as 10")
+    for flag, value in {"--seconds": seconds, "--rate": rate}.items():
+        if not math.isfinite(value):
+            raise UsageError(f"{flag} {value} is not valid: pass a number such as 10")
     options: dict[str, Any] = {**listing.keywords(), **asdict(clip), "size": size, "seed": seed}
-    options |= {"batch_size": batch_size, "cache": cache, "threads": threads, "on_error": "mark"}
-    options["pixels"] = by_stream(pixels)
-    pipe = kinetics_eval(source, **options) if evaluation else kinetics_train(source, tail="keep", **options)
-    found = measure(Loader(pipe, num_workers=num_workers, persistent_workers=num_workers > 0), seconds)
+    options |= {"batch_size": batch_size, "cache": cache, "threads": threads, "pixels": by_stream(pixels)}
+    if (named := _FUNCTION.fullmatch(source)) and "://" not in source and not os.path.exists(source):
+        usual = {
+            **SourceOptions().keywords(),
+            **asdict(ClipOptions()),
+            "size": 224,
+            "seed": 0,
+            "batch_size": 8,
+        }
+        for name in (
+            name
+            for name, value in (options | {"eval": evaluation or None}).items()
+            if value != usual.get(name)
+        ):
+            raise UsageError(
+                f"--{name.replace('_', '-')} would have no effect on {source}: set it in the function"
+            )
+        made = _own_pipe(*named.groups())
+    elif evaluation:
+        made = kinetics_eval(source, on_error="mark", **options)
+    else:
+        made = kinetics_train(source, tail="keep", on_error="mark", **options)
+    if isinstance(made, Loader) and num_workers is not None:
+        raise UsageError(
+            f"--num-workers would have no effect, since {source} returns a Loader: return its pipe"
+        )
+    workers: Any = "auto" if num_workers is None else num_workers
+    loader = made if isinstance(made, Loader) else Loader(made, num_workers=workers, persistent_workers=True)
+    found = measure(loader, seconds)
     if not found.clips:
         raise DatasetError(f"{source}: no video could be read; `clippipes check` gives the causes")
     bottleneck, advice = diagnose(found, indexed=listing.index is not None, cached=cache is not None)
     if as_json:
         speed = {"clips_per_second": found.clips / found.seconds, "scaler": scaler_name()}
-        say_json({**speed, **asdict(found), "bottleneck": bottleneck, "advice": advice})
+        needs = {"rate": rate, "cores_for_rate": found.cores_for(rate)}
+        say_json({**speed, **asdict(found), **needs, "bottleneck": bottleneck, "advice": advice})
     else:
-        _print(found, "video" if evaluation else "clip", bottleneck, advice)
-    exit_on_failures(pipe)
+        _print(found, "video" if evaluation else "clip", rate, bottleneck, advice)
+    exit_on_failures(loader.pipe)
 
 
-def measure(loader: Loader[dict[str, Any]], seconds: float) -> Measurement:
-    """Take batches for `seconds`, over any number of epochs. Start-up counts, or prefetch would flatter."""
-
-    def endless() -> Iterator[dict[str, Any]]:
-        while True:
-            yield from loader
-
-    began, cpu = time.perf_counter(), sum(os.times()[:4])
-    clips, first, elapsed, batches = 0, 0.0, 0.0, endless()
-    ticks = max(1, math.ceil(seconds))
-    with closing(loader):
-        for tick in track(range(1, ticks + 1), "Seconds", ticks):
-            while not first or elapsed < min(tick, seconds):
-                batch = next(batches)
-                clips += int(batch["valid"].sum())
-                elapsed = time.perf_counter() - began
-                first = first or elapsed
-        passes = loader.epoch + 1
-    # Workers' CPU time is known only once they have ended.
-    busy = (sum(os.times()[:4]) - cpu) / (time.perf_counter() - began)
-    return Measurement(
-        clips=clips,
-        seconds=elapsed,
-        first_batch_seconds=first,
-        passes=passes,
-        remote=not all(map(urls.is_local, samples_in(batch["path"]))),
-        cores=usable_cores(),
-        busy_cores=busy,
-        stats=loader.stats(),
-    )
-
-
-def diagnose(found: Measurement, *, indexed: bool, cached: bool) -> tuple[str, list[str]]:
-    """The slowest stage, and what would speed it up, best first."""
-    stats, advice = Stats(), []
-    stats.add(found.stats)
-    samples, idle = max(1, stats["samples"]), found.busy_cores < 0.7 * found.cores
-    index = "`clippipes index SOURCE -o INDEX`, then --index INDEX"
-    if stats["read_wait_seconds"] > stats["decode_wait_seconds"]:
-        # Waiting for reads while every core is busy is the work of opening files, not their storage.
-        bottleneck = "storage" if idle or found.remote else "opening files"
-        if stats["retries"] > 0.01 * stats["requests"]:
-            advice.append(
-                f"{stats['retries']:,.0f} requests were retried: check for throttling or a bad link."
-            )
-        if not indexed and stats["open_seconds"] > 0.1 * stats["read_wait_seconds"]:
-            advice.append(f"{index}: no header is fetched or parsed, and a clip takes one read.")
-        if found.remote and not cached:
-            advice.append("--cache FOLDER (cache= in code): later epochs read from a local disk.")
-        advice.append(
-            f"{_PREPARE}: smaller files; a clip now reads {size_of(stats['bytes_read'] / samples)}."
+def _own_pipe(folder: str | None, module: str, function: str) -> Pipe[Any] | Loader[Any]:
+    sys.path.insert(0, os.path.abspath(folder or "."))
+    try:
+        make = getattr(importlib.import_module(module), function, None)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(
+            f"there is no file {module}:{function}, and no module {module}: check the name"
+        ) from None
+    made = make() if callable(make) and not isinstance(make, Pipe) else make
+    pipe = made.pipe if isinstance(made, Loader) else made
+    if not isinstance(pipe, Pipe) or not pipe._stage.facts.decoded:
+        raise UsageError(
+            f"{module}:{function} gives no decoded clips: name a function that takes no arguments, and "
+            "returns a recipe, a pipe with decode_clips, or its Loader"
         )
-    elif stats["open_seconds"] > stats["decode_seconds"] + stats["convert_seconds"]:
-        bottleneck = "opening files"
-        advice += [] if indexed else [f"{index}: no header is parsed, and no file is scanned."]
-    elif stats["convert_seconds"] > stats["decode_seconds"]:
-        bottleneck = "scaling"
-        advice.append(f"{_PREPARE}, if the frames are much larger than the output; or a smaller --size.")
-    else:
-        bottleneck = "decoding"
-        if (ratio := stats["frames_decoded"] / max(1, stats["frames_delivered"])) > 1.5:
-            advice.append(
-                f"{_PREPARE}: {ratio:.1f} frames are decoded for each one delivered, and it writes small "
-                "frames with close keyframes."
-            )
-            advice.append("clips_per_video=2 in the recipe: a video's clips share one decoding pass.")
-        if stats["scans"] and not indexed:
-            advice.append(f"{index}: {stats['scans']:,.0f} files were read whole to find their frames.")
-    if idle and bottleneck != "storage":
-        advice.insert(
-            0,
-            f"Only {found.busy_cores:.1f} of {found.cores} cores were busy: unless others use them, "
-            "raise --num-workers, or leave out --threads.",
-        )
-    elif not idle:
-        advice.append("More cores: the ones here are busy, so more workers would not help.")
-    return bottleneck, advice
+    return made if isinstance(made, Loader) else pipe
 
 
-def _print(found: Measurement, unit: str, bottleneck: str, advice: list[str]) -> None:
+def _print(found: Measurement, unit: str, wanted: float, bottleneck: str, advice: list[str]) -> None:
     rate = found.clips / found.seconds
     say(f"{rate:,.1f} {unit}s/s: {count_of(found.clips, unit)} in {found.seconds:.1f} s")
     say(
         f"The first batch took {found.first_batch_seconds:.2f} s, and {found.busy_cores:.1f} of "
         f"{count_of(found.cores, 'core')} were busy."
+    )
+    say(f"Workers: {found.num_workers}{found.workers_reason and f', since {found.workers_reason}'}.")
+    say(
+        f"A {unit} takes {found.cores_for(1000):.1f} CPU-ms, so a rank needs "
+        f"{found.cores_for(wanted):.1f} cores for {wanted:,g} {unit}s/s."
     )
     say(f"Scaler: {scaler_name()}.")
     if "kernel" not in scaler_name():

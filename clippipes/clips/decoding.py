@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from clippipes.clips.files import Files
 from clippipes.clips.plan import Outs
 from clippipes.clips.render import Rendered, Renderer, Rendering
 from clippipes.core.ahead import look_ahead
-from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE
 from clippipes.media.request import Rows, Shape
 from clippipes.media.video.table import TableMismatch
@@ -86,15 +85,16 @@ class _BatchRows:
 def decode_ahead(
     batches: Iterator[Fetched],
     renderer: Renderer,
+    pool: ThreadPoolExecutor,
     threads: int,
     local: LocalReads,
-    run: Run,
+    totals: Stats,
     *,
     into_batch: Callable[[Name], bool],
     last_shapes: dict[Name, Shape],
 ) -> Iterator[list[Decoded]]:
     """`last_shapes` is updated, and serves the next pass too."""
-    pool, rows = run.threads("decode", threads), _BatchRows(renderer, into_batch, last_shapes)
+    rows = _BatchRows(renderer, into_batch, last_shapes)
 
     def start(batch: Fetched) -> _Job:
         clips, outs = batch.clips, rows.outs(batch.clips)
@@ -109,14 +109,14 @@ def decode_ahead(
         return sum(max(1, len(job.tasks)) for job in waiting) - max(1, len(waiting[0].tasks)) >= threads
 
     for job in look_ahead(map(start, batches), is_enough):
-        with run.stats.timing("decode_wait_seconds"):
+        with totals.timing("decode_wait_seconds"):
             finished = [group for task in job.tasks for group in task.result()]
         results: dict[int, Result] = {}
         for slots, done, stats in finished:
             results.update(zip(slots, done, strict=True))
             if is_local(job.clips[slots[0]]):
                 local.note(stats)
-            run.stats.add(stats)
+            totals.add(stats)
         rows.note(list(results.values()))
         yield [Decoded(clip, job.outs[slot], results[slot]) for slot, clip in enumerate(job.clips)]
 

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from itertools import chain, islice
 from typing import NamedTuple
@@ -13,7 +13,6 @@ from clippipes.clips.files import Files, distinct, read_together
 from clippipes.clips.plan import sample_frames
 from clippipes.core.ahead import look_ahead
 from clippipes.core.facts import ReadAhead
-from clippipes.core.run import Run
 from clippipes.errors import BAD_FILE, FileChangedError
 from clippipes.sources.videos.video import ExampleFile
 from clippipes.stats import Stats
@@ -75,9 +74,13 @@ class _Started(NamedTuple):
 
 
 def fetch_ahead(
-    batches: Iterator[list[Clip]], limits: ReadAhead, local: LocalReads, run: Run
+    batches: Iterator[list[Clip]],
+    limits: ReadAhead,
+    local: LocalReads,
+    pool: ThreadPoolExecutor,
+    stats: Stats,
 ) -> Iterator[Fetched]:
-    allowance, pool = _Allowance(limits.max_bytes), run.threads("read", limits.concurrency)
+    allowance = _Allowance(limits.max_bytes)
 
     def start(clips: list[Clip]) -> _Started:
         batch = Fetched.nothing_of(clips)
@@ -94,7 +97,7 @@ def fetch_ahead(
 
     for batch, requests in look_ahead(map(start, batches), is_enough):
         taken = 0
-        with run.stats.timing("read_wait_seconds"):
+        with stats.timing("read_wait_seconds"):
             for at, request in requests.items():
                 files, size = request.result()
                 batch.groups[at], taken = (batch.groups[at][0], files), taken + size

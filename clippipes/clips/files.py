@@ -1,17 +1,20 @@
 """The files of a clip, and which clips of a batch are read together."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 from clippipes.clips.clip import Clip
-from clippipes.errors import VideoError
+from clippipes.errors import MissingFileError, StorageError, VideoError
 from clippipes.masking import shown
 from clippipes.media.source import FrameSource, open_location
 from clippipes.media.video.table import FrameTable
 from clippipes.sources.origin import Origin
 from clippipes.sources.videos.video import ExampleFile, Video
 from clippipes.stats import Stats
+from clippipes.storage import urls
 from clippipes.storage.reader import Location
+from clippipes.storage.store import Storage
 
 _SEGMENTS_TOGETHER = 8
 
@@ -66,6 +69,26 @@ def blamed(video: Video, error: Exception) -> ExampleFile:
 def distinct(files: Iterable[ExampleFile]) -> list[ExampleFile]:
     """One for each location, in their order."""
     return list({file.location: file for file in files}.values())
+
+
+def watch_files(clips: Iterable[Clip], pool: ThreadPoolExecutor) -> Callable[[], bool]:
+    """A test that the clips' files are provably as they are now, or if remote as they were listed."""
+
+    def version(storage: Storage, url: str) -> str | None:
+        try:
+            info = storage.info(url)
+        except StorageError as error:
+            return "missing" if isinstance(error, MissingFileError) else None
+        return None if info.is_folder else info.version  # A folder's does not cover its images.
+
+    places = {
+        (clip.origin.storage, file.location.url): file.location for clip in clips for file in clip.files
+    }
+    before = [
+        version(*place) if urls.is_local(at.url) else at.file and at.file.version
+        for place, at in places.items()
+    ]
+    return lambda: None not in before and list(pool.map(lambda place: version(*place), places)) == before
 
 
 def read_together(clips: list[Clip]) -> list[list[int]]:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from clippipes.clips.augments import Augments
 from clippipes.clips.clip import Clip, Name
 from clippipes.clips.streams import TableOf, followers
 from clippipes.errors import UsageError, VideoError
 from clippipes.media.request import Cut, PixelKind, Request, Shape
 from clippipes.media.video.read import timeline_of
 from clippipes.media.video.table import FrameTable
+from clippipes.sampling.augment import Edit, draw_edits
 from clippipes.sampling.spatial import SameCrop, Spatial, View
 from clippipes.sources.videos.video import ExampleFile
 
@@ -22,7 +24,7 @@ Outs = Mapping[Name, torch.Tensor]
 """A clip's rows of the batch's tensors, where those could be made beforehand."""
 
 _Crop = tuple[View, str, bool]
-"""A `Cut` without its frames."""
+"""A `Cut` without its frames and edits."""
 
 
 class Sampled(NamedTuple):
@@ -57,6 +59,7 @@ class Planner:
     names: tuple[Name, ...]
     spatial: dict[Name, tuple[Spatial, ...] | SameCrop]
     pixels: dict[Name, PixelKind | None]
+    augments: Augments
     return_crops: bool
     return_info: bool
 
@@ -84,7 +87,10 @@ class Planner:
                     f"{clip.path}: its clips differ in length, so they cannot be views: leave out as_views"
                 )
             each = len(crops[name]) // len(clips)
-            cuts = [Cut(clips[at // each], *crop) for at, crop in enumerate(crops[name])]
+            cuts = [
+                Cut(clips[at // each], *crop, self._edits(clip, name, at, crop[0]))
+                for at, crop in enumerate(crops[name])
+            ]
             arrays = self._arrays(cuts, tables[name])
             if clip.has_mask:
                 mask = np.reshape(clip.mask(tables[names[0]], name, len(clips[0])), (len(clips), -1))
@@ -112,6 +118,17 @@ class Planner:
         if options and clip.streams is not None and name != (first := next(iter(clip.streams))):
             return SameCrop(first)
         return options
+
+    def _edits(self, clip: Clip, name: Name, number: int, view: View) -> tuple[Edit, ...]:
+        """What is given once has the same draws for streams, and for a view and those that follow it."""
+        augments = self.augments.get(name, self.augments.get(""))
+        if not augments or self.pixels_of(name) in ("raw", "index"):
+            return ()
+        if name not in self.augments and clip.streams:
+            name = ""
+        elif name not in self.augments and isinstance(option := self._option(clip, name), SameCrop):
+            name = option.name
+        return draw_edits(augments, *view.crop[2:], clip.seed(f"augment{name}", number))
 
     def _fixed_size(self, clip: Clip, name: Name) -> tuple[int, int] | None:
         option = self._option(clip, name)

@@ -19,9 +19,9 @@ def by_name(argument: str, value: Any) -> dict[Name, Any]:
 
 
 def view_names(**given: Any) -> tuple[Name, ...]:
-    """The names in the dicts among `given`, which must agree. `transform` and `pixels` may leave some out."""
+    """The names in the dicts among `given`, which must agree. Those with a default may omit some."""
     dicts = {argument: [*filter(None, names)] for argument, names in given.items() if any(names)}
-    whole = [argument for argument in dicts if argument not in ("transform", "pixels")]
+    whole = [argument for argument in dicts if argument not in ("transform", "augment", "pixels")]
     first = whole[0] if whole else max(dicts, key=lambda argument: len(dicts[argument]), default="")
     names = dicts.get(first, [""])
     for argument, own in dicts.items() if whole else ():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from clippipes.core.failures import FailureReport
+from clippipes.core.head_start import HeadStart
 from clippipes.process import thread_pool
 from clippipes.sampling.hashing import Ints
 from clippipes.stats import Stats
@@ -54,6 +55,7 @@ class Run:
     """Whether labels must be found again after the user's code, since `concat` will renumber them."""
     cut_by: str | None = None
     """A wrapper that leaves out some of the items, perhaps by their position."""
+    head_start: HeadStart | None = None
     stats: Stats = field(default_factory=Stats)
     report: Callable[[FailureReport], None] = lambda _: None
     _pools: dict[tuple[str, int], ThreadPoolExecutor] = field(default_factory=dict)
@@ -63,6 +65,11 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self.head_start is not None:
+            self.head_start.cancel()
         self._pools.clear()
         self._exits.close()
 

@@ -33,6 +33,13 @@ def steps_left(stage: Stage, start: Start) -> int | None:
     return stage.stream_length(start) if stage.facts.stream else len(stage.resumed(start))
 
 
+def start_at(stage: Stage, epoch: int, began: Start, position: int) -> Start:
+    """Where to carry on from `position`, in a pass that had the start `began`."""
+    ranks = began._replace(world_size=stage.facts.world_size)
+    marks = (own.pending_at(ranks, position, epoch) for own in upstream(stage))
+    return Start(position, next(filter(None, marks), ()))
+
+
 def items_left(stage: Stage, start: Start) -> int | None:
     return None if stage.facts.gaps else steps_left(stage, start)
 

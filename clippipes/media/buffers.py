@@ -3,11 +3,15 @@
 import math
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
+
+shared: Callable[[int], NDArray[np.uint8]] | None = None
+"""In a `Loader`'s worker, lends that many bytes of memory that the training process has mapped."""
 
 
 class BatchBuffers:
@@ -21,7 +25,9 @@ class BatchBuffers:
 
     def new(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
-        if get_worker_info() is not None:  # Shared memory reaches the main process with no copy.
+        if shared is not None:
+            return torch.frombuffer(shared(size), dtype=dtype).view(shape)
+        if get_worker_info() is not None:  # A plain DataLoader sends shared memory with no copy.
             storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
             return torch.empty(0, dtype=dtype).set_(storage).view(shape)
         memory = self._spare.pop() if self._spare else None

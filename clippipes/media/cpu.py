@@ -41,8 +41,12 @@ class CpuBackend:
         tensors = [self._tensor(request.shape, request.pixels, request.out, name) for request in requests]
         places: _Places = defaultdict(lambda: defaultdict(list))
         painters: dict[Any, Painter | GreyPainter] = {}
+        to_edit = []
         for (cuts, pixels, _), tensor in zip(requests, tensors, strict=True):
-            for (frames, view, interpolation, antialias), array in zip(cuts, tensor.numpy(), strict=True):
+            for (frames, view, interpolation, antialias, edits), array in zip(
+                cuts, tensor.numpy(), strict=True
+            ):
+                to_edit += [(array.swapaxes(0, 1), edits)] if edits else []
                 if (how := (pixels, interpolation, antialias)) not in painters:
                     painters[how] = (
                         GreyPainter(table, name, pixels, interpolation)
@@ -65,6 +69,11 @@ class CpuBackend:
                 painting += time.perf_counter()
             stats["convert_seconds"] += painting
             stats["decode_seconds"] += time.perf_counter() - began - painting
+            for clip, edits in to_edit:
+                from clippipes.media.edits import apply_edits  # OpenCV is an extra.
+
+                with stats.timing("augment_seconds"):
+                    apply_edits(clip, edits)
             return tensors
 
         return paint

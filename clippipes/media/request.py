@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 import torch
 
 from clippipes.media.source import FrameSource
+from clippipes.sampling.augment import Edit
 from clippipes.sampling.spatial import View
 
 PixelKind = Literal["rgb", "raw", "index"]
@@ -22,6 +23,8 @@ class Cut(NamedTuple):
     view: View
     interpolation: str = "fast"
     antialias: bool = True
+    edits: tuple[Edit, ...] = ()
+    """Augmentation, which is applied last."""
 
 
 class Request(NamedTuple):

@@ -17,6 +17,7 @@ from clippipes.core.torch_pipes import IterDataPipe
 from clippipes.errors import UsageError, check_int
 from clippipes.media.audio import Audio, as_audio
 from clippipes.media.request import PixelKind
+from clippipes.sampling.augment import Augment
 from clippipes.sampling.clips import ClipSampler
 from clippipes.sampling.spatial import SameCrop, Spatial
 from clippipes.stages.batch import Batch
@@ -44,6 +45,7 @@ from clippipes.storage.urls import StrPath
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 Crops = Spatial | Sequence[Spatial] | None
+Augments = Augment | Sequence[Augment] | None
 
 
 class Pipe(StagePipe[T]):
@@ -333,6 +335,7 @@ class Pipe(StagePipe[T]):
         spatial: Crops | Mapping[str, Crops | SameCrop] = None,
         *,
         pixels: PixelKind | Mapping[str, PixelKind | None] | None = None,
+        augment: Augments | Mapping[str, Augments] = None,
         transform: Transform | Mapping[str, Transform | None] | None = None,
         audio: Audio | bool | None = None,
         threads: int | None = None,
@@ -350,6 +353,8 @@ class Pipe(StagePipe[T]):
                 takes the same part of each of an example's streams.
             pixels: "raw" delivers grey of up to 16 bits unchanged, and "index" a palette's numbers, as int32
                 with one channel. Grey of more than 8 bits needs it, or "rgb". A dict has one for each stream.
+            augment: Such as `[RandAugment(4, 7), RandomErasing(0.25)]`. They run in turn on the decode
+                threads, after the crop and before `transform`. A dict has a list for each named view.
             transform: Takes and returns one (T, C, H, W) view, with the global generators seeded for it.
                 It may return a dict or list of them. A dict has a function for each named view.
             audio: True or an `Audio` adds the clip's sound.
@@ -372,6 +377,7 @@ class Pipe(StagePipe[T]):
                 return_crops or None,
                 return_info or None,
                 pixels,
+                augment,
             )
         )
 

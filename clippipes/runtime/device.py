@@ -9,7 +9,7 @@ import torch
 
 from clippipes.core.ahead import look_ahead
 from clippipes.errors import UsageError, check_type
-from clippipes.runtime.workers import Step
+from clippipes.runtime.steps import Step
 
 
 @dataclass(frozen=True)

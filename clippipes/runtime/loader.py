@@ -4,10 +4,11 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_all_start_methods
 from multiprocessing.context import BaseContext
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from torch.utils.data import Dataset
@@ -15,13 +16,16 @@ from torch.utils.data import Dataset
 from clippipes.core.callers import lightning_fetcher
 from clippipes.core.failures import Failure, record_failure
 from clippipes.core.run import GAP, Start
-from clippipes.core.runner import steps_left
+from clippipes.core.runner import start_at, steps_left
 from clippipes.core.stage import sequence_of, upstream
-from clippipes.errors import CheckpointError, UsageError, check_choice, check_int
+from clippipes.errors import CheckpointError, UsageError, check_choice, check_int, check_type
 from clippipes.formats.checkpoint import read_state, write_state
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.device import Normalize, check_device, map_tensors, on_device, pinned
-from clippipes.runtime.workers import Step, Steps, Workers
+from clippipes.runtime.mixup import MixUp
+from clippipes.runtime.passes import Passes
+from clippipes.runtime.steps import Step
+from clippipes.sampling.hashing import key_of
 from clippipes.stages.decode_clips import DecodeClips
 from clippipes.stats import Stats
 
@@ -33,13 +37,15 @@ class Loader(Generic[T]):
 
     Args:
         pipe: A pipe, or any iterable or map-style dataset.
-        num_workers: Processes. With none, threads read and decode ahead on all of the rank's cores.
-        persistent_workers: Keep them between whole epochs, until `close`.
+        num_workers: Processes. With none, threads read and decode ahead in this one. "auto" chooses from
+            the rank's cores and the pipe, and `print(loader)` says what it chose and why.
+        persistent_workers: Keep them between whole epochs, until `close`. By default, those of "auto" are.
         pin_memory: Pin batches, where there is a CUDA device.
         prefetch_factor: Batches that each worker has ready.
         multiprocessing_context: "fork", "spawn" or "forkserver".
         device: Where batches are moved, ahead of their use.
         normalize: Applied to `video` or `image`, after the move. Streams of depths or masks are spared.
+        mixup: A `MixUp`, applied after `normalize`. It is seeded by the epoch, the position and the rank.
 
     Example:
         >>> loader = cp.Loader(cp.Pipe(range(6)).batch(2).shard())
@@ -54,15 +60,18 @@ class Loader(Generic[T]):
         self,
         pipe: Pipe[T] | Iterable[T] | Dataset[T],
         *,
-        num_workers: int = 0,
-        persistent_workers: bool = False,
+        num_workers: int | Literal["auto"] = "auto",
+        persistent_workers: bool | None = None,
         pin_memory: bool = False,
         prefetch_factor: int = 2,
         multiprocessing_context: str | BaseContext | None = None,
         device: torch.device | str | None = None,
         normalize: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        mixup: MixUp | None = None,
     ) -> None:
-        check_int("num_workers", num_workers, minimum=0)
+        if not isinstance(num_workers, str) or num_workers != "auto":
+            check_int("num_workers", num_workers, minimum=0)
+        check_type("mixup", mixup, MixUp | None, "a cp.MixUp")
         check_int("prefetch_factor", prefetch_factor)
         if not isinstance(multiprocessing_context, BaseContext | None):
             check_choice("multiprocessing_context", multiprocessing_context, get_all_start_methods())
@@ -71,19 +80,17 @@ class Loader(Generic[T]):
         # A pipe of its own follows the given one's `set_epoch`, and never moves that one's epoch.
         self.pipe: Pipe[T] = Pipe(pipe)
         self._device, self._normalize = None if device is None else check_device(device), normalize
-        pins = pin_memory and torch.cuda.is_available()
-        self._pins_here, self._persistent = pins and not num_workers, persistent_workers
-        self._steps = Steps(self.pipe._stage)
-        self._workers = Workers(
-            self._steps,
-            num_workers=num_workers,
-            persistent_workers=persistent_workers,
-            pin_memory=pins,
+        if mixup is not None and mixup.num_classes is None and self.classes:
+            mixup = replace(mixup, num_classes=len(self.classes))
+        self._mixup, self._stats = mixup, Stats()
+        self._passes = Passes(
+            self.pipe._stage,
+            None if num_workers == "auto" else num_workers,
+            persistent=num_workers == "auto" if persistent_workers is None else persistent_workers,
+            pins=pin_memory and torch.cuda.is_available(),
             prefetch_factor=prefetch_factor,
-            multiprocessing_context=multiprocessing_context,
+            context=multiprocessing_context,
         )
-        self._stats = Stats()
-        self._num_workers = num_workers
         self._over: Callable[[Pipe[Any]], Loader[Any]] = partial(
             Loader,
             num_workers=num_workers,
@@ -92,6 +99,7 @@ class Loader(Generic[T]):
             multiprocessing_context=multiprocessing_context,
             device=device,
             normalize=normalize,
+            mixup=mixup,
         )
         """Makes a loader like this one for another pipe."""
         self._began = (0, Start())  # The epoch of the latest pass, and where in it the pass began.
@@ -134,6 +142,15 @@ class Loader(Generic[T]):
         """Counts and seconds so far, summed over this rank's workers and threads."""
         return dict(sorted(self._stats.items()))
 
+    @property
+    def num_workers(self) -> int:
+        """The processes that a pass uses."""
+        return self._passes.choice.workers
+
+    def __repr__(self) -> str:
+        workers, reason, _ = self._passes.choice
+        return f"Loader(num_workers={workers}){reason and f', since {reason}'}:\n{self.pipe!r}"
+
     def __len__(self) -> int:
         return len(self.pipe)
 
@@ -155,9 +172,9 @@ class Loader(Generic[T]):
         self._move_to(Start(position, pending), restored=True)
 
     def close(self) -> None:
-        """End any pass, and stop persistent workers. The loader can still be used."""
+        """End any pass, persistent workers, and work on the next epoch. The loader can still be used."""
         self._end_pass()
-        self._workers.stop()
+        self._passes.stop()
 
     def __iter__(self) -> Iterator[T]:
         """Start the current epoch afresh, or carry on from a state that has just been loaded."""
@@ -178,11 +195,7 @@ class Loader(Generic[T]):
 
     def _reached(self) -> Start:
         epoch, start = self._began
-        if epoch != self.epoch:
-            return Start()
-        ranks = start._replace(world_size=self.pipe._stage.facts.world_size)
-        marks = (stage.pending_at(ranks, self._position, epoch) for stage in upstream(self.pipe._stage))
-        return Start(self._position, next(filter(None, marks), ()))
+        return start_at(self.pipe._stage, epoch, start, self._position) if epoch == self.epoch else Start()
 
     def _end_pass(self) -> None:
         if self._live is not None and (batches := self._live()) is not None:
@@ -194,19 +207,17 @@ class Loader(Generic[T]):
         stage, epoch, start = self.pipe._stage, self.epoch, self._reached()
         setting = self.pipe._epoch_setting
         self.pipe._require_shard()
-        self.pipe._begin(self._num_workers, start.position)
+        self.pipe._begin(self.num_workers, start.position)
         left = steps_left(stage, start)
         if left:
             _check_lightnings_count(left, self)
         self._move_to(start, restored=False)
-        if not self._steps.begin(epoch, start):
-            self._workers.stop()
         position, stride = start.position, stage.facts.step_samples
         try:
-            with closing(self._workers.run()) as steps:
+            with closing(self._passes.run(epoch, start, self._stats)) as steps:
                 for step in steps if self._device is None else on_device(steps, self._device):
                     self._record(step)
-                    item = GAP if step.item is GAP else self._finished(step.item)
+                    item = GAP if step.item is GAP else self._finished(step.item, epoch, position)
                     if step.counts:
                         position, left = position + stride, None if left is None else left - 1
                         self._began, self._position = (epoch, start), position
@@ -218,9 +229,7 @@ class Loader(Generic[T]):
                         asked = time.perf_counter()
             left = 0
         finally:
-            # Workers that were left early are still busy with this pass, so even persistent ones go.
-            if not self._persistent or left != 0:
-                self._workers.stop()
+            self._passes.end_pass(is_whole=left == 0)
         if self.epoch == epoch:
             self.set_epoch(epoch + 1)
 
@@ -231,9 +240,16 @@ class Loader(Generic[T]):
         if step.error is not None:
             raise step.error
 
-    def _finished(self, item: Any) -> Any:
-        if self._pins_here and self._device is None:
-            item = map_tensors(item, pinned)
+    def _finished(self, item: Any, epoch: int, position: int) -> Any:
+        if self._passes.pins and self._device is None:
+            item = map_tensors(item, pinned)  # What workers send is pinned already.
+        item, facts = self._normalized(item), self.pipe._stage.facts
+        if self._mixup is None:
+            return item
+        rank = facts.ranks.resolve()[0] if facts.ranks else 0
+        return self._mixup(item, key_of(epoch, position, rank), facts.layout or "CTHW")
+
+    def _normalized(self, item: Any) -> Any:
         if self._normalize is None:
             return item
         key = next((key for key in ("video", "image") if isinstance(item, dict) and key in item), None)

@@ -1,21 +1,25 @@
 """Planned clips to samples of pixels, with a policy for bad files."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal, get_args
 
+from clippipes.clips.augments import augments_by_name
 from clippipes.clips.clip import Clip
 from clippipes.clips.decoding import Decoded, decode, decode_ahead
 from clippipes.clips.fetch import Fetched, LocalReads, fetch_ahead
-from clippipes.clips.files import Files, blamed, open_video
+from clippipes.clips.files import Files, blamed, open_video, read_together, watch_files
 from clippipes.clips.plan import Outs, Planner
 from clippipes.clips.render import Rendered, Renderer
 from clippipes.clips.sample import arrays_of, sample_of
 from clippipes.clips.views import by_name, pixels_by_name, spatial_by_name, view_names
 from clippipes.core.callers import reading_subset
 from clippipes.core.failures import Failure, FailureLog, FailureReport
+from clippipes.core.head_start import Begun
+from clippipes.core.items import samples_in
 from clippipes.core.map import BatchMap, Map
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage, every_item, upstream
@@ -56,6 +60,7 @@ class DecodeClips(BatchMap):
     return_crops: bool | None = None
     return_info: bool | None = None
     pixels: Any = None
+    augment: Any = None
     log: FailureLog = field(default_factory=FailureLog, repr=False)
     cut_by: str | None = field(default=None, repr=False)
     """A later stage that leaves out the same samples in every epoch. A stand-in could be one of those."""
@@ -73,7 +78,9 @@ class DecodeClips(BatchMap):
             by_name("transform", self.transform),
             getattr(self.facts.clips, "view_names", ()),
         )
-        self._named = {"sampler": samplers, "spatial": spatial, "transform": transforms, "pixels": pixels}
+        augments = augments_by_name(self.augment, spatial, pixels, bool(self.return_crops))
+        self._named = {"sampler": samplers, "spatial": spatial, "transform": transforms}
+        self._named |= {"pixels": pixels, "augment": augments}
         names = view_names(**self._named)
         self._transforms = {name: fn for name, fn in transforms.items() if fn is not None}
         for transform in self._transforms.values():
@@ -92,7 +99,9 @@ class DecodeClips(BatchMap):
         self.before_pass(0)
         if self.audio is not None and self.audio.duration is None:
             self.audio = replace(self.audio, duration=self._clip_seconds())
-        self._planner = Planner(names, spatial, pixels, bool(self.return_crops), bool(self.return_info))
+        self._planner = Planner(
+            names, spatial, pixels, augments, bool(self.return_crops), bool(self.return_info)
+        )
         self._shapes: dict[str, Shape] = {}
         self._planned = self.parent  # A pass replaces `parent` by what is left of this rank's share.
         self.declare(decoded=True, logs=(*self.facts.logs, self.log))
@@ -115,16 +124,49 @@ class DecodeClips(BatchMap):
                 raise UsageError("on_error='skip' would unbalance the classes: pass on_error='replace'")
 
     def process_batches(self, batches: Iterator[list[Any]], run: Run) -> Iterator[list[Any]]:
-        threads = self.threads or min(_MOST_THREADS, -(-usable_cores() // run.workers))
-        clips, limits, local = map(self._checked, batches), self.facts.read_ahead, LocalReads()
-        fetched = fetch_ahead(clips, limits, local, run) if limits else map(Fetched.nothing_of, clips)
-        for batch in decode_ahead(
-            fetched, self._renderer, threads, local, run, into_batch=self._is_plain, last_shapes=self._shapes
-        ):
+        for batch in self._decoded(map(self._checked, batches), run):
             taken = {decoded.clip.file_key for decoded in batch}
             samples = [sample for decoded in batch if (sample := self._sample(decoded, batch, taken, run))]
             run.stats["samples"] += len(samples)
             yield samples
+
+    def _decoded(self, batches: Iterator[list[Clip]], run: Run) -> Iterator[list[Decoded]]:
+        start, limits, local = run.head_start, self.facts.read_ahead, LocalReads()
+        if start is not None and start.owner == self.log.key:
+            results = start.take_over(batches)
+            for waited in ("read_wait_seconds", "decode_wait_seconds"):  # Nothing waited for those.
+                run.stats.pop(waited, None)
+            return results
+        threads = self.threads or min(_MOST_THREADS, -(-usable_cores() // run.workers))
+        readers = limits.concurrency if limits else 1
+        # In this order, so that the pools that it waits for are stopped before a head start's own thread.
+        pools = run.threads("ahead", 1), run.threads("read", readers), run.threads("decode", threads)
+
+        def work(clips: Iterator[list[Clip]]) -> Iterator[list[Decoded]]:
+            fetched = (
+                fetch_ahead(clips, limits, local, pools[1], run.stats)
+                if limits
+                else map(Fetched.nothing_of, clips)
+            )
+            rows: dict[str, Any] = {"into_batch": self._is_plain, "last_shapes": self._shapes}
+            return decode_ahead(fetched, self._renderer, pools[2], threads, local, run.stats, **rows)
+
+        if start is None or not start.is_trial:
+            return work(batches)
+        head, is_all = _first_batches(batches, threads + readers)
+        run.stats.clear()  # The real pass plans these again, and counts then.
+        start.is_current = watch_files(chain(*head), pools[1])
+        start.begin(self.log.key, head, is_all, work, pools[0])
+        raise Begun
+
+    def sample_bytes(self) -> int | None:
+        """Those of the first sample's pixels, if they are known before any file or function is touched."""
+        planned = self.facts.clips
+        for item in islice(every_item(planned), 1) if planned and not planned.facts.user_code else ():
+            clip = next(iter(samples_in(item)))
+            shapes = [self._planner.fixed_shape(clip, name) for name in self._planner.names_of(clip)]
+            return sum(3 * math.prod(shape) for shape in shapes if shape)
+        return None
 
     def has_values(self, name: str) -> bool:
         """Whether that view's pixels are numbers, such as depths, and not colours."""
@@ -139,7 +181,8 @@ class DecodeClips(BatchMap):
             if not isinstance(sample, Clip):
                 raise UsageError(f"decode_clips got a {type(sample).__name__}: call sample_clips before it")
         for streams in {tuple(clip.streams or ()) for clip in samples}:
-            view_names(**{"the listing": streams}, **self._named)
+            given = {"the listing": streams} if streams else {"another option": self._planner.names}
+            view_names(**given, **self._named)
             has_views = streams or any(self._named["sampler"]) or any(self._named["spatial"])
             if any(self._named["pixels"]) and not has_views:
                 raise UsageError(f"pixels={self.pixels!r} names streams, and there are none: pass one value")
@@ -213,6 +256,16 @@ class DecodeClips(BatchMap):
                     table = open_video(clip).table
                     return float(clip.seconds(table, next(iter(clip.frames(table).values()))[0]))
         raise UsageError("no readable video shows how long a clip lasts: pass Audio(duration=...)")
+
+
+def _first_batches(batches: Iterator[list[Clip]], files: int) -> tuple[list[list[Clip]], bool]:
+    """Enough to have that many files under way beyond the first two, and whether there are no more."""
+    head = []
+    for batch in batches:
+        head.append(batch)
+        if len(head) > 2 and (files := files - max(1, len(read_together(batch)))) <= 0:
+            return head, False
+    return head, True
 
 
 def with_cut(stage: Stage, name: str) -> Stage:

@@ -5,7 +5,7 @@ import shutil
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from clippipes.storage.clients.hdfs import HdfsClient
 from clippipes.storage.clients.http import HttpClient
 from clippipes.storage.clients.hub import Commits, HubClient
 from clippipes.storage.clients.s3 import S3Client
+from clippipes.storage.hedging import Hedger
 from clippipes.storage.local import digest, replacing
 from clippipes.storage.retry import Server, with_retries
 from clippipes.storage.versions import UNKNOWN, Answer, FileInfo, local_info
@@ -57,6 +58,7 @@ class _Connection:
 
 
 _connections = PerProcess(lambda: lru_cache(256)(lambda key: _Connection()))
+_hedgers = PerProcess(lambda: lru_cache(256)(lambda server: Hedger()))
 _options_of_token: dict[str, dict[str, Any]] = {}
 
 
@@ -111,24 +113,34 @@ class Storage:
         vars(self).update(state)
         _options_of_token[self.token] = self._options
 
-    def request(self, url: str, call: Callable[[Any], T], stats: Stats | None = None) -> T:
-        """Run `call` on the client for a remote `url`, with retries and with our errors."""
+    def request(
+        self, url: str, call: Callable[[Any], T], stats: Stats | None = None, size: int | None = None
+    ) -> T:
+        """Run `call` on the client for a remote `url`, with retries and with our errors.
+
+        A read that tells its `size` is sent again if it is slow.
+        """
         scheme = urls.scheme(url)
         kind = _CLIENTS.get(scheme, Client)
         account = "" if kind in (S3Client, HttpClient) else repr(options_in_url(url))
         environment = [(name, os.environ[name]) for name in os.environ if name.startswith("AWS_")]
         connection = _connections.get()((scheme, self.token, account, *environment))
 
+        counts = Stats() if stats is None else stats
+
         def attempt() -> T:
             if scheme == "hf":
-                self._hub = self._hub or self._connect(HubClient, url, self.commits)
-                return call(self._hub)
-            return call(connection.client(lambda: self._connect(kind, url)))
+                client = self._hub = self._hub or self._connect(HubClient, url, self.commits)
+            else:
+                client = connection.client(lambda: self._connect(kind, url))
+            if size is None:
+                return call(client)
+            return _hedgers.get()(server.key).read(partial(call, client), size, counts)
 
         host = url.split("/", 3)[2] if kind is HttpClient else account
         patience = retry.RETRY_SECONDS if self._retry_seconds is None else self._retry_seconds
         server = Server(digest(scheme, self.token, host), patience, connection.drop)
-        return with_retries(url, attempt, Stats() if stats is None else stats, server)
+        return with_retries(url, attempt, counts, server)
 
     def _connect(self, kind: type[Client], url: str, *more: Any) -> Client:
         options = {name: value for name, value in self._options.items() if name not in _OUR_OPTIONS}
@@ -137,7 +149,7 @@ class Storage:
     def info(self, url: str, stats: Stats | None = None) -> FileInfo:
         if urls.is_local(url):
             return local_info(with_retries(url, lambda: os.stat(url), Stats()))
-        return self.request(url, lambda client: client.info(url), stats)  # type: ignore[no-any-return]
+        return self.request(url, lambda client: client.info(url), stats, 0)  # type: ignore[no-any-return]
 
     def exists(self, url: str) -> bool:
         try:
@@ -151,9 +163,8 @@ class Storage:
         return self._fetch(url, start, end, stats, UNKNOWN, may_be_page=may_be_page).data
 
     def read_all(self, url: str, *, may_be_page: bool = False, stats: Stats | None = None) -> bytes:
-        return self._fetch(
-            url, 0, None, Stats() if stats is None else stats, UNKNOWN, may_be_page=may_be_page
-        ).data
+        """Give `stats` for what training waits on, such as a frame. It is taken to be small."""
+        return self._fetch(url, 0, None, stats, UNKNOWN, may_be_page=may_be_page).data
 
     def read_version(
         self, url: str, start: int, end: int, stats: Stats, file: FileInfo, *, is_part: bool
@@ -205,19 +216,25 @@ class Storage:
         url: str,
         start: int,
         end: int | None,
-        stats: Stats,
+        stats: Stats | None,
         file: FileInfo,
         *,
         may_be_page: bool = False,
     ) -> Answer:
         if end is not None and end <= start:
             return Answer(b"", UNKNOWN)
+        size, stats = (
+            (None, Stats()) if stats is None else (min(end or 0, file.size or end or 0) - start, stats)
+        )
         with stats.timing("read_seconds"):
             if urls.is_local(url):
                 answer = with_retries(url, lambda: _read_local(url, start, end), stats)
             else:
                 answer = self.request(
-                    url, lambda client: client.read(url, start, end, file, may_be_page), stats
+                    url,
+                    lambda client: client.read(url, start, end, file, may_be_page),
+                    stats,
+                    size and max(0, size),
                 )
         stats["bytes_read"] += len(answer.data)
         return answer

@@ -4,11 +4,13 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future, wait
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from clippipes.process import pause
+from clippipes.process import pause, stop_on
 
 T = TypeVar("T")
 
@@ -16,6 +18,7 @@ LEAST_PROGRESS_BYTES = 16 << 10
 """A body that brings less than this within the timeout has stalled."""
 
 _POLL_SECONDS = 0.1
+_look: ContextVar[Callable[[], None]] = ContextVar("look")
 
 
 def on_loop(loop: asyncio.AbstractEventLoop, request: Coroutine[Any, Any, T], seconds: float = math.inf) -> T:
@@ -24,9 +27,15 @@ def on_loop(loop: asyncio.AbstractEventLoop, request: Coroutine[Any, Any, T], se
 
 def on_thread(request: Callable[[], T], seconds: float = math.inf) -> T:
     """A blocking call cannot be cancelled, so it gets a daemon thread that can be left behind."""
+    return _result(start_thread(request, threading.Event()), seconds)
+
+
+def start_thread(request: Callable[[], T], stop: threading.Event) -> Future[T]:
+    """Setting `stop` ends the request at its next `pause`."""
     future: Future[T] = Future()
 
     def run() -> None:
+        stop_on(stop)
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(request())
@@ -34,14 +43,27 @@ def on_thread(request: Callable[[], T], seconds: float = math.inf) -> T:
                 future.set_exception(error)
 
     threading.Thread(target=run, name="request", daemon=True).start()
-    return _result(future, seconds)
+    return future
+
+
+@contextmanager
+def while_waiting(look: Callable[[], None]) -> Iterator[None]:
+    """Call `look` now and then, while this thread waits for a request. An error from it ends the wait."""
+    token = _look.set(look)
+    try:
+        yield
+    finally:
+        _look.reset(token)
 
 
 def _result(future: Future[T], seconds: float) -> T:
-    deadline = time.monotonic() + seconds
+    deadline, done = time.monotonic() + seconds, threading.Lock()
+    done.acquire()
+    future.add_done_callback(lambda _: done.release())
     try:
-        while not wait([future], _POLL_SECONDS).done:
+        while not done.acquire(timeout=_POLL_SECONDS):
             pause()
+            _look.get(lambda: None)()
             if time.monotonic() > deadline:
                 raise TimeoutError(f"no answer in {seconds:.3g} s")
         return future.result()

@@ -74,7 +74,7 @@ class LocalS3(FaultyProxy):
 def local_s3() -> Iterator[LocalS3]:
     """Run an S3 server on 127.0.0.1, with one empty bucket, for the length of a `with` block."""
     try:
-        import botocore.session  # type: ignore[import-untyped]
+        import botocore.session
         from moto.moto_server.werkzeug_app import create_backend_app
         from werkzeug.serving import WSGIRequestHandler, make_server
     except ImportError:

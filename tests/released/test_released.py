@@ -22,6 +22,16 @@ RUNS |= json.loads((composed.STORED / "runs.json").read_text())
 LATER_DATASETS = json.loads((composed.STORED / "stored.json").read_text())
 CASES = cases.CASES | composed.CASES
 FLAGS, RECIPE_OPTIONS = PUBLIC.pop("flags"), PUBLIC.pop("recipe options")
+NEW_DEFAULTS = {
+    "clippipes.Loader": {
+        "*, num_workers=0": "*, num_workers='auto'",
+        "*, persistent_workers=False": "*, persistent_workers=None",
+    },
+    "bench": {"--num-workers=0": "--num-workers=None"},
+}
+"""Each has its upgrade step in the changelog."""
+for table in (PUBLIC, FLAGS):
+    table |= {n: [new.get(p, p) for p in table[n]] for n, new in NEW_DEFAULTS.items() if n in table}
 ROUNDING = 2
 """In levels of 255. A crop that moved by a pixel would change red by 5, or green by 7."""
 

@@ -171,6 +171,30 @@ def joined(codec, format="mpegts", sizes=((64, 80), (64, 80)), gap=0, **options)
     )
 
 
+def hevc_avi(tag=b"HEVC", **options):
+    """FFmpeg writes no HEVC to AVI, so the packets replace those of another codec."""
+    with av.open(io.BytesIO(encode("hevc", "libx265", params="repeat-headers=1"))) as container:
+        contents = [(bytes(p), p.is_keyframe) for p in container.demux(video=0) if p.size]
+
+    def swapped(packets):
+        for old, (content, is_keyframe) in zip(packets, contents, strict=True):
+            new = av.Packet(content)
+            new.pts, new.dts, new.time_base, new.is_keyframe = old.pts, old.dts, old.time_base, is_keyframe
+            yield new
+
+    return remux(encode("avi", "mjpeg", pix_fmt="yuvj420p", **options), "avi", swapped).replace(b"MJPG", tag)
+
+
+def without_later_jpeg_tables(packets):
+    """Most pictures lean on the quantisation table of an earlier one."""
+    for number, old in enumerate(packets):
+        content = bytes(old)
+        at = content.index(b"\xff\xdb")
+        new = av.Packet(content[:at] + content[at + 2 + int.from_bytes(content[at + 2 : at + 4]) :])
+        new.pts, new.dts, new.time_base, new.is_keyframe = old.pts, old.dts, old.time_base, True
+        yield new if number % 10 > 1 else old
+
+
 def variable_rate(number):
     return number + 3 * (number // 5) + (number > 17) * 40
 
@@ -212,6 +236,14 @@ ZOO = {
     **{f"mpeg2.{name}": partial(encode, name, "mpeg2video") for name in ("vob", "mpegts", "matroska")},
     **{f"mpeg4.{name}": partial(encode, name, "mpeg4") for name in ("mp4", "avi")},
     "mjpeg.avi": partial(encode, "avi", "mjpeg", pix_fmt="yuvj420p"),
+    "mjpeg_shared_tables.avi": lambda: remux(ZOO["mjpeg.avi"](), "avi", without_later_jpeg_tables),
+    "mjpeg_dropped_frames.avi": partial(encode, "avi", "mjpeg", pix_fmt="yuvj420p", pts=variable_rate),
+    "ffv1.avi": partial(encode, "avi", "ffv1"),
+    "raw.avi": partial(encode, "avi", "rawvideo", pix_fmt="bgr24"),
+    "hevc.avi": hevc_avi,
+    "open_gop.avi": partial(encode, "avi", params="open-gop=1"),
+    "no_b_frames.avi": partial(encode, "avi", params="bframes=0", pts=variable_rate),
+    "cut_at_open_gop.avi": lambda: remux(ZOO["open_gop.avi"](), "avi", from_second_keyframe),
     "png.mov": partial(encode, "mov", "png", pix_fmt="rgb24"),
     "ffv1.mkv": partial(encode, "matroska", "ffv1"),
     "open_gop.mp4": open_gop,

@@ -1,4 +1,4 @@
-"""A plain AVI's MPEG-4 track, read chunk by chunk, in a fraction of the time that FFmpeg's demuxer takes.
+"""A plain AVI's video chunks, walked or taken from its index, in a fraction of the demuxer's time.
 
 This raises ValueError wherever FFmpeg might read the file in another way.
 """
@@ -12,9 +12,12 @@ import numpy as np
 from clippipes.limits import MAX_VIDEO_PACKETS
 from clippipes.media.video.table import StreamFormat
 from clippipes.media.video.track import Track
+from clippipes.sampling.hashing import Ints
 from clippipes.storage.reader import Reader
 
 _MPEG4_TAGS = (b"XVID", b"DX50", b"DIVX", b"FMP4", b"MP4V")
+PREDICTED_TAGS = (*_MPEG4_TAGS, b"H264", b"X264", b"AVC1", b"HEVC", b"H265")
+"""The common codecs whose packets must be read to find their frames."""
 _CHUNK = struct.Struct("<4sI")
 _STREAM = struct.Struct("<4s4s12x4I8xI")
 _BITMAP = struct.Struct("<4xii2xH4s20x")
@@ -100,6 +103,37 @@ class Avi:
         own = index[(index["name"] == self._names[0]) | (index["name"] == self._names[1])]
         offsets = own["offset"][own["size"] > 0]
         return own["size"].tolist() == sizes[: len(own)] and bool((offsets[1:] > offsets[:-1]).all())
+
+
+def listed_chunks(reader: Reader, stream: int, length: int) -> Ints:
+    """Rows of offset, size, time and key flag for a track's chunks that are not empty, from the index alone.
+
+    The index must account for every byte of the media, and for the `length` that the header states.
+    """
+    at, media = 12, (0, 0)
+    for _ in range(16):
+        if len(head := bytes(reader.read(at, min(reader.size, at + 12)))) < 12:
+            raise ValueError
+        name, size = _CHUNK.unpack_from(head)
+        if name == b"idx1":
+            break
+        end = at + 8 + size + (size & 1)
+        if (name, head[8:]) == (b"LIST", b"movi"):
+            media = at + 12, end
+            reader.hold(min(end, reader.size), min(reader.size, end + _BLOCK_BYTES))
+        at = end
+    index = np.frombuffer(reader.read(at + 8, min(reader.size, at + 8 + size)), _INDEX_ENTRY)
+    if name != b"idx1" or not len(index) or not 0 < length <= MAX_VIDEO_PACKETS:
+        raise ValueError
+    sizes, starts = index["size"].astype(np.int64), index["offset"].astype(np.int64)
+    starts += media[0] - starts[0]  # Writers count from the file's start, or from the list's.
+    if not np.array_equal(starts + 8 + sizes + (sizes & 1), np.append(starts[1:], media[1])):
+        raise ValueError
+    own = (index["name"] == b"%02ddc" % stream) | (index["name"] == b"%02ddb" % stream)
+    if own.sum() != length or (index["name"].astype("S2") == b"%02d" % stream).sum() != length:
+        raise ValueError
+    listed = np.array([starts[own] + 8, sizes[own], np.arange(length), index["flags"][own] >> 4 & 1])
+    return listed[:, listed[1] > 0]
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -17,6 +17,10 @@ class Bits:
         self._value -= taken << self._left
         return taken
 
+    def rest(self) -> str:
+        """All that is left, as digits."""
+        return format(1 << self._left | self._value, "b")[1:]
+
     def number(self) -> int:
         """An Exp-Golomb code."""
         return self.take(2 * (self._left - self._value.bit_length()) + 1) - 1

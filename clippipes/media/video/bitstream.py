@@ -13,6 +13,7 @@ _PARAMETER_SETS = {"h264": (7, 8), "hevc": (33, 34)}
 _SLICE_HEADER_BYTES = 64
 _HEVC_NON_REFERENCE = {0, 2, 4, 6, 8}
 _MPEG4_PICTURE = re.compile(rb"\0\0\x01\xb6(.)", re.DOTALL)
+_QUANTISATION, _HUFFMAN, _START_OF_SCAN = 0xDB, 0xC4, 0xDA  # JPEG's markers.
 _X264_BUILD = re.compile(rb"x264 - core (\d{1,9})")
 
 
@@ -47,6 +48,8 @@ def is_clean_start(format: StreamFormat, packet: Data) -> bool:
     """Whether decoding from this keyframe is exact at once. Other codecs are checked as they are decoded."""
     if format.codec == "mpeg4":
         return _mpeg4_type(packet) == "I"
+    if format.codec == "mjpeg":
+        return _QUANTISATION in _jpeg_tables(packet)
     if format.codec == "hevc":
         return any(16 <= unit[0] >> 1 <= 21 for unit in nal_units(format, packet))
     if format.codec == "h264":
@@ -55,6 +58,15 @@ def is_clean_start(format: StreamFormat, packet: Data) -> bool:
             for unit in nal_units(format, packet)
         )
     return True
+
+
+def _jpeg_tables(packet: Data) -> set[int]:
+    """The kinds of table that it brings. One that it lacks would be taken from an earlier picture."""
+    markers, at = set(), bytes(packet[:64]).find(b"\xff\xd8") + 2
+    while at + 4 <= len(packet) and packet[at] == 0xFF and (marker := packet[at + 1]) != _START_OF_SCAN:
+        markers.add(marker)
+        at += 1 if marker == 0xFF else 2 + int.from_bytes(packet[at + 2 : at + 4])
+    return markers & {_QUANTISATION, _HUFFMAN}
 
 
 def may_be_lossless(format: StreamFormat) -> bool:
@@ -98,6 +110,7 @@ class PacketCheck:
         self._known = parameter_sets(format, _header_units(format)) if self._order else set()
         # Parameter sets that the first packet has and the header lacks. Every keyframe must repeat them.
         self._unlisted: set[bytes] = set()
+        self._tables: set[int] = set()
         self.begins_plainly = True
         """False if the first packet has such sets, or shows a cut at an open GOP: more cuts may follow."""
         self.counts = array("q")
@@ -110,6 +123,10 @@ class PacketCheck:
         if codec == "vp9":  # A superframe, a frame shown again, or a new frame that is shown.
             flags = packet[0] << (packet[0] & 0x30 == 0x30)
             return packet[-1] & 0xE0 == 0xC0 or bool(flags & 0x0A)
+        if codec == "mjpeg":
+            tables = _jpeg_tables(packet)
+            self._tables |= tables
+            return _QUANTISATION in tables and tables == self._tables
         if self._order is None:
             return True
         units = nal_units(self._format, packet)

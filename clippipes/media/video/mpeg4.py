@@ -43,6 +43,8 @@ class _Layer(NamedTuple):
     """In a second."""
     may_reorder: bool
     size: tuple[int, int]
+    coding: tuple[int, int, str]
+    """Its other fields, but for the pixels' aspect and the bit rate, which change no picture."""
 
 
 def read_pictures(extradata: bytes, chunks: Iterator[tuple[int, bytes]]) -> Pictures:
@@ -50,9 +52,9 @@ def read_pictures(extradata: bytes, chunks: Iterator[tuple[int, bytes]]) -> Pict
     first = next(chunks, (0, b""))
     own = [unit for unit in _units(first[1][: first[1].index(_PICTURE)]) if unit[0] != _GROUP]
     known = dict.fromkeys(_units(extradata) + own)
-    [layer] = (_read_layer(unit) for unit in {unit.rstrip(b"\0") for unit in known if unit[0] >> 4 == 2})
+    [layer] = {_read_layer(unit) for unit in known if unit[0] >> 4 == 2}
     split = _Split(chain([first], chunks), b" ".join(unit for unit in known if unit[0] == _USER_DATA))
-    groups = _group_seconds(split.preambles, known)
+    groups = _group_seconds(split.preambles, known, layer)
     kind, _, _, is_coded = headers = _read_headers(split.heads, layer)
     if split.placeholders and _read_headers(split.placeholders, layer)[3].any():
         raise ValueError
@@ -126,7 +128,7 @@ def _packed(offset: int, data: bytes) -> tuple[int, bytes]:
     return offset, data
 
 
-def _group_seconds(preambles: dict[int, bytes], known: Container[bytes]) -> dict[int, int]:
+def _group_seconds(preambles: dict[int, bytes], known: Container[bytes], layer: _Layer) -> dict[int, int]:
     """The time that a group's header sets, by its first picture. Any other header must be a known one."""
     seconds = {}
     for picture, preamble in preambles.items():
@@ -134,7 +136,7 @@ def _group_seconds(preambles: dict[int, bytes], known: Container[bytes]) -> dict
             if unit[0] == _GROUP:
                 bits = Bits(unit[1:4])
                 seconds[picture] = 60 * (60 * bits.take(5) + bits.take(6)) + bits.take(7) % 64
-            elif unit not in known:
+            elif unit not in known and (unit[0] >> 4 != 2 or _read_layer(unit) != layer):
                 raise ValueError
     return seconds
 
@@ -184,7 +186,7 @@ def _read_layer(unit: bytes) -> _Layer:
     """It must be plain and progressive."""
     bits = Bits(unit[1:] + bytes(8))
     kind, may_reorder = bits.take(9) & 255, False
-    bits.take(7 * bits.take(1))
+    version = bits.take(7 * bits.take(1))
     bits.take(16 * (bits.take(4) == 15))
     if is_controlled := bits.take(1):
         may_reorder = not bits.take(3) & 1
@@ -200,4 +202,5 @@ def _read_layer(unit: bytes) -> _Layer:
         or is_interlaced
     ):
         raise ValueError
-    return _Layer(ticks, may_reorder, (width, height))
+    rest = bits.rest().rstrip("0").rstrip("1")  # Without its padding.
+    return _Layer(ticks, may_reorder, (width, height), (kind, version << 1 | is_controlled, rest))

@@ -1,8 +1,8 @@
 """Make a frame table by the cheapest route that can be trusted.
 
-1. From an MP4's header and the start of its first packet.
-2. By reading every packet, where each gives one frame and the timestamps are sound, or where MPEG-4's
-   picture headers tell which do.
+1. From an MP4's header, or the index of an AVI that needs no reordering, and the start of its first packet.
+2. By reading every packet, where each gives one frame and the timestamps or picture counts are sound, or
+   where MPEG-4's picture headers tell which do.
 3. By decoding everything and keeping a checksum of each frame, which any later decode must match.
 """
 
@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from array import array
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import av
@@ -19,7 +19,7 @@ import numpy as np
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS, MAX_VIDEO_PACKETS
 from clippipes.media.pixels import pixel_checksum
-from clippipes.media.video.avi import Avi
+from clippipes.media.video.avi import PREDICTED_TAGS, Avi, listed_chunks
 from clippipes.media.video.bits import Data
 from clippipes.media.video.bitstream import PacketCheck, is_clean_start, without_pixels
 from clippipes.media.video.container import demux, open_container, video_stream
@@ -36,7 +36,7 @@ from clippipes.sampling.hashing import Ints
 from clippipes.storage.reader import Reader
 
 _TIMED_CONTAINERS = ("mov", "matroska", "mpegts", "flv", "ivf")
-_ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1")
+_ONE_FRAME_A_PACKET = ("h264", "hevc", "vp8", "vp9", "av1", "ffv1")
 _PROJECTION = b"\x76\x70"  # The Matroska element that can turn a picture.
 
 
@@ -44,7 +44,7 @@ def quick_table(reader: Reader) -> FrameTable:
     """The table for training, which reads as little as it can."""
     moov = inspect_layout(reader)
     table = None if moov is None else _from_plain_av1(reader, moov) or _from_header(reader, moov)
-    return table or _scanned(reader)
+    return table or _from_avi_index(reader) or _scanned(reader)
 
 
 def full_table(reader: Reader) -> FrameTable:
@@ -139,6 +139,33 @@ def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
         return _by_timestamp(_probed(stream, format), first, packets, times, None)
 
 
+def _from_avi_index(reader: Reader) -> FrameTable | None:
+    """For MJPEG, FFV1, raw video and the like, whose files are far too large to read for one clip."""
+    head = bytes(reader.held_from(0)[:256])
+    if head[8:12] != b"AVI " or any(tag in head.upper() for tag in PREDICTED_TAGS):
+        return None
+    with open_container(reader, "avi", trial_decoding=False) as container:
+        stream = video_stream(container, reader.name)
+        format = describe_stream(stream)
+        if len(container.streams.video) > 1 or not _is_shown_as_stored(stream, format):
+            return None
+        try:
+            offset, size, pts, key = listed_chunks(reader, stream.index, stream.frames)
+        except ValueError:
+            return None
+        check, packets = PacketCheck(format), list(islice(demux(container, stream), 2))
+        for at, packet in enumerate(packets):
+            if (packet.pos, packet.size, packet.pts) != (offset[at], size[at], pts[at]) or changes_format(
+                packet
+            ):
+                return None
+            if not check.passes(memoryview(packet), packet.is_keyframe):
+                return None
+        first = _first_shape(stream, memoryview(packets[0])) if packets else None
+        times = PacketTimes(pts, (key > 0) | stream.codec_context.codec.intra_only, pts < 0)
+        return _by_timestamp(_probed(stream, format), first, PacketList(offset, size), times, None)
+
+
 def _from_packets(reader: Reader) -> FrameTable | None:
     tracks = webm_tracks(reader)
     # FFmpeg's trial decoding tells nothing more of a WebM's one video track.
@@ -160,13 +187,12 @@ def _from_packets(reader: Reader) -> FrameTable | None:
             if packet.is_keyframe:
                 packet.is_keyframe = is_clean_start(format, data)
             log.add(packet)
-        return _by_timestamp(
-            _probed(stream, format),
-            first,
-            log.packets(),
-            log.times(),
-            np.array(check.counts) if check.counts else None,
-        )
+        counts, times = np.array(check.counts) if check.counts else None, log.times()
+        if counts is not None and container.format.name == "avi":  # AVI has no times of display.
+            return _by_timestamp(
+                _probed(stream, format), first, log.packets(), times._replace(pts=counts), counts, times.pts
+            )
+        return _by_timestamp(_probed(stream, format), first, log.packets(), times, counts)
 
 
 def _from_avi(reader: Reader) -> FrameTable | None:
@@ -199,8 +225,12 @@ def _by_timestamp(
     packets: PacketList,
     times: PacketTimes,
     counts: Ints | None,
+    stated: Ints | None = None,
 ) -> FrameTable | None:
-    """The table that the packets' timestamps imply, or None at any sign that a decode would differ."""
+    """The table that the packets' timestamps imply, or None at any sign that a decode would differ.
+
+    `stated` are the container's own timestamps, where others had to give the order.
+    """
     format = track.format
     if first is None or track.time_base is None:
         return None
@@ -212,14 +242,20 @@ def _by_timestamp(
         return None
     frames, keys = order[shown[order]], times.key.nonzero()[0]
     key_frames = pts[frames].searchsorted(pts[keys])
-    return track.table(first, packets, frames, pts[frames], keys, key_frames)
+    return track.table(first, packets, frames, (pts if stated is None else stated)[frames], keys, key_frames)
 
 
 def _may_be_trusted(container: str, stream: av.VideoStream, format: StreamFormat) -> bool:
+    if container == "avi":
+        return format.codec in ("h264", "hevc") or _is_shown_as_stored(stream, format)
     # Other MPEG-4 encoders pack B-frames, skip frames, or name their own IDCT in the first packet only.
     plain_mpeg4 = format.codec == "mpeg4" and b"Lavc" in format.extradata
     known = format.codec in _ONE_FRAME_A_PACKET or plain_mpeg4 or stream.codec_context.codec.intra_only
     return known and container.split(",")[0] in _TIMED_CONTAINERS
+
+
+def _is_shown_as_stored(stream: av.VideoStream, format: StreamFormat) -> bool:
+    return format.codec == "ffv1" or stream.codec_context.codec.intra_only
 
 
 def _stated_shape(codec: str, keyframe: Data) -> Shape | None:

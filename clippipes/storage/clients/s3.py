@@ -22,6 +22,9 @@ class S3Client(Client):
         config: dict[str, Any] = ours | (options.get("config_kwargs") or {})
         super().__init__(url, options | {"config_kwargs": config}, max(timeout, config["read_timeout"]))
         self.fs.retries = 1
+        from clippipes.storage.clients.s3_gets import Gets  # botocore takes a while to import.
+
+        self._gets = Gets(self.fs)
 
     def info(self, url: str) -> FileInfo:
         place = split_url(url)
@@ -61,13 +64,12 @@ class S3Client(Client):
         return page
 
     async def _get(self, url: str, start: int, end: int | None) -> Answer:
-        asked = split_url(url) | ({} if end is None else {"Range": f"bytes={start}-{end - 1}"})
-        found = await asyncio.wait_for(
-            self.fs._call_s3("get_object", **asked, **self.fs.req_kw), 2 * self.timeout
-        )
+        place, byte_range = split_url(url), None if end is None else f"bytes={start}-{end - 1}"
+        async with asyncio.timeout(2 * self.timeout):
+            found = await self._gets.get(place, byte_range)
         pieces: list[bytes] = []
         try:
-            await read_body(found["Body"].read, pieces.append, self.timeout)
+            await read_body(found["read"], pieces.append, self.timeout)
         finally:
             found["Body"].close()
         data, total = b"".join(pieces), found.get("ContentRange", "").rpartition("/")[2]

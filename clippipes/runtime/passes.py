@@ -1,0 +1,127 @@
+"""Where a loader's passes run, on workers or in this process, and what is kept from one to the next."""
+
+import math
+import os
+import time
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+from clippipes.core.run import Start
+from clippipes.core.runner import start_at
+from clippipes.core.stage import Stage
+from clippipes.errors import WorkerError, warn
+from clippipes.runtime.choice import Choice, Context, choose_workers
+from clippipes.runtime.steps import Diverged, Step, Steps
+from clippipes.runtime.user_state import user_state
+from clippipes.runtime.workers import SharedMemoryFull, Workers
+from clippipes.stats import Stats
+
+_SHORT_PAUSE_SECONDS = 1.0
+
+
+class Passes:
+    """With `workers` of None it chooses, and then makes sure that the choice changes no batch."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        workers: int | None,
+        *,
+        persistent: bool,
+        pins: bool,
+        prefetch_factor: int,
+        context: Context,
+    ) -> None:
+        self._stage, self._steps, self._persistent, self.pins = stage, Steps(stage), persistent, pins
+        self._prefetch_factor, self._context = prefetch_factor, context
+        self._fixed = None if workers is None else Choice(workers, "", context)
+        self._latest: Choice | None = None
+        self._workers: Workers | None = None
+        self._copied: tuple[list[Any], ...] = ()  # The user's state and the process's, as workers have them.
+        self._last_epoch: int | None = None
+        self._last_asked = -math.inf
+        self._steps.is_watched = workers is None
+
+    @property
+    def choice(self) -> Choice:
+        """Made anew until there are workers, since launchers set their variables after a loader is made."""
+        kept = self._fixed or (self._workers and self._latest)
+        return kept or choose_workers(self._stage, self._prefetch_factor, self._context)
+
+    def run(self, epoch: int, start: Start, stats: Stats) -> Generator[Step, None, None]:
+        if self._fixed is None and self._workers and self._copied != self._state():
+            self.stop()
+        pause, choice = time.monotonic() - self._last_asked, self.choice
+        # Evaluation comes once, or long after, and a head start would only hold memory until then.
+        follows = self._last_epoch in (None, epoch - 1) and (self._persistent or not choice.workers)
+        looks_ahead = follows and (self._stage.facts.shuffled or pause < _SHORT_PAUSE_SECONDS)
+        is_prompt = pause * stats.get("requests", 1) < stats.get("read_seconds", 0)  # Shorter than a request.
+        self._last_epoch, self._latest = epoch, choice
+        if not self._steps.begin(epoch, start, looks_ahead=looks_ahead, is_prompt=is_prompt):
+            self.stop()
+        if not choice.workers:
+            steps = iter(self._steps)
+        else:
+            steps = self._on_workers(choice).run() if self._fixed else self._watched(choice, epoch, start)
+        with closing(steps):
+            for step in steps:
+                self._last_asked = time.monotonic()
+                yield step
+
+    def end_pass(self, *, is_whole: bool) -> None:
+        """Workers that were left early are still busy with the pass, so even persistent ones go."""
+        if not is_whole or (self._workers and not self._persistent):
+            self.stop()
+
+    def stop(self) -> None:
+        self._steps.drop_head_start()
+        if (workers := self._workers) is not None:
+            self._workers = None
+            workers.stop()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_workers": None, "_copied": ()}
+
+    def _on_workers(self, choice: Choice) -> Workers:
+        if self._workers is None:
+            self._copied = self._state() if self._fixed is None else ()
+            self._workers = Workers(
+                self._steps,
+                num_workers=choice.workers,
+                persistent_workers=self._persistent,
+                pin_memory=self.pins,
+                prefetch_factor=self._prefetch_factor,
+                multiprocessing_context=choice.context,
+            )
+        return self._workers
+
+    def _state(self) -> tuple[list[Any], ...]:
+        return user_state(self._stage), [self._steps.ranks(), dict(os.environ)]
+
+    def _watched(self, choice: Choice, epoch: int, start: Start) -> Generator[Step, None, None]:
+        """The workers' steps. If they cannot serve after all, this process carries on where they were."""
+        position = start.position
+        try:
+            with closing(self._on_workers(choice).run()) as steps:
+                for step in steps:
+                    if user_state(self._stage) != self._copied[0] and step.counts:
+                        raise Diverged("the loop changes what a function in the pipe refers to")
+                    yield step
+                    position += step.counts * self._stage.facts.step_samples
+            return
+        except Exception as error:
+            if isinstance(error, WorkerError) and not isinstance(error, SharedMemoryFull):
+                raise
+            cause = str(error).strip().rpartition("\n")[2]  # torch puts a worker's traceback first.
+        self.stop()
+        self._steps.begin(epoch, start_at(self._stage, epoch, start, position))
+        with closing(iter(self._steps)) as steps:
+            for step in steps:  # An error that has nothing to do with workers is raised again here.
+                if self._fixed is None and step.error is None:
+                    self._fixed = Choice(0, cause.removeprefix(f"{Diverged.__module__}.Diverged: "))
+                    warn(
+                        f"the Loader carries on without workers, on a few cores, since {self._fixed.reason}. "
+                        "Pass num_workers= to choose for yourself"
+                    )
+                yield step
