@@ -187,7 +187,6 @@ def use_clippipes(name, case, options, loader_options):
 
 def use_floor(name, case, videos, threads=CORES):
     """Only the decoder calls that the frames need, on packets that are already in memory."""
-    from clippipes.media.video.bitstream import can_skip_frames
     from clippipes.media.video.decoder import new_decoder
     from clippipes.media.video.packets import numbered, read_packets
     from clippipes.media.video.read import open_source
@@ -198,16 +197,12 @@ def use_floor(name, case, videos, threads=CORES):
         plans.append((file.table.format, runs := []))
         for run in file.table.runs(sorted({frame for frames in video["clips"] for frame in frames})):
             wanted = set(file.table.frame_packet[run.frames].tolist())
-            if not can_skip_frames(file.table.format):
-                wanted = set(range(run.first, run.last + 1))
-            packets = numbered(read_packets(file.reader, file.table, run), file.table, run, wanted)
-            runs.append([(packet, "DEFAULT" if packet.pts in wanted else "NONREF") for packet in packets])
+            runs.append(list(numbered(read_packets(file.reader, file.table, run), file.table, run, wanted)))
 
     def decode(plan):
         decoder = new_decoder(plan[0])
         for packets in plan[1]:
-            for packet, skip in packets:
-                decoder.skip_frame = skip
+            for packet in packets:
                 decoder.decode(packet)
             decoder.decode(None)
             decoder.flush_buffers()

@@ -27,6 +27,7 @@ ROWS = {
     "HMDB51, restated": lambda: work(footage.dataset("restated", 48), strided(2)),
     "MJPEG": lambda: work(footage.dataset("mjpeg", 16), strided(4)),
     "H.264 in AVI": lambda: work(footage.dataset("ntu", 8), strided(4)),
+    "H.264 in AVI, no B-frames": lambda: work(footage.dataset("ntu-p", 8), strided(4)),
     "VP9": lambda: work(footage.dataset("vp9", 16), cp.SegmentFrames(16)),
     "AV1": lambda: work(footage.dataset("av1", 64), cp.RandomClips(2, stride=10)),
     "long, one clip": lambda: work(footage.dataset("5 minutes", 8), strided(4)),

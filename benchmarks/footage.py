@@ -48,13 +48,14 @@ _ENCODED = {
     "vp9": ("webm", "-t 4 -r 12 -vf scale=-2:240 -c:v libvpx-vp9 -b:v 0 -crf 32 -cpu-used 4"),
     "av1": ("mp4", "-t 10 -vf scale=640:480 -c:v libsvtav1 -g 2 -crf 30 -preset 10"),
     "mjpeg": ("avi", "-t 10 -vf scale=640:480 -c:v mjpeg -q:v 5"),
-    "ntu": ("avi", "-t 3.4 -vf scale=1920:1080 -c:v libx264 -bf 0"),
+    "ntu": ("avi", "-t 3.4 -vf scale=1920:1080 -c:v libx264"),
+    "ntu-p": ("avi", "-t 3.4 -vf scale=1920:1080 -c:v libx264 -bf 0"),
 }
 """As Something-Something, LeRobot, cameras and NTU RGB+D ship."""
 
 
 def restate_layer(path):
-    """An AVI like HMDB51's, whose later keyframes state another pixel aspect, as some of that dataset's do."""
+    """An AVI like HMDB51's, whose last keyframe states another pixel aspect."""
     size = ("-t", 3, "-vf", "scale=320:240,setsar=1", "-an")
     ffmpeg("-i", kinetics()[0], *size, "-c:v", "mpeg4", "-vtag", "DX50", "-bf", 1, "-g", 30, "-q:v", 3, path)
     content = bytearray(path.read_bytes())

@@ -24,6 +24,7 @@ def _sealed_environment(tmp_path_factory):
         nowhere.bind(("127.0.0.1", 0))  # It refuses any S3 client that was given no endpoint of its own.
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{nowhere.getsockname()[1]}")
         patch.setenv("no_proxy", "127.0.0.1")
+        patch.setattr("clippipes.runtime.choice.usable_cores", lambda: 2)  # "auto" is the same everywhere.
         yield
 
 

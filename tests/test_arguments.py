@@ -30,6 +30,8 @@ def used(value):
         return videos().sample_clips(value).decode_clips()
     if hasattr(value, "views"):
         return clips().decode_clips(value)
+    if hasattr(value, "draw"):
+        return clips().decode_clips(augment=value)
     return clips().decode_clips(audio=value) if isinstance(value, cp.Audio) else value
 
 
@@ -43,6 +45,8 @@ CALLS = [
     (cp.LeRobot, {"source": ROBOT}),
     (recipes.lerobot, {"source": ROBOT, "batch_size": 1}),
     (cp.Audio, {}),
+    *((getattr(cp, name), {"p": 1}) for name in ("RandAugment", "ColorJitter", "RandomErasing", "MixUp")),
+    (cp.GaussianBlur, {"kernel_size": 3}),
     (cp.Normalize, {"mean": 0, "std": 1}),
     (cp.DiskCache, {"folder": "cache"}),
     (cp.list_videos, {"source": STORED / "videos"}),

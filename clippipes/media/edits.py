@@ -46,7 +46,7 @@ def contrast(clip: Clip, factor: float) -> None:
     means = np.dot(np.hstack(sums).view(np.uint32), _LUMA) / clip[0, 0].size
     for frame, mean in zip(_channels(clip).swapaxes(0, 1), means.tolist(), strict=True):
         floored_mean = max(0, mean - 0.5)
-        cv2.addWeighted(frame, factor, frame, 0, (1 - factor) * floored_mean + _FLOOR, frame)
+        frame[...] = cv2.addWeighted(frame, factor, frame, 0, (1 - factor) * floored_mean + _FLOOR)
 
 
 def grayscale(clip: Clip) -> None:

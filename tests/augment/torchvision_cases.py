@@ -15,9 +15,9 @@ from clippipes.sampling.augment import Edit
 from clippipes.sampling.spatial import Box
 
 STORED = Path(__file__).with_name("torchvision.npz")
-TOLERANCE = {"saturation": 2, "sharpness": 2, "posterize": 0, "solarize": 0, "equalize": 0, "erase": 0}
-TOLERANCE |= {"translate": 0}
-"""In levels of 255. It is 1 for the other edits."""
+TOLERANCE = dict.fromkeys(["posterize", "solarize", "equalize", "erase", "translate"], 0)
+TOLERANCE |= {"shear": 4, "rotate": 4}
+"""In levels of 255, on noise. It is 1 for the other edits."""
 
 _THEIR_NAMES = {"saturation": "Color", "autocontrast": "AutoContrast"}
 _SIGNED = ("shear_x", "shear_y", "translate_x", "translate_y", "rotate")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from clippipes.cli import main
-from clippipes.cli.bench import Measurement, diagnose
+from clippipes.cli.bottleneck import Measurement, diagnose
 from clippipes.cli.options import parse_storage_options
 from clippipes.errors import UsageError
 from clippipes.testing import write_dataset
@@ -80,12 +80,54 @@ def test_bench_prints_a_bottleneck(run, dataset):
     assert all(text in out for text in ("videos/s", "frames_decoded", "decode_seconds", "Bottleneck: "))
 
 
+OWN_PIPES = """
+import clippipes as cp
+
+def pipe():
+    return cp.recipes.kinetics_train({!r}, batch_size=3, num_frames=2, size=16).map(len)
+
+def loader():
+    return cp.Loader(pipe(), num_workers=1)
+
+def listing():
+    return cp.Pipe([1])
+"""
+
+
+def test_bench_takes_the_users_own_pipe(run, dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "own_pipes.py").write_text(OWN_PIPES.format(str(dataset)))
+    for source, workers in {"own_pipes:pipe": 0, f"{tmp_path}/own_pipes.py:loader": 1}.items():
+        result = json.loads(run("bench", source, "--seconds", 0, "--rate", 50, "--json")[1])
+        assert (result["clips"], result["num_workers"], result["stats"]["frames_delivered"]) == (
+            3,
+            workers,
+            6,
+        )
+        assert result["cores_for_rate"] == pytest.approx(
+            50 * result["busy_cores"] / result["clips_per_second"]
+        )
+    assert "since one process keeps" in run("bench", "own_pipes:pipe", "--seconds", 0)[1]
+    for cause, arguments in {
+        "--size would have no effect": ["own_pipes:pipe", "--size", 3],
+        "returns a Loader": ["own_pipes:loader", "--num-workers", 2],
+        "no decoded clips": ["own_pipes:listing"],
+        "no module nowhere": ["nowhere:pipe"],
+    }.items():
+        code, _, err = run("bench", *arguments)
+        assert code == 2 and cause in err
+
+
 @pytest.mark.parametrize(
     ("stats", "changes", "bottleneck", "first"),
     [
         ({"decode_seconds": 9, "frames_decoded": 70, "frames_delivered": 10}, {}, "decoding", "7.0 frames"),
         ({"decode_seconds": 9, "scans": 5}, {}, "decoding", "clippipes index"),
         ({"decode_seconds": 9}, {"busy_cores": 1}, "decoding", "--num-workers"),
+        ({"decode_seconds": 60}, {"busy_cores": 3}, "the GIL", "--num-workers"),
+        ({"decode_seconds": 9, "augment_seconds": 20}, {}, "augmentation", "Fewer operations"),
+        ({"decode_seconds": 2, "transform_seconds": 7}, {"busy_cores": 2}, "the transform", "augment="),
+        ({"decode_seconds": 2, "decode_wait_seconds": 1}, {}, "the pipe's own functions", "map"),
         ({"decode_seconds": 1, "convert_seconds": 3}, {}, "scaling", "clippipes prepare"),
         ({"read_wait_seconds": 9, "open_seconds": 9}, {}, "opening files", "clippipes index"),
         ({"decode_seconds": 2, "open_seconds": 9}, {}, "opening files", "clippipes index"),

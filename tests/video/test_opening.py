@@ -14,12 +14,12 @@ from clippipes.media.video.read import open_source
 from clippipes.media.video.scan import decoded_table, quick_table
 from clippipes.media.video.table import Route
 from clippipes.storage.reader import Reader
-from tests.video.zoo import ZOO, encode, pictures, plain_decode, variable_rate
+from tests.video.zoo import ZOO, encode, hevc_avi, pictures, plain_decode, variable_rate
 
 
-def assert_as_decoded(data):
+def assert_as_decoded(data, route=Route.PACKETS):
     table, truth = quick_table(Reader.of(data)), decoded_table(Reader.of(data))
-    assert table.route is Route.PACKETS
+    assert table.route is route
     for name in ("frame_pts", "key_frame", "time_base", "end_pts", "width", "height", "has_audio"):
         assert np.array_equal(getattr(table, name), getattr(truth, name)), name
     assert (table.format.codec_tag, table.format.stream_index) == (
@@ -51,6 +51,53 @@ def test_real_avis_with_packed_and_skipped_frames(shared_data):
 )
 def test_an_avi_keeps_the_times_of_a_plain_decode(options):
     assert_as_decoded(encode("avi", "mpeg4", **options))
+
+
+@pytest.mark.parametrize("name", ["h264.avi", "open_gop.avi", "no_b_frames.avi", "hevc.avi", "ffv1.mkv"])
+def test_slice_headers_order_an_avis_frames(name):
+    assert_as_decoded(ZOO[name]())
+
+
+def test_an_avi_with_dropped_frames_keeps_the_times_of_a_plain_decode():
+    assert_as_decoded(hevc_avi(b"H265", pts=variable_rate))
+    assert_as_decoded(encode("avi", pts=variable_rate))
+
+
+@pytest.mark.parametrize("name", ["mjpeg.avi", "mjpeg_dropped_frames.avi", "ffv1.avi", "raw.avi"])
+def test_an_avi_that_needs_no_reordering_is_read_from_its_index(name):
+    assert_as_decoded(ZOO[name](), Route.HEADER)
+
+
+def test_a_frame_of_a_large_intra_avi_costs_few_of_its_bytes(tmp_path):
+    (path := tmp_path / "a.avi").write_bytes(encode("avi", "rawvideo", frames=pictures(400)))
+    video = open_source(path, None)
+    video.read(lambda table: list(video.decode([300])))
+    assert video.reader.stats["frames_decoded"] == 1
+    assert video.reader.stats["bytes_read"] < path.stat().st_size / 10
+
+
+@pytest.mark.parametrize("name", ["no index", "wrong length", "wrong index", "late start"])
+def test_an_index_that_does_not_account_for_the_file_is_not_used(name):
+    data = ODD_AVIS[name][0](ZOO["raw.avi"]())
+    truth = plain_decode(data)
+    assert_as_decoded(data, Route.PACKETS)
+    assert np.array_equal(cp.read_frames(data, range(len(truth))), truth)
+
+
+def test_small_real_avis_are_opened_with_no_decode(shared_data):
+    routes = {"h264": Route.PACKETS, "restated_header": Route.PACKETS, "mjpeg": Route.HEADER}
+    for name, route in routes.items():
+        data = (shared_data / f"faults/decoding/{name}.avi").read_bytes()
+        assert_as_decoded(data, route)
+        for number, frame in enumerate(plain_decode(data)):
+            assert np.array_equal(cp.read_frames(data, [number])[0], frame)
+
+
+@pytest.mark.parametrize(("skip", "bits", "route"), [(6, 0x18, Route.PACKETS), (14, 0x08, Route.DECODE)])
+def test_a_layer_header_may_be_restated_with_another_aspect_only(skip, bits, route):
+    data = bytearray(ZOO["mpeg4.avi"]())
+    data[data.rindex(b"\0\0\1\x20") + skip] ^= bits
+    assert quick_table(Reader.of(bytes(data))).route is route
 
 
 def changed(data, mark, skip, new):

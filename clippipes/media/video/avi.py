@@ -16,8 +16,7 @@ from clippipes.sampling.hashing import Ints
 from clippipes.storage.reader import Reader
 
 _MPEG4_TAGS = (b"XVID", b"DX50", b"DIVX", b"FMP4", b"MP4V")
-PREDICTED_TAGS = (*_MPEG4_TAGS, b"H264", b"X264", b"AVC1", b"HEVC", b"H265")
-"""The common codecs whose packets must be read to find their frames."""
+_PREDICTED_TAGS = (*_MPEG4_TAGS, b"H264", b"X264", b"AVC1", b"HEVC", b"H265")
 _CHUNK = struct.Struct("<4sI")
 _STREAM = struct.Struct("<4s4s12x4I8xI")
 _BITMAP = struct.Struct("<4xii2xH4s20x")
@@ -103,6 +102,20 @@ class Avi:
         own = index[(index["name"] == self._names[0]) | (index["name"] == self._names[1])]
         offsets = own["offset"][own["size"] > 0]
         return own["size"].tolist() == sizes[: len(own)] and bool((offsets[1:] > offsets[:-1]).all())
+
+
+def has_one_video(reader: Reader) -> bool:
+    """Whether it is an AVI, with a header that is held and has a single video track."""
+    head = reader.held_from(0)
+    return (
+        bytes(head[8:16]) == b"AVI LIST"
+        and bytes(head[: 20 + int.from_bytes(head[16:20], "little")]).count(b"vids") == 1
+    )
+
+
+def is_predicted(reader: Reader) -> bool:
+    """Whether an AVI begins with one of the usual codecs whose packets must be read to find their frames."""
+    return any(map(bytes(reader.held_from(0)[:256]).upper().__contains__, _PREDICTED_TAGS))
 
 
 def listed_chunks(reader: Reader, stream: int, length: int) -> Ints:

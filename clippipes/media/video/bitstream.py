@@ -86,12 +86,12 @@ def without_pixels(format: StreamFormat, packet: Data) -> Data:
     A decoder makes a frame of it with the right size, format and side data, in a fraction of the time.
     """
     prefix, kept = _length_size(format), b""
-    if format.codec != "h264" or not prefix:
+    if format.codec != "h264":
         return packet
     for unit in nal_units(format, packet):
         is_slice = unit[0] & 31 in (1, 5)
         unit = unit[:_SLICE_HEADER_BYTES] if is_slice else unit
-        kept += len(unit).to_bytes(prefix) + unit
+        kept += (len(unit).to_bytes(prefix) if prefix else b"\0\0\1") + unit
         if is_slice:
             break
     return kept

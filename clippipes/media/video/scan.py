@@ -19,7 +19,7 @@ import numpy as np
 from clippipes.errors import VideoError
 from clippipes.limits import MAX_FRAME_PIXELS, MAX_VIDEO_PACKETS
 from clippipes.media.pixels import pixel_checksum
-from clippipes.media.video.avi import PREDICTED_TAGS, Avi, listed_chunks
+from clippipes.media.video.avi import Avi, has_one_video, is_predicted, listed_chunks
 from clippipes.media.video.bits import Data
 from clippipes.media.video.bitstream import PacketCheck, is_clean_start, without_pixels
 from clippipes.media.video.container import demux, open_container, video_stream
@@ -141,13 +141,12 @@ def _from_header(reader: Reader, moov: memoryview) -> FrameTable | None:
 
 def _from_avi_index(reader: Reader) -> FrameTable | None:
     """For MJPEG, FFV1, raw video and the like, whose files are far too large to read for one clip."""
-    head = bytes(reader.held_from(0)[:256])
-    if head[8:12] != b"AVI " or any(tag in head.upper() for tag in PREDICTED_TAGS):
+    if not has_one_video(reader) or is_predicted(reader):
         return None
     with open_container(reader, "avi", trial_decoding=False) as container:
         stream = video_stream(container, reader.name)
         format = describe_stream(stream)
-        if len(container.streams.video) > 1 or not _is_shown_as_stored(stream, format):
+        if not _is_shown_as_stored(stream, format):
             return None
         try:
             offset, size, pts, key = listed_chunks(reader, stream.index, stream.frames)
@@ -168,9 +167,11 @@ def _from_avi_index(reader: Reader) -> FrameTable | None:
 
 def _from_packets(reader: Reader) -> FrameTable | None:
     tracks = webm_tracks(reader)
-    # FFmpeg's trial decoding tells nothing more of a WebM's one video track.
+    # FFmpeg's trial decoding tells nothing more of a WebM's or an AVI's one video track.
     is_webm = tracks.count(b"V_") == 1 and (b"V_VP9" in tracks or b"V_AV1" in tracks)
-    with open_container(reader, "matroska" if tracks else None, trial_decoding=not is_webm) as container:
+    is_avi = has_one_video(reader)
+    known = "matroska" if tracks else "avi" if is_avi else None
+    with open_container(reader, known, trial_decoding=not (is_webm or is_avi)) as container:
         stream = video_stream(container, reader.name)
         format = describe_stream(stream)
         if not _may_be_trusted(container.format.name, stream, format):
@@ -182,7 +183,8 @@ def _from_packets(reader: Reader) -> FrameTable | None:
                 return None
             if first is None:
                 upright = is_webm and _PROJECTION not in tracks
-                if not (packet.is_keyframe and (first := _first_shape(stream, data, upright))):
+                enough = without_pixels(format, data) if is_avi else data
+                if not (packet.is_keyframe and (first := _first_shape(stream, enough, upright))):
                     return None
             if packet.is_keyframe:
                 packet.is_keyframe = is_clean_start(format, data)
