@@ -73,3 +73,9 @@ def dataset(tmp_path_factory):
     root = tmp_path_factory.mktemp("dataset")
     write_dataset(root)
     return root
+
+
+@pytest.fixture
+def no_head_start(monkeypatch):
+    """For tests that count an epoch's reads, to which those for the next one would be added."""
+    monkeypatch.setattr("clippipes.runtime.steps._HEAD_START_STEPS", -1000)

@@ -18,6 +18,8 @@ from clippipes.runtime.workers import SharedMemoryFull, Workers
 from clippipes.stats import Stats
 
 _SHORT_PAUSE_SECONDS = 1.0
+_NO_PAUSE_SECONDS = 0.01
+"""A loop that comes back within this, and within the time of a request, has written no file meanwhile."""
 
 
 class Passes:
@@ -56,7 +58,8 @@ class Passes:
         # Evaluation comes once, or long after, and a head start would only hold memory until then.
         follows = self._last_epoch in (None, epoch - 1) and (self._persistent or not choice.workers)
         looks_ahead = follows and (self._stage.facts.shuffled or pause < _SHORT_PAUSE_SECONDS)
-        is_prompt = pause * stats.get("requests", 1) < stats.get("read_seconds", 0)  # Shorter than a request.
+        request_seconds = stats.get("read_seconds", 0) / (stats.get("requests") or 1)
+        is_prompt = pause < min(_NO_PAUSE_SECONDS, request_seconds)
         self._last_epoch, self._latest = epoch, choice
         if not self._steps.begin(epoch, start, looks_ahead=looks_ahead, is_prompt=is_prompt):
             self.stop()

@@ -101,7 +101,7 @@ def test_only_the_first_pass_after_loading_carries_on():
     assert (loader.state_dict()["epoch"], loader.state_dict()["position"]) == (2, 0)
 
 
-def test_nothing_before_the_checkpoint_is_read(dataset):
+def test_nothing_before_the_checkpoint_is_read(dataset, no_head_start):
     folder = FaultyFolder(dataset)
     state = state_after(train(dataset), 4)
     loader = resumed(train(folder.url), state)
