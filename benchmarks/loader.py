@@ -57,6 +57,8 @@ def waits(loader, epochs=6, before_step=lambda epoch, step: None):
             before_step(number, step)
             time.sleep(STEP_SECONDS)
             asked = time.perf_counter()
+        time.sleep(STEP_SECONDS)  # As for a checkpoint.
+        asked = time.perf_counter()
     loader.close()
     return np.array(found)
 

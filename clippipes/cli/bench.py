@@ -5,6 +5,9 @@ import math
 import os
 import re
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -24,7 +27,7 @@ from clippipes.cli.options import (
     by_stream,
 )
 from clippipes.cli.output import count_of, exit_on_failures, say, say_json, say_rows, size_of
-from clippipes.errors import DatasetError, UsageError
+from clippipes.errors import ClipPipesError, DatasetError, UsageError
 from clippipes.media.scaler import scaler_name
 from clippipes.pipes.pipe import Pipe
 from clippipes.recipes import kinetics_eval, kinetics_train
@@ -82,7 +85,12 @@ def bench(
             raise UsageError(
                 f"--{name.replace('_', '-')} would have no effect on {source}: set it in the function"
             )
-        made = _own_pipe(*named.groups())
+        with _users_code(source):
+            made = _own_pipe(*named.groups())
+    elif source.endswith(".py"):
+        raise UsageError(
+            f"{source} is a script: name the function that makes its pipe, as in {source}:make_pipe"
+        )
     elif evaluation:
         made = kinetics_eval(source, on_error="mark", **options)
     else:
@@ -93,7 +101,8 @@ def bench(
         )
     workers: Any = "auto" if num_workers is None else num_workers
     loader = made if isinstance(made, Loader) else Loader(made, num_workers=workers, persistent_workers=True)
-    found = measure(loader, seconds)
+    with _users_code(source) if named else nullcontext():
+        found = measure(loader, seconds)
     if not found.clips:
         raise DatasetError(f"{source}: no video could be read; `clippipes check` gives the causes")
     bottleneck, advice = diagnose(found, indexed=listing.index is not None, cached=cache is not None)
@@ -104,6 +113,22 @@ def bench(
     else:
         _print(found, "video" if evaluation else "clip", rate, bottleneck, advice)
     exit_on_failures(loader.pipe)
+
+
+@contextmanager
+def _users_code(source: str) -> Iterator[None]:
+    """It sees no arguments of ours, and what it prints stays out of the results."""
+    arguments, sys.argv = sys.argv, [source]
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except ClipPipesError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        raise UsageError(f"{source} raised {error!r}") from None
+    finally:
+        sys.argv = arguments
 
 
 def _own_pipe(folder: str | None, module: str, function: str) -> Pipe[Any] | Loader[Any]:
@@ -144,6 +169,8 @@ def _print(found: Measurement, unit: str, wanted: float, bottleneck: str, advice
             "The compiled kernel is not built. Install again with a C compiler, and scaling is several "
             "times faster."
         )
+    if found.first_batch_seconds > found.seconds / 2:
+        say("Most of the run was start-up, so these figures mislead: raise --seconds.")
     if found.passes > 1:
         say(f"It took {found.passes:,} passes over the source, so caches were unusually warm.")
     say()

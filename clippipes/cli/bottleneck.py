@@ -92,7 +92,7 @@ def diagnose(found: Measurement, *, indexed: bool, cached: bool) -> tuple[str, l
     elif "decode_wait_seconds" in found.stats and waits < iterating / 2 and on_threads < iterating:
         bottleneck = "the pipe's own functions"
         advice.append(
-            "Profile what you pass to map, flat_map and then: it runs on one thread of each process."
+            "Profile what you pass to map, flat_map, then and normalize: it runs on one thread a process."
         )
     elif stats["read_wait_seconds"] > stats["decode_wait_seconds"]:
         # Waiting for reads while every core is busy is the work of opening files, not their storage.

@@ -71,8 +71,11 @@ def distinct(files: Iterable[ExampleFile]) -> list[ExampleFile]:
     return list({file.location: file for file in files}.values())
 
 
-def watch_files(clips: Iterable[Clip], pool: ThreadPoolExecutor) -> Callable[[], bool]:
-    """A test that the clips' files are provably as they are now, or if remote as they were listed."""
+def watch_files(clips: Iterable[Clip], pool: ThreadPoolExecutor) -> Callable[[bool], bool]:
+    """A test that the clips' files are provably as they are now, or if remote as they were listed.
+
+    Told to trust remote files, it sends no request.
+    """
 
     def version(storage: Storage, url: str) -> str | None:
         try:
@@ -84,11 +87,17 @@ def watch_files(clips: Iterable[Clip], pool: ThreadPoolExecutor) -> Callable[[],
     places = {
         (clip.origin.storage, file.location.url): file.location for clip in clips for file in clip.files
     }
-    before = [
-        version(*place) if urls.is_local(at.url) else at.file and at.file.version
+    before = {
+        place: version(*place) if urls.is_local(at.url) else at.file and at.file.version
         for place, at in places.items()
-    ]
-    return lambda: None not in before and list(pool.map(lambda place: version(*place), places)) == before
+    }
+
+    def is_current(trusts_remote: bool) -> bool:
+        asked = [place for place in before if urls.is_local(place[1]) or not trusts_remote]
+        known = [before[place] for place in asked]
+        return None not in known and list(pool.map(lambda place: version(*place), asked)) == known
+
+    return is_current
 
 
 def read_together(clips: list[Clip]) -> list[list[int]]:

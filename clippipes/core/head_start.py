@@ -23,7 +23,7 @@ class HeadStart:
         self.is_trial = True
         self.owner: Hashable = None
         """The stage that began it, until that stage takes it over."""
-        self.is_current: Callable[[], bool] = lambda: False
+        self.is_current: Callable[[bool], bool] = lambda trusts_remote: False
         """Whether the files that it reads are still as they were when it began."""
         self._rest: Future[Batches] = Future()
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from clippipes.core.items import samples_in
 from clippipes.core.stage import Stage, every_item, upstream
 from clippipes.process import local_ranks, usable_cores
+from clippipes.runtime.user_code import user_code
+from clippipes.runtime.user_state import unshareable
 from clippipes.stages.decode_clips import DecodeClips
 from clippipes.storage import urls
 
@@ -33,7 +35,8 @@ class Choice(NamedTuple):
 def choose_workers(stage: Stage, prefetch_factor: int, context: Context) -> Choice:
     decoders = [own for own in upstream(stage) if isinstance(own, DecodeClips)]
     cores, has_transform = usable_cores(), any(own.transform is not None for own in decoders)
-    context = context or _safe_start_method()
+    code = user_code(stage)
+    context = context or _safe_start_method(bool(code))
     if stage.facts.stream:
         return Choice(0, "the pipe is a stream, which each worker would have to run whole")
     if not decoders:
@@ -47,7 +50,9 @@ def choose_workers(stage: Stage, prefetch_factor: int, context: Context) -> Choi
     if multiprocessing.current_process().daemon:
         return Choice(0, "a daemon process cannot start workers")
     if context is None:
-        return Choice(0, "fork is not safe here, and spawn would run an unguarded script again")
+        return Choice(0, "fork is not safe here, and spawn runs the script again, with none of its changes")
+    if held := unshareable(code):
+        return Choice(0, f"a function in the pipe refers to {held}, which workers cannot share")
     if scheme := next(filter(_NOT_FORKED.__contains__, schemes_of(stage)), None):
         return Choice(0, f"workers cannot share {scheme}://")
     if len(stage) < 2:
@@ -70,11 +75,12 @@ def choose_workers(stage: Stage, prefetch_factor: int, context: Context) -> Choi
     return Choice(wanted, f"this rank has {cores} cores, and {why}", context)
 
 
-def _safe_start_method() -> str | None:
+def _safe_start_method(has_user_code: bool) -> str | None:
     if sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) != "spawn":
         return "fork"
-    # Spawning imports the main script again. That is known to be harmless only in a spawned rank.
-    return "spawn" if multiprocessing.parent_process() is not None else None
+    # Spawning imports the main script again. That is known to be harmless only in a spawned rank, and
+    # even there it resets the globals that the user's functions read.
+    return "spawn" if multiprocessing.parent_process() is not None and not has_user_code else None
 
 
 def schemes_of(stage: Stage) -> set[str]:

@@ -17,7 +17,7 @@ from clippipes.core.callers import lightning_fetcher
 from clippipes.core.failures import Failure, record_failure
 from clippipes.core.run import GAP, Start
 from clippipes.core.runner import start_at, steps_left
-from clippipes.core.stage import sequence_of, upstream
+from clippipes.core.stage import seeds_of, sequence_of, upstream
 from clippipes.errors import CheckpointError, UsageError, check_choice, check_int, check_type
 from clippipes.formats.checkpoint import read_state, write_state
 from clippipes.pipes.pipe import Pipe
@@ -39,13 +39,14 @@ class Loader(Generic[T]):
         pipe: A pipe, or any iterable or map-style dataset.
         num_workers: Processes. With none, threads read and decode ahead in this one. "auto" chooses from
             the rank's cores and the pipe, and `print(loader)` says what it chose and why.
-        persistent_workers: Keep them between whole epochs, until `close`. By default, those of "auto" are.
+        persistent_workers: Keep them between whole epochs, until `close`. By default, those of "auto" are
+            kept, unless the pipe calls functions of yours, which the loop may change.
         pin_memory: Pin batches, where there is a CUDA device.
         prefetch_factor: Batches that each worker has ready.
         multiprocessing_context: "fork", "spawn" or "forkserver".
         device: Where batches are moved, ahead of their use.
         normalize: Applied to `video` or `image`, after the move. Streams of depths or masks are spared.
-        mixup: A `MixUp`, applied after `normalize`. It is seeded by the epoch, the position and the rank.
+        mixup: A `MixUp`, applied after `normalize`. Its draws follow the pipe's seeds and the step.
 
     Example:
         >>> loader = cp.Loader(cp.Pipe(range(6)).batch(2).shard())
@@ -86,7 +87,7 @@ class Loader(Generic[T]):
         self._passes = Passes(
             self.pipe._stage,
             None if num_workers == "auto" else num_workers,
-            persistent=num_workers == "auto" if persistent_workers is None else persistent_workers,
+            persistent=persistent_workers,
             pins=pin_memory and torch.cuda.is_available(),
             prefetch_factor=prefetch_factor,
             context=multiprocessing_context,
@@ -94,6 +95,7 @@ class Loader(Generic[T]):
         self._over: Callable[[Pipe[Any]], Loader[Any]] = partial(
             Loader,
             num_workers=num_workers,
+            persistent_workers=persistent_workers and None,
             pin_memory=pin_memory,
             prefetch_factor=prefetch_factor,
             multiprocessing_context=multiprocessing_context,
@@ -214,7 +216,7 @@ class Loader(Generic[T]):
         self._move_to(start, restored=False)
         position, stride = start.position, stage.facts.step_samples
         try:
-            with closing(self._passes.run(epoch, start, self._stats)) as steps:
+            with closing(self._passes.run(epoch, start)) as steps:
                 for step in steps if self._device is None else on_device(steps, self._device):
                     self._record(step)
                     item = GAP if step.item is GAP else self._finished(step.item, epoch, position)
@@ -247,7 +249,9 @@ class Loader(Generic[T]):
         if self._mixup is None:
             return item
         rank = facts.ranks.resolve()[0] if facts.ranks else 0
-        return self._mixup(item, key_of(epoch, position, rank), facts.layout or "CTHW")
+        return self._mixup(
+            item, key_of(*seeds_of(self.pipe._stage), epoch, position, rank), facts.layout or "CTHW"
+        )
 
     def _normalized(self, item: Any) -> Any:
         if self._normalize is None:

@@ -49,8 +49,14 @@ class MixUp:
             check_int("num_classes", self.num_classes)
         check_int("seed", self.seed, minimum=0)
 
-    def __call__(self, batch: Mapping[str, Any], step: int, layout: str = "CTHW") -> dict[str, Any]:
+    def __call__(
+        self, batch: Mapping[str, Any], step: int | None = None, layout: str = "CTHW"
+    ) -> dict[str, Any]:
         """The mixed batch, which is the same for the same `step`. `batch` is left as it is."""
+        if step is None:
+            raise UsageError(
+                "MixUp draws anew for each step: pass it as Loader(mixup=...), or give it a step"
+            )
         check_int("step", step, minimum=0)
         key, views = _pixels_of(batch)
         labels = self._soft(batch["label"])
@@ -102,7 +108,10 @@ def _pixels_of(batch: Any) -> tuple[str, dict[str, torch.Tensor]]:
     """The key, and its tensors by name. A single one has the empty name."""
     key = next((key for key in ("video", "image") if isinstance(batch, Mapping) and key in batch), None)
     if key is None or not torch.is_tensor(batch.get("label")):
-        raise UsageError("MixUp needs batches with a 'video' or 'image', and a 'label': add a collate stage")
+        raise UsageError(
+            "MixUp needs batches with a 'video' or 'image', and a 'label': collate the clips, or "
+            "call it in your loop on a dict of those"
+        )
     views = batch[key] if isinstance(batch[key], dict) else {"": batch[key]}
     if "true_size" in batch or not all(map(torch.is_tensor, views.values())):
         raise UsageError("MixUp needs clips of one shape: crop them to one size, and leave out uneven=")
@@ -117,13 +126,22 @@ def _pixels_of(batch: Any) -> tuple[str, dict[str, torch.Tensor]]:
     return key, views
 
 
+def _picture_axes(shape: torch.Size, layout: str) -> tuple[int, int]:
+    """Those of height and width. If a `map` has reordered the axes, the channels' place shows how."""
+    for order in (layout, "THWC", "CTHW", "TCHW"):
+        channels, height, width = (order.index(letter) - len(order) for letter in "CHW")
+        if shape[channels] in (1, 3) and min(shape[height], shape[width]) > 3:
+            return height, width
+    raise UsageError(f"CutMix finds no height and width in {tuple(shape)}: reorder the axes after MixUp")
+
+
 def _pasted(
     view: torch.Tensor, partners: torch.Tensor, centre: tuple[float, float], share: float, layout: str
 ) -> tuple[torch.Tensor, float]:
     """With a box of the partners' pixels, and that box's share of the area once it is cut to the frame."""
     box, area = [slice(None)] * view.ndim, 1.0
-    for letter, middle in zip("HW", centre, strict=True):
-        size = view.shape[axis := layout.index(letter) - len(layout)]
+    for axis, middle in zip(_picture_axes(view.shape, layout), centre, strict=True):
+        size = view.shape[axis]
         middle, half = int(middle * size), int(0.5 * math.sqrt(share) * size)
         box[axis] = slice(start := max(0, middle - half), stop := min(size, middle + half))
         area *= (stop - start) / size

@@ -13,13 +13,13 @@ from clippipes.core.stage import Stage
 from clippipes.errors import WorkerError, warn
 from clippipes.runtime.choice import Choice, Context, choose_workers
 from clippipes.runtime.steps import Diverged, Step, Steps
+from clippipes.runtime.user_code import user_code
 from clippipes.runtime.user_state import user_state
 from clippipes.runtime.workers import SharedMemoryFull, Workers
-from clippipes.stats import Stats
 
 _SHORT_PAUSE_SECONDS = 1.0
-_NO_PAUSE_SECONDS = 0.01
-"""A loop that comes back within this, and within the time of a request, has written no file meanwhile."""
+_PREFETCH_SECONDS = 60.0
+"""After a longer pause between epochs, a head start's remote files are checked, which takes a request."""
 
 
 class Passes:
@@ -30,12 +30,14 @@ class Passes:
         stage: Stage,
         workers: int | None,
         *,
-        persistent: bool,
+        persistent: bool | None,
         pins: bool,
         prefetch_factor: int,
         context: Context,
     ) -> None:
-        self._stage, self._steps, self._persistent, self.pins = stage, Steps(stage), persistent, pins
+        self._stage, self._steps, self._code, self.pins = stage, Steps(stage), user_code(stage), pins
+        # Only new workers are sure to see all that the loop has changed in the user's functions.
+        self._persistent = workers is None and not self._code if persistent is None else persistent
         self._prefetch_factor, self._context = prefetch_factor, context
         self._fixed = None if workers is None else Choice(workers, "", context)
         self._latest: Choice | None = None
@@ -43,7 +45,7 @@ class Passes:
         self._copied: tuple[list[Any], ...] = ()  # The user's state and the process's, as workers have them.
         self._last_epoch: int | None = None
         self._last_asked = -math.inf
-        self._steps.is_watched = workers is None
+        self._steps.is_watched = workers is None and bool(self._code)
 
     @property
     def choice(self) -> Choice:
@@ -51,15 +53,14 @@ class Passes:
         kept = self._fixed or (self._workers and self._latest)
         return kept or choose_workers(self._stage, self._prefetch_factor, self._context)
 
-    def run(self, epoch: int, start: Start, stats: Stats) -> Generator[Step, None, None]:
+    def run(self, epoch: int, start: Start) -> Generator[Step, None, None]:
         if self._fixed is None and self._workers and self._copied != self._state():
             self.stop()
         pause, choice = time.monotonic() - self._last_asked, self.choice
         # Evaluation comes once, or long after, and a head start would only hold memory until then.
         follows = self._last_epoch in (None, epoch - 1) and (self._persistent or not choice.workers)
         looks_ahead = follows and (self._stage.facts.shuffled or pause < _SHORT_PAUSE_SECONDS)
-        request_seconds = stats.get("read_seconds", 0) / (stats.get("requests") or 1)
-        is_prompt = pause < min(_NO_PAUSE_SECONDS, request_seconds)
+        is_prompt = pause < _PREFETCH_SECONDS
         self._last_epoch, self._latest = epoch, choice
         if not self._steps.begin(epoch, start, looks_ahead=looks_ahead, is_prompt=is_prompt):
             self.stop()
@@ -100,7 +101,7 @@ class Passes:
         return self._workers
 
     def _state(self) -> tuple[list[Any], ...]:
-        return user_state(self._stage), [self._steps.ranks(), dict(os.environ)]
+        return user_state(self._code), [self._steps.ranks(), dict(os.environ)]
 
     def _watched(self, choice: Choice, epoch: int, start: Start) -> Generator[Step, None, None]:
         """The workers' steps. If they cannot serve after all, this process carries on where they were."""
@@ -108,7 +109,7 @@ class Passes:
         try:
             with closing(self._on_workers(choice).run()) as steps:
                 for step in steps:
-                    if user_state(self._stage) != self._copied[0] and step.counts:
+                    if user_state(self._code) != self._copied[0] and step.counts:
                         raise Diverged("the loop changes what a function in the pipe refers to")
                     yield step
                     position += step.counts * self._stage.facts.step_samples

@@ -1,6 +1,7 @@
 """The dataset that each worker runs, or else the loop's own process, and the steps that come from it."""
 
 import os
+import sys
 import weakref
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
@@ -19,9 +20,9 @@ from clippipes.core.seeding import seed_generators
 from clippipes.core.shared_ints import SharedInts
 from clippipes.core.stage import Stage
 from clippipes.errors import ClipPipesError
+from clippipes.runtime.user_code import begins_by_decoding, user_code
 from clippipes.runtime.user_state import generator_state, user_state
 from clippipes.sampling.hashing import key_of
-from clippipes.stages.decode_clips import DecodeClips
 from clippipes.storage import retry
 
 _HEAD_START_STEPS = 8
@@ -63,7 +64,7 @@ class Steps(IterableDataset[Step]):
     """A plain dataset: given a DataPipe, a DataLoader makes a new process group for every pass."""
 
     def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+        self._stage, self._may_look_ahead = stage, begins_by_decoding(stage)
         self._cursor, self._ahead, self._seed = SharedInts(), SharedInts(), 0
         self._pending: tuple[int, ...] = ()
         self._answered: frozenset[str] = frozenset()
@@ -74,11 +75,11 @@ class Steps(IterableDataset[Step]):
     def begin(self, epoch: int, start: Start, *, looks_ahead: bool = False, is_prompt: bool = False) -> bool:
         """Say where the next pass begins. False if that cannot reach workers that are running already.
 
-        With `looks_ahead`, it begins the epoch after it too. `is_prompt` says that no file can have been
-        written since the pass before it ended.
+        With `looks_ahead`, it begins the epoch after it too. `is_prompt` says that the pass before it ended
+        so lately that what it fetched from remote files still counts.
         """
         self._cursor.set(epoch, start.position)
-        self._ahead.set(looks_ahead and _begins_by_decoding(self._stage), is_prompt)
+        self._ahead.set(looks_ahead and self._may_look_ahead, is_prompt)
         self._seed = key_of(torch.initial_seed(), self.ranks()[0])
         self._answered = frozenset(retry.answered)
         before, self._pending = self._pending, start.pending
@@ -96,7 +97,9 @@ class Steps(IterableDataset[Step]):
         (epoch, position), info = self._cursor.get(), get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         if info:  # Otherwise an unseeded `map` would draw the same numbers in every epoch and rank.
-            seed_generators(key_of(self._seed, epoch, position, worker))
+            seed_generators(seed := key_of(self._seed, epoch, position, worker))
+            if opencv := sys.modules.get("cv2"):
+                opencv.setRNGSeed(seed >> 33)
         retry.answered.update(self._answered)
         run = Run(epoch=epoch, start=Start(position, self._pending), worker=worker, workers=workers)
         return self._steps(_Pass(run, self.ranks()), *self._ahead.get(), self.is_watched and info is not None)
@@ -131,29 +134,21 @@ class Steps(IterableDataset[Step]):
     def _begun(self, wanted: _Pass, is_prompt: bool) -> _Pass:
         """The same pass with a head start, if there is one that still holds."""
         begun = self._next
-        if begun is None or begun.key != wanted.key or not (is_prompt or begun.run.head_start.is_current()):  # type: ignore[union-attr]
+        if begun is None or begun.key != wanted.key or not begun.run.head_start.is_current(is_prompt):  # type: ignore[union-attr]
             self.drop_head_start()
             return wanted
         self._next = None
         return begun
 
     def _watched(self, items: Iterator[Any]) -> Iterator[Any]:
-        state, generators = user_state(self._stage), generator_state()
+        code = user_code(self._stage)
+        state, generators = user_state(code), generator_state()
         for item in items:
             if generator_state() != generators:
                 raise Diverged("a function in the pipe draws random numbers with no seed= of its own")
-            if user_state(self._stage) != state:
+            if user_state(code) != state:
                 raise Diverged("a function in the pipe keeps state, which workers would not share")
             yield item
 
     def ranks(self) -> tuple[int, int]:
         return (self._stage.facts.ranks or Ranks()).resolve()
-
-
-def _begins_by_decoding(stage: Stage) -> bool:
-    """Whether a pass reaches a decoding stage before any of the user's code, which must not run early."""
-    if stage.facts.stream:
-        return False
-    if isinstance(stage, DecodeClips):
-        return not stage.facts.user_code
-    return bool(stage.parents) and all(map(_begins_by_decoding, stage.parents))

@@ -5,23 +5,25 @@ batches would depend on the number of workers.
 """
 
 import inspect
+import io
 import logging
 import pickle
 import random
+import socket
 import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from clippipes.core.plan import Plan
-from clippipes.core.stage import Stage, settings_of, upstream
+from clippipes.runtime.user_code import is_ours, module_of
 
 _MOST_VALUES, _MOST_ITEMS, _MOST_BYTES = 1000, 64, 4096
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
@@ -31,22 +33,40 @@ _ENTRY_POINTS = frozenset(
 ) | {"_modules", "_parameters", "_buffers"}
 
 
-def user_state(stage: Stage) -> list[Any]:
+def user_state(code: list[Any]) -> list[Any]:
     """Equal lists mean no change, as far as the nearest thousand values show."""
-    waiting: deque[tuple[Any, frozenset[str]]] = deque()
-    for own in upstream(stage):
-        # A user's `Plan` may cache what it likes: it is bound to be a function of its settings.
-        is_users_map = not _is_ours(type(own)) and not isinstance(own, Plan)
-        waiting.append((own if is_users_map else [*settings_of(own).values()], frozenset()))
-    state: list[Any] = []
+    return list(map(_summary, _reached(code)))
+
+
+def unshareable(code: list[Any]) -> str | None:
+    """The type of something that has a position which workers would race for, or each keep to itself."""
+    for value in _reached(code):
+        if isinstance(value, io.IOBase):
+            if value not in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                return "an open file"
+        elif isinstance(value, socket.socket) or type(value).__name__ in (
+            "Connection",
+            "connection",
+            "Cursor",
+        ):
+            return "a connection"
+        elif isinstance(value, Iterator):
+            return "an iterator"
+    return None
+
+
+def _reached(code: list[Any]) -> Iterator[Any]:
+    # A user's `Plan` may cache what it likes: it is bound to be a function of its settings.
+    waiting = deque((value, frozenset[str]()) for value in code if not isinstance(value, Plan))
     seen = {}
-    while waiting and len(state) < _MOST_VALUES:
+    for _ in range(_MOST_VALUES):
+        if not waiting:
+            return
         value, names = waiting.popleft()
+        yield value
         if id(value) not in seen:
             seen[id(value)] = value
-            state.append(_summary(value))
             waiting += _parts(value, names)
-    return state
 
 
 def generator_state() -> tuple[Any, ...]:
@@ -60,16 +80,15 @@ def _summary(value: Any) -> Any:
         return repr(value)
     if isinstance(value, str | bytes | range | FunctionType | type):
         return value
-    if isinstance(value, torch.Tensor):
-        return id(value), None if value.is_inference() else value._version
+    if isinstance(value, torch.Tensor):  # A change through `.data` leaves the version as it was.
+        is_small = value.is_cpu and value.layout == torch.strided and value.numel() <= _MOST_ITEMS
+        return id(value), None if value.is_inference() else value._version, is_small and repr(value.tolist())
     if isinstance(value, np.ndarray):
         return value.shape, value.flat[:: 1 + value.nbytes // _MOST_BYTES].tobytes()
     if isinstance(value, torch.Generator):
         return value.get_state().numpy().tobytes()
     if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
         return pickle.dumps(value)
-    if type(value).__module__ == "itertools":  # Only a count tells where it is.
-        return repr(value)
     return len(value) if isinstance(value, dict | list | tuple | set | deque) else type(value)
 
 
@@ -87,7 +106,7 @@ def _parts(value: Any, names: frozenset[str]) -> Iterator[tuple[Any, frozenset[s
         variables = [value.__globals__[name] for name in sorted(names) if name in value.__globals__]
         cells = [cell.cell_contents for cell in value.__closure__ or () if not repr(cell).endswith("empty>")]
         parts = [*cells, value.__defaults__, value.__kwdefaults__, *variables]
-    elif isinstance(value, torch.Tensor | logging.Logger) or _is_ours(value):
+    elif isinstance(value, torch.Tensor | logging.Logger) or is_ours(value):
         return
     elif _is_users(value) or isinstance(value, SimpleNamespace) or type(value).__name__ == "Namespace":
         parts, names = _attributes(value, names | _ENTRY_POINTS)
@@ -102,6 +121,7 @@ def _attributes(value: Any, names: frozenset[str]) -> tuple[list[Any], frozenset
     while new := sorted(names - found.keys()):
         for name in new:
             part = inspect.getattr_static(value, name, None)
+            part = getattr(value, name, None) if isinstance(part, MemberDescriptorType) else part  # A slot.
             found[name] = part = getattr(part, "fget", None) if isinstance(part, property) else part
             names |= _names_in(part)
     return [part for name, part in found.items() if name not in ("parents", "facts")], names
@@ -112,7 +132,7 @@ def _names_in(function: Any) -> frozenset[str]:
     function = (
         function.__func__ if isinstance(function, MethodType | staticmethod | classmethod) else function
     )
-    if not isinstance(function, FunctionType) or _is_ours(function):
+    if not isinstance(function, FunctionType) or is_ours(function):
         return frozenset()
     return _names_of_code(function.__code__)
 
@@ -123,17 +143,7 @@ def _names_of_code(code: CodeType) -> frozenset[str]:
     return frozenset() if code.co_filename.startswith(_LIBRARIES) else frozenset(code.co_names).union(*inner)
 
 
-def _module_of(value: Any) -> str:
-    if isinstance(value, ModuleType):
-        return value.__name__
-    return str((value if isinstance(value, type | FunctionType) else type(value)).__module__)
-
-
-def _is_ours(value: Any) -> bool:
-    return _module_of(value).partition(".")[0] == "clippipes"
-
-
 def _is_users(value: Any) -> bool:
-    module = sys.modules.get(name := _module_of(value))
+    module = sys.modules.get(name := module_of(value))
     path = getattr(module, "__file__", None)
     return name == "__main__" or (isinstance(path, str) and not path.startswith(_LIBRARIES))

@@ -37,6 +37,7 @@ from clippipes.media.cpu import CpuBackend
 from clippipes.media.request import Shape
 from clippipes.media.video.nvdec import check_hwaccel
 from clippipes.process import usable_cores
+from clippipes.sampling.augment import Augment
 from clippipes.stages.batch_by_shape import BatchByShape
 from clippipes.stages.stand_ins import stand_ins_for
 from clippipes.storage.local import digest
@@ -84,6 +85,8 @@ class DecodeClips(BatchMap):
         names = view_names(**self._named)
         self._transforms = {name: fn for name, fn in transforms.items() if fn is not None}
         for transform in self._transforms.values():
+            if isinstance(transform, Augment):
+                raise UsageError(f"transform={transform!r} is not valid: pass it as augment=")
             check_callable("transform", transform)
         if "" in self._transforms and any(name and kind in ("raw", "index") for name, kind in pixels.items()):
             raise UsageError(

@@ -25,7 +25,7 @@ from clippipes.storage.versions import FileInfo
 
 Key = tuple[object, ...]
 
-_VERSION = 7
+_VERSION = 8
 """Raise it whenever a key may give another result: a scan, a frame table or a manifest's catalog."""
 
 _DEFAULT_BYTES = 20 << 30

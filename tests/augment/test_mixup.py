@@ -74,3 +74,11 @@ def test_what_cannot_be_mixed_is_refused(dataset):
     }.items():
         with pytest.raises(cp.UsageError, match=cause):
             cp.MixUp(num_classes=5)(flat_batch() | changes, 0)
+
+
+@pytest.mark.parametrize("order", [(0, 2, 3, 4, 1), (0, 2, 1, 3, 4)])
+def test_a_box_lies_in_the_picture_after_a_map_reorders_the_axes(order):
+    batch = {"video": torch.rand(4, 3, 5, 16, 20), "label": torch.arange(4)}
+    mixup = cp.MixUp(alpha=0, num_classes=4)
+    moved = mixup(batch | {"video": batch["video"].permute(order)}, 0)
+    assert torch.equal(moved["video"], mixup(batch, 0)["video"].permute(order))

@@ -113,6 +113,8 @@ def test_bench_takes_the_users_own_pipe(run, dataset, tmp_path, monkeypatch):
         "returns a Loader": ["own_pipes:loader", "--num-workers", 2],
         "no decoded clips": ["own_pipes:listing"],
         "no module nowhere": ["nowhere:pipe"],
+        "raised TypeError": ["json:loads"],
+        "is a script": [f"{tmp_path}/own_pipes.py"],
     }.items():
         code, _, err = run("bench", *arguments)
         assert code == 2 and cause in err

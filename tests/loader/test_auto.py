@@ -3,9 +3,13 @@
 import multiprocessing
 import random
 import shutil
+import sqlite3
 import warnings
+import zipfile
+from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +19,7 @@ import torch
 
 import clippipes as cp
 from clippipes.runtime import choice
+from clippipes.runtime.user_state import user_state
 from tests.loader.tools import noisy, numbers, summary, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -60,7 +65,7 @@ def test_it_stays_in_the_process_where_workers_cannot_serve(dataset, machine, mo
         assert "NVDEC" in reason(train(dataset, hwaccel="cuda"))
         patch.setattr(multiprocessing, "parent_process", lambda: None)
         patch.setattr(multiprocessing, "get_start_method", lambda allow_none: "spawn")
-        assert "unguarded script" in reason(train(dataset))
+        assert "runs the script again" in reason(train(dataset))
         assert cp.Loader(train(dataset), multiprocessing_context="spawn").num_workers == 6
     usual = cp.recipes.kinetics_train(dataset, batch_size=2)
     machine(16, 32 << 20)
@@ -69,18 +74,23 @@ def test_it_stays_in_the_process_where_workers_cannot_serve(dataset, machine, mo
     assert cp.Loader(usual).num_workers == 3
 
 
-def test_the_batches_are_the_same_and_the_workers_persist(dataset, machine):
-    pipe = train(dataset, transform=noisy, augment=cp.RandAugment()).map(dict)
-    in_process, loader = cp.Loader(pipe, num_workers=0), cp.Loader(pipe)
+@pytest.mark.parametrize(("transform", "count"), [(None, 2), (noisy, 4)])
+def test_the_batches_are_the_same_and_the_workers_persist(dataset, machine, transform, count):
+    videos = cp.list_videos(dataset).filter(lambda video: True)
+    pipe = train(videos, transform=transform, augment=cp.RandAugment())
+    in_process, loader = (
+        cp.Loader(pipe, num_workers=0),
+        cp.Loader(pipe, persistent_workers=transform and True),
+    )
     others, workers = set(psutil.Process().children()), []
     with warnings.catch_warnings(action="error", category=cp.ClipPipesWarning):
         for _ in range(3):
             assert summary(loader) == summary(in_process)
             workers.append({own for own in psutil.Process().children() if own not in others})
-    assert workers[0] == workers[2] and len(workers[0]) >= loader.num_workers == 4
+    assert workers[0] == workers[2] and len(workers[0]) >= loader.num_workers == count
     running = len(multiprocessing.active_children())
     del loader
-    assert len(multiprocessing.active_children()) == running - 4
+    assert len(multiprocessing.active_children()) == running - count
 
 
 class Scale:
@@ -130,6 +140,40 @@ def test_a_transform_that_the_loop_changes_is_followed(dataset, machine, make):
         assert run("auto") == (run(0)[0], (3, 0))
 
 
+def test_any_change_between_epochs_reaches_the_workers(dataset, machine):
+    labels = np.zeros(100_000, int)
+    loader = cp.Loader(train(dataset).map(lambda batch: labels[batch["video_index"] + 1].tolist()))
+    for epoch in range(2):
+        labels[1:13] = epoch
+        assert list(loader) == [[epoch] * 2] * 6 and loader.num_workers == 2
+
+
+@dataclass(slots=True)
+class Slots:
+    training: bool = False
+    other: bool = True
+
+
+def test_a_flag_in_a_slot_and_a_tensors_data_are_watched():
+    settings, weight = Slots(), torch.ones(2)
+    code = [lambda: (settings.other, settings.training, weight, False)]
+    before = user_state(code)
+    settings.training = True
+    assert before != (before := user_state(code))
+    weight.data.mul_(2)
+    assert before != user_state(code) == user_state(code)
+
+
+def test_what_has_a_position_is_not_shared_with_workers(dataset, machine, tmp_path):
+    with (
+        zipfile.ZipFile(tmp_path / "a.zip", "w") as archive,
+        closing(sqlite3.connect(":memory:")) as database,
+    ):
+        for held, name in [(archive, "open file"), (database, "connection"), (cycle("ab"), "iterator")]:
+            loader = cp.Loader(train(dataset, transform=lambda view, held=held: view))
+            assert loader.num_workers == 0 and name in str(loader)
+
+
 def test_a_change_that_the_function_cannot_see_keeps_the_workers(dataset, machine):
     loader = cp.Loader(train(dataset, transform=(scale := Scale()).scaled))
     for _ in loader:
@@ -138,10 +182,9 @@ def test_a_change_that_the_function_cannot_see_keeps_the_workers(dataset, machin
 
 
 def _stateful(kind):
-    generator, counter, seen = np.random.default_rng(0), count(), []
+    generator, seen = np.random.default_rng(0), []
     return {
         "generator": lambda batch: batch | {"n": generator.random()},
-        "counter": lambda batch: batch | {"n": next(counter)},
         "list": lambda batch: seen.append(1) or batch | {"n": len(seen)},
         "unseeded": lambda batch: batch | {"n": random.random()},
         "unpicklable": lambda batch: batch | {"n": _stateful.__code__},
@@ -151,7 +194,7 @@ def _stateful(kind):
 @pytest.mark.parametrize(
     ("kind", "reason"),
     [
-        *((kind, "keeps state") for kind in ("generator", "counter", "list")),
+        *((kind, "keeps state") for kind in ("generator", "list")),
         ("unseeded", "no seed="),
         ("unpicklable", "pickle"),
     ],

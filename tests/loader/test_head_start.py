@@ -80,7 +80,10 @@ def test_any_order_of_epochs_breaks_and_checkpoints(dataset, workers, name):
 
 @WORKERS
 @pytest.mark.parametrize("remote", [False, True])
-def test_a_file_that_is_written_between_epochs_is_read_anew(dataset, tmp_path, s3, workers, remote):
+def test_a_file_that_is_written_between_epochs_is_read_anew(
+    dataset, tmp_path, s3, workers, remote, monkeypatch
+):
+    monkeypatch.setattr("clippipes.runtime.passes._PREFETCH_SECONDS", 0 if remote else 1000)
     root = shutil.copytree(dataset, tmp_path / "videos")
     s3.upload(root, "videos")
     pipe = train(f"{s3.bucket}/videos", storage_options=s3.storage_options) if remote else train(root)
@@ -124,6 +127,35 @@ def test_the_users_functions_do_not_run_early(dataset):
         calls.clear()
         list(cp.Loader(pipe))
         assert calls == [threading.current_thread()] * 12
+
+
+class Curriculum(cp.Plan):
+    """It serves as a sampler too."""
+
+    num_frames, step = 2, 1
+
+    def count(self, timeline):
+        return 1
+
+    def frames(self, timeline, clip_index, fraction):
+        return [0, Curriculum.step]
+
+    def items(self, positions, run):
+        return self.parent.items((positions + Curriculum.step) % len(self), run)
+
+
+@pytest.mark.parametrize("kind", ["sampler", "plan", "list"])
+def test_what_the_user_changes_between_epochs_counts_from_the_first_batch(dataset, kind, monkeypatch):
+    videos = list(cp.list_videos(dataset))
+    pipe = {
+        "sampler": lambda: train(dataset, sampler=Curriculum()),
+        "plan": lambda: train(dataset).then(Curriculum()),
+        "list": lambda: train(cp.Pipe(videos)),
+    }[kind]()
+    list(loader := cp.Loader(pipe))
+    monkeypatch.setattr(Curriculum, "step", 3)
+    videos.reverse()
+    assert summary(loader) == epoch_of(pipe, 1)
 
 
 @pytest.mark.usefixtures("no_earlier_threads")

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
 from itertools import islice
 from pathlib import Path
@@ -234,15 +235,16 @@ def _many_epochs(_, dataset, workers, persistent, count):
     loader = cp.Loader(pipe, num_workers=workers, persistent_workers=persistent)
     assert sum(1 for _ in range(3) for _ in loader) == 3
     gc.collect()
-    before, memory = resources(), psutil.Process().memory_info().rss
+    before, memory = resources() | {"threads": None}, psutil.Process().memory_info().rss
     assert sum(1 for _ in range(count) for _ in loader) == count
-    return before, resources(), psutil.Process().memory_info().rss - memory
+    after, growth = resources() | {"threads": None}, psutil.Process().memory_info().rss - memory
+    return before, after, threading.active_count(), growth
 
 
 @pytest.mark.parametrize(("workers", "persistent", "count"), [(0, False, 200), (1, True, 50), (1, False, 8)])
 def test_many_short_epochs_stay_flat(dataset, workers, persistent, count):
-    [(before, after, growth)] = run_ranks(1, _many_epochs, dataset, workers, persistent, count)
-    assert after == before
+    [(before, after, threads, growth)] = run_ranks(1, _many_epochs, dataset, workers, persistent, count)
+    assert after == before and threads < 8  # A head start has up to a few.
     assert growth < 16 << 20
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 from functools import partial
 
+import av
 import numpy as np
 import pytest
 
@@ -14,7 +15,7 @@ from clippipes.media.video.read import open_source
 from clippipes.media.video.scan import decoded_table, quick_table
 from clippipes.media.video.table import Route
 from clippipes.storage.reader import Reader
-from tests.video.zoo import ZOO, encode, hevc_avi, pictures, plain_decode, variable_rate
+from tests.video.zoo import ZOO, encode, hevc_avi, pictures, plain_decode, remux, variable_rate
 
 
 def assert_as_decoded(data, route=Route.PACKETS):
@@ -66,6 +67,33 @@ def test_an_avi_with_dropped_frames_keeps_the_times_of_a_plain_decode():
 @pytest.mark.parametrize("name", ["mjpeg.avi", "mjpeg_dropped_frames.avi", "ffv1.avi", "raw.avi"])
 def test_an_avi_that_needs_no_reordering_is_read_from_its_index(name):
     assert_as_decoded(ZOO[name](), Route.HEADER)
+
+
+def test_b_frames_in_an_avi_keep_the_gap_of_dropped_frames():
+    data = encode("avi", pts=lambda number: number + 50 * (number >= 16), options={"bf": "2"})
+    assert_as_decoded(data)
+    table = quick_table(Reader.of(data))
+    assert table.format.reorder_depth and table.frame_pts[[0, 8, 24, 31]].tolist() == [0, 8, 74, 81]
+
+
+def _without_huffman_tables(picture):
+    at = picture.index(b"\xff\xc4")
+    return picture[:at] + picture[at + 2 + int.from_bytes(picture[at + 2 : at + 4]) :]
+
+
+@pytest.mark.parametrize("format", ["avi", "mov"])
+@pytest.mark.parametrize("change", [_without_huffman_tables, lambda picture: picture[: len(picture) // 2]])
+def test_a_jpeg_that_takes_from_the_one_before_it_is_as_in_a_plain_decode(change, format):
+    def edited(packets):
+        for number, old in enumerate(packets):
+            new = av.Packet(change(bytes(old)) if number == 5 else bytes(old))
+            new.pts, new.dts, new.time_base, new.is_keyframe = old.pts, old.dts, old.time_base, True
+            yield new
+
+    frames = [next(iter(pictures(1)))] * 8
+    whole = encode(format, "mjpeg", pix_fmt="yuvj420p", frames=frames, options={"qmin": "4", "qmax": "4"})
+    data = remux(whole, format, edited)
+    assert np.array_equal(cp.read_frames(data, [5])[0], plain_decode(data)[5])
 
 
 def test_a_frame_of_a_large_intra_avi_costs_few_of_its_bytes(tmp_path):

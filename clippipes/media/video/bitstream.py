@@ -60,6 +60,15 @@ def is_clean_start(format: StreamFormat, packet: Data) -> bool:
     return True
 
 
+def is_whole_jpeg(packet: Data) -> bool:
+    """Whether it takes nothing from the picture before it: neither a table, nor the pixels after a cut."""
+    return len(_jpeg_tables(packet)) == 2 and _jpeg_ends(packet)
+
+
+def _jpeg_ends(packet: Data) -> bool:
+    return packet[-2:] == b"\xff\xd9" or (data := bytes(packet)).rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
+
+
 def _jpeg_tables(packet: Data) -> set[int]:
     """The kinds of table that it brings. One that it lacks would be taken from an earlier picture."""
     markers, at = set(), bytes(packet[:64]).find(b"\xff\xd8") + 2
@@ -126,7 +135,8 @@ class PacketCheck:
         if codec == "mjpeg":
             tables = _jpeg_tables(packet)
             self._tables |= tables
-            return _QUANTISATION in tables and tables == self._tables
+            self.begins_plainly = _HUFFMAN in tables  # If not, a later packet with none may inherit some.
+            return _QUANTISATION in tables and tables == self._tables and _jpeg_ends(packet)
         if self._order is None:
             return True
         units = nal_units(self._format, packet)

@@ -1,8 +1,14 @@
-"""The check of packets that only an MP4's header has vouched for."""
+"""The check of packets that only an MP4's header or an AVI's index has vouched for."""
 
 from typing import Any
 
-from clippipes.media.video.bitstream import changes_parameters, is_clean_start, nal_units, picture_order
+from clippipes.media.video.bitstream import (
+    changes_parameters,
+    is_clean_start,
+    is_whole_jpeg,
+    nal_units,
+    picture_order,
+)
 from clippipes.media.video.packets import Contents
 from clippipes.media.video.table import FrameTable, PacketRun, TableMismatch
 
@@ -21,6 +27,8 @@ def verify_against_header(
     for at, packet in enumerate(packets, run.first):
         data = memoryview(packet)
         if at == run.first > 0 and not is_clean_start(table.format, data):
+            raise TableMismatch
+        if table.format.codec == "mjpeg" and not is_whole_jpeg(data):
             raise TableMismatch
         if order is not None:
             units = nal_units(table.format, data)

@@ -158,7 +158,7 @@ def _from_avi_index(reader: Reader) -> FrameTable | None:
                 packet
             ):
                 return None
-            if not check.passes(memoryview(packet), packet.is_keyframe):
+            if not (check.passes(memoryview(packet), packet.is_keyframe) and check.begins_plainly):
                 return None
         first = _first_shape(stream, memoryview(packets[0])) if packets else None
         times = PacketTimes(pts, (key > 0) | stream.codec_context.codec.intra_only, pts < 0)

@@ -38,6 +38,8 @@ class Track(NamedTuple):
     rate: Fraction
     start_seconds: Fraction
     has_audio: bool
+    has_slots: bool = False
+    """Whether its times are slots in the order of storage, which the frames fill in the order of display."""
 
     @classmethod
     def of(cls, stream: av.VideoStream, format: StreamFormat) -> Track:
@@ -50,6 +52,7 @@ class Track(NamedTuple):
             Fraction(rate),
             Fraction((stream.start_time or 0) * (unit or 0)),
             bool(stream.container.streams.audio),
+            stream.container.format.name == "avi" and format.codec in ("h264", "hevc"),
         )
 
     def table(
@@ -91,6 +94,10 @@ class Track(NamedTuple):
         """The frames' timestamps and their unit. Unsound ones give way to the rate, from the start."""
         if self.time_base is not None and pts[0] != NO_PTS and (pts[1:] > pts[:-1]).all():
             return pts, self.time_base
+        if self.time_base is not None and self.has_slots and (slots := np.sort(pts))[0] != NO_PTS:
+            gaps = np.diff(slots)
+            if 0 < gaps.min() < gaps.max():  # Frames were dropped, which the rate would hide.
+                return slots - slots[0] + round(self.start_seconds / self.time_base), self.time_base
         period = 1 / self.rate
         ticks = period.denominator * -(-_FINEST_TICKS // period.denominator)
         return round(self.start_seconds * ticks) + int(period * ticks) * np.arange(len(pts)), Fraction(
