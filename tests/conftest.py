@@ -25,6 +25,7 @@ def _sealed_environment(tmp_path_factory):
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{nowhere.getsockname()[1]}")
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setattr("clippipes.runtime.choice.usable_cores", lambda: 2)  # "auto" is the same everywhere.
+        patch.setattr("clippipes.storage.hedging.LEAST_PATIENCE_SECONDS", 600)  # So are counts of requests.
         yield
 
 

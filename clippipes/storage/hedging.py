@@ -1,5 +1,6 @@
 """Send a read again when it is far slower than the recent ones, and take the first answer."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -30,13 +31,17 @@ class Hedger:
     def __init__(self) -> None:
         self._recent: deque[float] = deque(maxlen=128)
         self._budget, self._lock = _BURST, threading.Lock()
+        self._first_answer = math.inf  # The time until then went on starting the client, and does not count.
 
     def read(self, request: Callable[[], T], size: int, stats: Stats) -> T:
         began, scale = time.monotonic(), 1 + size / _DOUBLING_BYTES
         second: list[tuple[Future[Any], threading.Event]] = []
 
+        def waited() -> float:
+            return max(0, time.monotonic() - max(began, self._first_answer)) / scale
+
         def look() -> None:
-            if not second and self._grants((time.monotonic() - began) / scale):
+            if not second and self._grants(waited()):
                 stats.add({"requests": 1, "hedged_requests": 1})
                 second.append((start_thread(request, stop := threading.Event()), stop))
             elif second and second[0][0].done() and second[0][0].exception() is None:
@@ -51,7 +56,8 @@ class Hedger:
             for _, stop in second:
                 stop.set()
         with self._lock:
-            self._recent.append((time.monotonic() - began) / scale)
+            self._recent.append(waited())
+            self._first_answer = min(self._first_answer, time.monotonic())
             self._budget = min(_BURST, self._budget + _SHARE)
         return answer
 

@@ -20,6 +20,7 @@ def _impatient(monkeypatch):
 def test_a_held_request_is_overtaken(s3, monkeypatch):
     storage, stats = Storage(s3.storage_options | {"timeout_seconds": 600, "retry_seconds": 9}), Stats()
     storage.write(url := f"{s3.bucket}/a", b"0123456789")
+    storage.info(url)
     s3.stall_seconds = 600
     monkeypatch.setattr(hedging, "LEAST_PATIENCE_SECONDS", 0.3)
     for read, truth in [
@@ -46,6 +47,7 @@ def read(hedger, *answers):
 
 def test_the_first_good_answer_wins():
     hedger = hedging.Hedger()
+    assert read(hedger, (0.1, "connected")) == ("connected", 0)
     assert read(hedger, (600, "first"), (0, "second")) == ("second", 1)
     assert read(hedger, (0.2, "first"), (600, "second")) == ("first", 1)
     assert read(hedger, (0.2, "first"), (0, OSError())) == ("first", 1)
@@ -54,7 +56,7 @@ def test_the_first_good_answer_wins():
 def test_the_budget_runs_out_and_is_earned_again(monkeypatch):
     monkeypatch.setattr(hedging, "_BURST", 2)
     hedger, slow = hedging.Hedger(), [(0.2, "first"), (600, "second")]
-    assert [read(hedger, *slow)[1] for _ in range(3)] == [1, 1, 0]
+    assert [read(hedger, *slow)[1] for _ in range(4)] == [0, 1, 1, 0]
     for _ in range(40):
         hedger.read(int, 0, Stats())
     assert read(hedger, *slow)[1] == 1
@@ -62,5 +64,6 @@ def test_the_budget_runs_out_and_is_earned_again(monkeypatch):
 
 def test_a_server_that_is_always_slow_is_not_asked_twice():
     hedger = hedging.Hedger()
+    hedger.read(int, 0, Stats())
     hedger._recent.extend([30.0] * 20)
     assert read(hedger, (0.1, "first")) == ("first", 0)
