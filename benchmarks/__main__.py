@@ -23,6 +23,7 @@ SUITES = (
     "models",
     "robots",
     "scale",
+    "web_scale",
     "soak",
 )
 QUICK, QUICK_ROUNDS = ("kernel", "datasets"), 2

@@ -23,7 +23,7 @@ from clippipes.media.video.read import VideoInfo, probe, read_frames
 from clippipes.pictures import preview
 from clippipes.pipes.combine import concat, mix
 from clippipes.pipes.lerobot import LeRobot
-from clippipes.pipes.listing import list_digits, list_tfrecords, list_videos
+from clippipes.pipes.listing import list_digits, list_files, list_tfrecords, list_videos
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.accuracy import Accuracy, Scores
 from clippipes.runtime.device import Normalize
@@ -43,6 +43,7 @@ from clippipes.sampling.clips import (
 )
 from clippipes.sampling.spatial import CenterCrop, RandomCrop, RandomResizedCrop, Resize, SameCrop, ThreeCrop
 from clippipes.sampling.timeline import Timeline
+from clippipes.sources.any_files import File
 from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.digits.idx import read_idx
 from clippipes.sources.tfrecords.table import Record
@@ -68,6 +69,7 @@ __all__ = [
     "Digit",
     "DiskCache",
     "Failure",
+    "File",
     "FrameNumbers",
     "FramesAtRate",
     "GaussianBlur",
@@ -106,6 +108,7 @@ __all__ = [
     "concat",
     "get_field",
     "list_digits",
+    "list_files",
     "list_tfrecords",
     "list_videos",
     "mix",

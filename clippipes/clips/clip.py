@@ -86,7 +86,13 @@ class Clip(Video):
 
     def frames(self, table: FrameTable) -> dict[Name, list[list[int]]]:
         """For each of its samplers, the frame numbers of each clip, validated against `num_frames`."""
+        self.check_row(table)
         first, timeline = segment_of(self, table)
+        bucket: Any = self.stated and self.spatial and self.sampler
+        if bucket and (length := timeline.length_at(bucket.rate)) < bucket.span:
+            raise VideoError(
+                f"{self.path}: it has {length} frames, and its row's length promises {bucket.span}"
+            )
         numbers = range(self.clip_index, self.clip_index + (self.views or 1))
         return {
             name: [[first + frame for frame in self._sampled(sampler, timeline, n, name)] for n in numbers]

@@ -10,6 +10,9 @@ from clippipes.containers.members import METADATA, ZIP_ENTRY, Member, is_video_f
 from clippipes.containers.sidecars import SUFFIXES, check_sizes, pair_sidecars, read_sidecars
 from clippipes.storage.listing import is_hidden
 
+Test = Callable[[str], bool]
+"""Of a member's name."""
+
 
 class Place(NamedTuple):
     """Where a file's bytes are in its archive."""
@@ -24,13 +27,18 @@ class Place(NamedTuple):
         return [self.offset, self.size, *self.deflated]
 
 
+def entry_of(place: Place) -> str | None:
+    """A deflated file's `Member.entry`."""
+    return ZIP_ENTRY + ":".join(map(str, place.numbers)) if place.deflated else None
+
+
 def member_name(name: str) -> str | None:
     """A member's name as a clean relative path; None for one that is hidden or climbs out of the archive."""
     name = posixpath.normpath(name).lstrip("/")
     return None if not name or is_hidden(name) else name.encode(errors="replace").decode()
 
 
-def is_wanted(name: str, images: bool) -> bool:
+def is_wanted(images: bool, name: str) -> bool:
     return (
         is_video_file(name)
         or (images and is_image(name))
@@ -69,10 +77,9 @@ def members_of(
             places = [files[posixpath.join(name, frame)] for frame in folders[name]] or [files[name]]
             entry, size = images_entry([place.numbers for place in places]), sum(p.size for p in places)
             members.append(Member(name or "frames", None, size, entry, *own, numbers_in(folders[name])))
-        elif (place := files[name]).deflated:
-            members.append(
-                Member(name, None, place.size, ZIP_ENTRY + ":".join(map(str, place.numbers)), *own)
-            )
         else:
-            members.append(Member(name, place.offset, place.size, None, *own))
+            place = files[name]
+            members.append(
+                Member(name, None if place.deflated else place.offset, place.size, entry_of(place), *own)
+            )
     return sorted(members, key=lambda member: member.name)

@@ -1,15 +1,16 @@
-"""The videos in an uncompressed tar."""
+"""The videos or other files in an uncompressed tar."""
 
 import posixpath
 import re
 import tarfile
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from clippipes import limits
-from clippipes.containers.contents import Place, is_wanted, member_name, members_of
+from clippipes.containers.contents import Place, Test, is_wanted, member_name, members_of
 from clippipes.containers.images import Choice
 from clippipes.containers.members import Member, compressed_error, is_video, warn_of_skipped
 from clippipes.containers.sidecars import SUFFIXES, key_of
@@ -21,20 +22,31 @@ _COMPRESSED = (b"\x1f\x8b\x08", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 def scan_tar(reader: Reader, images: bool = False, choice: Choice = None) -> list[Member]:
     """Reads only headers and sidecars. A link stands for its target."""
-    if bytes(reader.read(0, 8)).startswith(_COMPRESSED):
-        raise compressed_error(reader.name)
-    try:
-        files, contents = _walk(reader, images)
-    except (DatasetError, StorageError):
-        raise
-    except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
-        raise DatasetError(f"{reader.name}: not a whole tar file ({error}); copy it again") from None
+    files, contents = _whole(reader, partial(is_wanted, images), is_video, SUFFIXES)
     return members_of(
         reader.name, files, lambda names: {n: contents[files[n]] for n in names}, choice, trim=False
     )
 
 
-def _walk(reader: Reader, images: bool) -> tuple[dict[str, Place], dict[Place, bytes]]:
+def tar_files(reader: Reader, is_taken: Test) -> dict[str, Place]:
+    return _whole(reader, is_taken, is_taken, ())[0]
+
+
+def _whole(reader: Reader, *options: Any) -> tuple[dict[str, Place], dict[Place, bytes]]:
+    if bytes(reader.read(0, 8)).startswith(_COMPRESSED):
+        raise compressed_error(reader.name)
+    try:
+        return _walk(reader, *options)
+    except (DatasetError, StorageError):
+        raise
+    except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
+        raise DatasetError(f"{reader.name}: not a whole tar file ({error}); copy it again") from None
+
+
+def _walk(
+    reader: Reader, is_taken: Test, is_example: Test, sidecars: tuple[str, ...]
+) -> tuple[dict[str, Place], dict[Place, bytes]]:
+    """The files that are taken, and the bytes of those with the suffixes of `sidecars`."""
     file: Any = reader.open(read_ahead=16 << 10)
     found: list[tuple[str, Place]] = []
     contents: dict[Place, bytes] = {}
@@ -47,16 +59,16 @@ def _walk(reader: Reader, images: bool) -> tuple[dict[str, Place], dict[Place, b
             name = member_name(info.name)
             if name is None or info.issparse():
                 skipped += [info.name] * (
-                    is_video(info.name) and (bool(name) or ".." in info.name.split("/"))
+                    is_example(info.name) and (bool(name) or ".." in info.name.split("/"))
                 )
-            elif not is_wanted(name, images):
+            elif not is_taken(name):
                 continue
             elif info.issym() or info.islnk():
                 base = posixpath.dirname(name) if info.issym() else ""
                 links[name] = member_name(posixpath.join(base, info.linkname)) or ""
             elif info.isreg():
                 found.append((name, place := Place(info.offset_data, info.size)))
-                if name.endswith(SUFFIXES) and info.size <= limits.MAX_LINE_BYTES:
+                if name.endswith(sidecars) and info.size <= limits.MAX_LINE_BYTES:
                     file.seek(info.offset_data)
                     contents[place] = file.read(info.size)
         # tarfile takes a cut or garbled header for the end of the archive.
@@ -64,13 +76,13 @@ def _walk(reader: Reader, images: bool) -> tuple[dict[str, Place], dict[Place, b
         if not re.fullmatch(rb"\0{512,}", end):
             raise tarfile.ReadError(f"it is cut or garbled at byte {tar.offset}")
     if len(files := dict(found)) < len(found):
-        files = dict(_samples_apart(found))
+        files = dict(_samples_apart(found) if sidecars else _all_apart(found))
     for name, target in links.items():
         for _ in range(8):
             target = links.get(target, target)
-        if target in files and (files[target] in contents or not name.endswith(SUFFIXES)):
+        if target in files and (files[target] in contents or not name.endswith(sidecars)):
             files[name] = files[target]
-        elif is_video(name):
+        elif is_example(name):
             skipped.append(name)
     warn_of_skipped(
         reader.name,
@@ -78,6 +90,14 @@ def _walk(reader: Reader, images: bool) -> tuple[dict[str, Place], dict[Place, b
         "they are sparse or lead outside it; pack with --dereference and without --sparse",
     )
     return files, contents
+
+
+def _all_apart(found: list[tuple[str, Place]]) -> Iterator[tuple[str, Place]]:
+    """A name that comes again is another file, as in WebDataset: `KEY~2.npy`."""
+    seen = Counter[str]()
+    for name, place in found:
+        seen[name] += 1
+        yield f"{(key := key_of(name))}~{seen[name]}{name[len(key) :]}" if seen[name] > 1 else name, place
 
 
 def _samples_apart(found: list[tuple[str, Place]]) -> Iterator[tuple[str, Place]]:

@@ -1,14 +1,15 @@
-"""The videos in a zip. A stored member is read by range, and a deflated one whole."""
+"""The videos or other files in a zip. A stored member is read by range, and a deflated one whole."""
 
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from clippipes import limits
-from clippipes.containers.contents import Place, is_wanted, member_name, members_of
+from clippipes.containers.contents import Place, Test, is_wanted, member_name, members_of
 from clippipes.containers.images import Choice
 from clippipes.containers.members import METADATA, ZIP_ENTRY, Member, is_video, warn_of_skipped
 from clippipes.containers.sidecars import SUFFIXES
@@ -28,22 +29,35 @@ _inflated: PerProcess[Memo[bytes]] = PerProcess(lambda: Memo(128 << 20, len))
 
 def scan_zip(reader: Reader, images: bool = False, choice: Choice = None) -> list[Member]:
     """Reads only the directory, a few local headers, and sidecars."""
+    with _scanning(reader) as each:
+        files, refusals = _files(reader, partial(is_wanted, images), is_video, each)
+
+        def read(names: list[str]) -> dict[str, bytes]:
+            """Only sidecars that belong to a video must be readable."""
+            _refuse(reader, {n: why for n, why in refusals.items() if n in names or not n.endswith(SUFFIXES)})
+            return dict(zip(names, each(lambda n: read_place(reader, *files[n].numbers), names), strict=True))
+
+        return members_of(reader.name, files, read, choice, trim=True)
+
+
+def zip_files(reader: Reader, is_taken: Test) -> dict[str, Place]:
+    with _scanning(reader) as each:
+        files, refusals = _files(reader, is_taken, is_taken, each)
+    _refuse(reader, refusals)
+    return files
+
+
+def _refuse(reader: Reader, refusals: dict[str, str]) -> None:
+    for name, why in refusals.items():
+        raise DatasetError(f"{reader.name}: {name} {why}; unpack it, or pack it again with `zip -0`")
+
+
+@contextmanager
+def _scanning(reader: Reader) -> Iterator[Any]:
+    """Gives a `map` for requests, and names the archive in any error."""
     try:
         with thread_pool(_THREADS, "list") as pool:
-            each: Any = pool.map if reader.remote else map
-            files, refusals = _files(reader, images, each)
-
-            def read(names: list[str]) -> dict[str, bytes]:
-                """Only sidecars that belong to a video must be readable."""
-                for name in (name for name in refusals if name in names or not name.endswith(SUFFIXES)):
-                    raise DatasetError(
-                        f"{reader.name}: {name} {refusals[name]}; unpack it, or pack it again with `zip -0`"
-                    )
-                return dict(
-                    zip(names, each(lambda n: read_place(reader, *files[n].numbers), names), strict=True)
-                )
-
-            return members_of(reader.name, files, read, choice, trim=True)
+            yield pool.map if reader.remote else map
     except VideoError as error:
         raise DatasetError(f"{error}; copy it again") from None
     except ClipPipesError:
@@ -56,7 +70,7 @@ def scan_zip(reader: Reader, images: bool = False, choice: Choice = None) -> lis
 
 
 def _files(
-    reader: Reader, images: bool, each: Callable[..., Iterable[int]]
+    reader: Reader, is_taken: Test, is_example: Test, each: Callable[..., Iterable[int]]
 ) -> tuple[dict[str, Place], dict[str, str]]:
     """The files that are wanted, and why some of them cannot be read."""
     with zipfile.ZipFile(reader.open()) as archive:
@@ -69,12 +83,12 @@ def _files(
         stored = info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8 else "cp437")
         name = member_name(given := _name(info, stored))
         if name is None or (info.external_attr >> 28) == 0o12:  # A symbolic link.
-            skipped += [given] * (is_video(given) and (bool(name) or ".." in given.split("/")))
-        elif not info.is_dir() and is_wanted(name, images):
+            skipped += [given] * (is_example(given) and (bool(name) or ".." in given.split("/")))
+        elif not info.is_dir() and is_taken(name):
             data = info.header_offset + _HEADER.size + len(stored)
             if info.volume or info.header_offset < 0 or (room := end - data - info.compress_size) < 0:
                 raise zipfile.BadZipFile(f"{name} lies in another part, or overlaps another member")
-            if (refusal := _refusal(info)) and not METADATA.search(name):
+            if (refusal := _refusal(info)) and (is_example(name) or not METADATA.search(name)):
                 refusals[name] = refusal
             kinds.setdefault((info.flag_bits, room) if reader.remote else data, []).append((name, info, data))
     warn_of_skipped(reader.name, skipped, "they are links, or lead outside it")

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from clippipes.sources.any_files import File
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.video import Video
 from clippipes.storage import urls
@@ -76,7 +77,7 @@ def example_of(value: Any) -> Any:
     """The name and fields that tell a path or a listed example from others, or None."""
     if isinstance(value, os.PathLike):
         return os.path.basename(value)
-    path = urls.without_query(value.path) if isinstance(value, Video | Record) else ""
+    path = urls.without_query(value.path) if isinstance(value, Video | File | Record) else ""
     names = ("index", "label", "start_seconds", "end_seconds", "clip_index")
     known = [part for name in names if isinstance(part := getattr(value, name, None), int | float | str)]
     others = [urls.without_query(file.path) for file in value.files[1:]] if isinstance(value, Video) else []
@@ -89,7 +90,7 @@ def shown_fields(value: Any) -> list[Any]:
 
 
 def _stable_parts(value: Any) -> Any:
-    if isinstance(value, os.PathLike | Video | Record):
+    if isinstance(value, os.PathLike | Video | File | Record):
         return example_of(value)
     if is_dataclass(value) and not isinstance(value, type):
         return shown_fields(value)

@@ -22,6 +22,7 @@ from clippipes.core.tracing import traced_label
 from clippipes.formats.checkpoint import CONTENT
 from clippipes.labels.several import linked
 from clippipes.sampling.hashing import Ints
+from clippipes.sources.any_files import File
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.video import Video
 from clippipes.storage.local import digest
@@ -40,7 +41,7 @@ class Indexable(Plan):
         if not is_list and not isinstance(self.values, range | np.ndarray | torch.Tensor):
             self.declare(user_code=repr(self))
         check_one_numbering(repr(self), self.values, self.inner)
-        if is_list and self.values and all(isinstance(value, Video | Record) for value in self.values):
+        if is_list and self.values and all(isinstance(value, Video | File | Record) for value in self.values):
             self._adopt_records()
 
     def _adopt_records(self) -> None:
@@ -100,7 +101,7 @@ class Indexable(Plan):
 
         def example(value: Any) -> Any:
             nonlocal misses_some
-            misses_some |= not isinstance(value, Video | Record)
+            misses_some |= not isinstance(value, Video | File | Record)
             return example_of(value)
 
         with suppress(TypeError, ValueError):

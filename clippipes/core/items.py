@@ -13,10 +13,18 @@ import torch
 from clippipes.errors import UsageError
 from clippipes.sampling.hashing import Ints
 
-Key = str | int | Callable[[Any], Any]
 
-EXTENT = "_extent"
-"""The key of a video's length and size, as a row of integers that ends with its index."""
+@dataclasses.dataclass(frozen=True)
+class Extents:
+    """A key for a small number that is computed from videos' frames, microseconds, heights and widths."""
+
+    of: Callable[[Ints, Ints, Ints, Ints], Any]
+
+
+Key = str | int | Callable[[Any], Any] | Extents
+
+ROW = "_row"
+"""The key of a video's `index`, even where a column has that name."""
 FILE = "_file"
 """The key, for `column_of` alone, of the `hash` of a video's URL, offset and entry. Other items have 0."""
 
@@ -25,6 +33,8 @@ def field_of(item: Any, key: Key) -> Any:
     """`key(item)`, or else the item's extra column, attribute or entry of that name or position."""
     if callable(key):
         value = key(item)
+    elif isinstance(key, Extents):
+        value = key.of(*np.array(item._extent)[:, None])[0]
     elif isinstance(key, str) and key != "label" and key in getattr(item, "extras", ()):
         value = item.extras[key]
     elif isinstance(key, str) and not isinstance(item, Mapping) and hasattr(item, key):

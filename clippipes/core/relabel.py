@@ -27,6 +27,7 @@ from clippipes.core.tracing import (
 from clippipes.errors import BAD_FILE, DatasetError, UsageError
 from clippipes.labels.classes import ClassFinder
 from clippipes.labels.rows import examples
+from clippipes.sources.any_files import File
 from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.video import Video
@@ -89,7 +90,7 @@ class Relabel:
         return run if self._same_labels else replace(run, traces_labels=True)
 
     def __call__(self, item: Any, keeps_tracing: bool = False) -> Any:
-        if isinstance(item, Video | Record | Digit) and not self._user_code:
+        if isinstance(item, Video | File | Record | Digit) and not self._user_code:
             return self._record(item)
         seen: set[str] = set()
         result = self._part(item, "", seen, keeps_tracing, in_sample=False)
@@ -138,7 +139,7 @@ class Relabel:
         def renumbered(label: Any) -> Any:
             return traced_label(self.label(label)) if keeps_tracing else self.label(label)
 
-        if is_sample := isinstance(value, Video | Record | Digit):
+        if is_sample := isinstance(value, Video | File | Record | Digit):
             if isinstance(value, Video) and self._user_code:
                 value = replace(value, extras={key: inner(key, part) for key, part in value.extras.items()})
             return self._record(value)
@@ -216,7 +217,7 @@ class Relabel:
             torch.as_tensor(found) if isinstance(label, torch.Tensor) else found if found.ndim else int(found)
         )
 
-    def _record(self, item: Video | Record | Digit) -> Any:
+    def _record(self, item: Video | File | Record | Digit) -> Any:
         changes: dict[str, Any] = {"index": item.index + self._first_row, "label": self.label(item.label)}
         if self._dataset_index is not None:
             changes["dataset_index"] = self._dataset_index

@@ -19,6 +19,7 @@ from clippipes.core.run import GAP, Run, Start
 from clippipes.core.tracing import traced
 from clippipes.errors import UsageError
 from clippipes.sampling.hashing import Ints, permute
+from clippipes.sources.any_files import File
 from clippipes.sources.videos.video import Video
 from clippipes.stats import Stats
 
@@ -176,9 +177,9 @@ def every_item(stage: Stage, epoch: int = 0) -> Iterator[Any]:
 
 
 def may_replace(other: Any, item: Video, any_class: bool) -> bool:
-    """Whether `other` is another video of the same listed class, or is no video yet."""
+    """Whether `other` is another file, or video of the same listed class, or is neither yet."""
     if not isinstance(other, Video):
-        return True
+        return not isinstance(other, File) or other.file_key != item.file_key
     return other.file_key != item.file_key and (any_class or other.listed_class == item.listed_class)
 
 

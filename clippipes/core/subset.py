@@ -13,28 +13,35 @@ from clippipes.core.run import Run
 from clippipes.sampling.hashing import Ints
 from clippipes.storage.local import digest
 
+_BLOCK = 1 << 20
+
 
 class Subset(Plan):
     keeps_examples = True
 
     def keep(self, chosen: NDArray[np.bool_]) -> None:
         """Call it in `setup`, with a flag for each of the parent's ids."""
-        self._kept, self._expansion = np.flatnonzero(chosen), Expansion(self.parent, chosen.astype(np.int64))
+        self.kept = np.empty(np.count_nonzero(chosen), np.min_scalar_type(len(chosen)))
+        done = 0
+        for first in range(0, len(chosen), _BLOCK):  # All at once, they would take 8 bytes each.
+            ids = first + np.flatnonzero(chosen[first : first + _BLOCK])
+            self.kept[done : (done := done + len(ids))] = ids
+        self._expansion = Expansion(self.parent, chosen.astype(np.int64)) if self.facts.shuffled else None
         self._fingerprint = digest(np.packbits(chosen).tobytes())[:16]
 
     def __len__(self) -> int:
-        return len(self._kept)
+        return len(self.kept)
 
     def ids_at(self, positions: Ints, epoch: int) -> Ints:
-        return self._expansion.ids_at(positions, epoch)
+        return positions if self._expansion is None else self._expansion.ids_at(positions, epoch)
 
     def by_id(self, ids: Ints, run: Run) -> Iterable[Any]:
-        return self.parent.by_id(self._kept[ids], run)
+        return self.parent.by_id(self.kept[ids].astype(np.int64), run)
 
     def column_of(self, key: Key, epoch: int) -> Any:
         if callable(key):  # It may not be meant for the items that were left out.
             return super().column_of(key, epoch)
-        return rows_of_column(self.parent.column_of(key, epoch), self._kept)
+        return rows_of_column(self.parent.column_of(key, epoch), self.kept)
 
     def identity(self) -> dict[str, Any]:
         return {"examples": len(self), "selection": self._fingerprint}

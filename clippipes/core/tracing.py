@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from clippipes.sources.any_files import File
 from clippipes.sources.digits.dataset import Digit
 from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.video import Video
@@ -44,7 +45,7 @@ def traced(item: Any) -> Any:
     """A sample or batch whose labels can be told from any other numbers."""
     if isinstance(item, list):
         return [traced(sample) for sample in item]
-    if isinstance(item, Video | Record | Digit):
+    if isinstance(item, Video | File | Record | Digit):
         return replace(item, label=traced_label(item.label))
     return item | {"label": traced_label(item["label"])} if type(item) is dict and "label" in item else item
 
@@ -70,7 +71,7 @@ def equal_to_label(item: Any, columns: tuple[str, ...]) -> tuple[set[float], set
 
 
 def _leaves(value: Any, path: Place) -> Iterator[tuple[Place, Any]]:
-    if isinstance(value, Video | Record | Digit):
+    if isinstance(value, Video | File | Record | Digit):
         value = {**getattr(value, "extras", {}), "label": value.label}
     if (parts := parts_of(value)) is None:
         yield path, value

@@ -1,10 +1,10 @@
 """A loader's saved state: a position in the global sequence of samples, and what fixes that sequence."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import zip_longest
 from reprlib import repr as brief
-from typing import Any
+from typing import Any, NamedTuple
 
 from clippipes.errors import CheckpointError
 from clippipes.storage.local import digest
@@ -13,21 +13,49 @@ VERSION = 2
 CONTENT = "_content"
 """The key of what a stage's identity adds in version 2. It is stored only as part of the summary's hash."""
 
-_LARGEST = 1 << 48
+LARGEST = 1 << 48
 _NO_STAGE: dict[str, Any] = {"stage": None}
 
 
+class Past(NamedTuple):
+    """What a scheduled mix has used so far."""
+
+    sources: list[str]
+    """A hash of each."""
+    changes: list[tuple[int, list[float]]]
+    drawn: int
+    """The sample from which weights may still change."""
+    epoch_length: int
+    """In the state's own positions."""
+
+
+class Rehashed(str):
+    """A hash that version 1 computed in a slower way, which `earlier` repeats to check such a state."""
+
+    earlier: Callable[[], str | None]
+
+    def __new__(cls, value: str, earlier: Callable[[], str | None] = lambda: None) -> "Rehashed":
+        own = super().__new__(cls, value)
+        own.earlier = earlier
+        return own
+
+
 def write_state(
-    epoch: int, position: int, pending: tuple[int, ...], sequence: list[dict[str, Any]]
+    epoch: int,
+    position: int,
+    pending: tuple[int, ...],
+    sequence: list[dict[str, Any]],
+    past: Past | None = None,
 ) -> dict[str, Any]:
     """`torch.distributed.checkpoint` loads only the keys of a new loader's state, and needs all of them.
 
     So the keys are those of version 1, they do not depend on the position, and the first stage's name, which
-    every state has, carries a summary of the whole pipeline.
+    every state has, carries a summary of the whole pipeline. `past` is one text, since it can grow.
     """
     stored, summary = _stored(sequence), _summary(sequence)
     stored[:1] = [stored[0] | {"stage": stored[0]["stage"] + summary} if stored else summary]
     state = {"version": VERSION, "epoch": epoch, "position": position, "sequence": stored}
+    state |= {"schedule": json.dumps(past._asdict())} if past else {}
     has_pending = any(stage.get("group") or stage.get("together") for stage in sequence)
     return state | ({"pending": list(pending)} if has_pending else {})
 
@@ -42,7 +70,7 @@ def _stored(value: Any) -> Any:
         return {key: _stored(part) for key, part in value.items() if key != CONTENT}
     if isinstance(value, list):
         return [_stored(v) for v in value if not (isinstance(v, dict) and v.keys() == {"stage", CONTENT})]
-    return value
+    return str(value) if isinstance(value, Rehashed) else value
 
 
 def read_state(state: Any, sequence: list[dict[str, Any]]) -> tuple[int, int, tuple[int, ...]]:
@@ -52,10 +80,10 @@ def read_state(state: Any, sequence: list[dict[str, Any]]) -> tuple[int, int, tu
     if state["version"] > VERSION:
         raise CheckpointError(f"the state's format is newer than version {VERSION}: upgrade clippipes")
     for name in ("epoch", "position"):
-        if type(state.get(name)) is not int or not 0 <= state[name] < _LARGEST:
+        if type(state.get(name)) is not int or not 0 <= state[name] < LARGEST:
             raise CheckpointError(f"the state is damaged: its {name} is not a whole number below 2 ** 48")
     pending = state.get("pending", [])
-    if type(pending) is not list or not all(type(n) is int and 0 <= n < _LARGEST for n in pending):
+    if type(pending) is not list or not all(type(n) is int and 0 <= n < LARGEST for n in pending):
         raise CheckpointError("the state is damaged: its pending samples are not whole numbers")
     try:
         saved = json.loads(json.dumps(state.get("sequence")))
@@ -64,20 +92,42 @@ def read_state(state: Any, sequence: list[dict[str, Any]]) -> tuple[int, int, tu
     summary = _take_summary(saved) if state["version"] > 1 and isinstance(saved, list) else None
     if not isinstance(saved, list) or not all(isinstance(stage, dict) and stage for stage in saved):
         raise CheckpointError("the state is damaged: it does not say which pipeline it is from")
-    difference = _first_difference(saved, _stored(sequence))
-    if difference is None and summary not in (None, _summary(sequence)):
-        then, now = (text[2:].rpartition(";")[0] for text in (summary or "", _summary(sequence)))
-        difference = (
-            f"it was saved with the stages {then[:60]!r}, and this pipeline has {now!r}"
-            if then != now
-            else "its items, a Plan's attributes, or the seeds or batch size before a filter were others"
-        )
-    if difference is not None:
+    difference = _mismatch(saved, summary, sequence)
+    if difference is not None and (summary or _mismatch(saved, None, _as_first(sequence))):
         raise CheckpointError(
             f"the state is from another run: {difference}. "
             "Build the pipeline as it was, or leave the state out and choose the epoch with set_epoch"
         )
     return state["epoch"], state["position"], tuple(pending)
+
+
+def _mismatch(saved: list[dict[str, Any]], summary: str | None, sequence: list[dict[str, Any]]) -> str | None:
+    difference = _first_difference(saved, _stored(sequence))
+    if difference is not None or summary in (None, _summary(sequence)):
+        return difference
+    then, now = (text[2:].rpartition(";")[0] for text in (summary or "", _summary(sequence)))
+    if then != now:
+        return f"it was saved with the stages {then[:60]!r}, and this pipeline has {now!r}"
+    return "its items, a Plan's attributes, or the seeds or batch size before a filter were others"
+
+
+def read_past(state: Mapping[str, Any]) -> Past:
+    try:
+        past = Past(**json.loads(state["schedule"]))
+        changes = [(int(at), list(map(float, shares))) for at, shares in past.changes]
+        return Past(list(map(str, past.sources)), changes, int(past.drawn), int(past.epoch_length))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise CheckpointError("the state is damaged: it does not say what its mix has drawn") from None
+
+
+def _as_first(value: Any) -> Any:
+    """`value` with the hashes that version 1 would have had."""
+    if isinstance(value, dict):
+        parts = {key: (part, _as_first(part)) for key, part in value.items()}
+        return {key: then for key, (now, then) in parts.items() if then is not None or now is None}
+    if isinstance(value, list):
+        return list(map(_as_first, value))
+    return value.earlier() if isinstance(value, Rehashed) else value
 
 
 def _take_summary(saved: list[Any]) -> str:

@@ -103,6 +103,7 @@ def _inspect(catalog: Catalog, sampler: Strided, deep: bool, rows: NDArray[np.in
     finding.info, finding.keyframes = describe(table), len(table.key_frame)
     for video in videos:
         try:
+            video.check_row(table)
             length = segment_of(video, table)[1].length_at(sampler.rate)
         except VideoError as error:
             finding.bad[video.index] = cause_of(error, video.path)

@@ -54,6 +54,7 @@ _TABLE_TESTS = {
     "charades": published.is_charades,
 }
 _LIST_READERS = {"ucf101": read_ucf101, "hmdb51": read_hmdb51}
+_LIST_NAMES = {"hmdb51": HMDB51_LIST, "ucf101": UCF101_LIST}
 
 FORMATS = ("path_list", *_TABLE_READERS, *_LIST_READERS)
 
@@ -66,16 +67,15 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
         raise UsageError(
             f"columns= cannot apply to annotation_format={kind!r}, which has its own; leave one out"
         )
-    if not isinstance(source, str):
-        return _read_shards(source, kind, query, notes)
-    url, storage = source, query.storage
-    if is_pattern(url) and not storage.exists(url):
-        root, listing = list_pattern(storage, url)
-        if not listing:
-            raise MissingFileError(f"{url}: no such file, and none matches it; check the path")
-        return _read_shards([urls.join(root, name) for name in listing], kind, query, notes)
-    if not LABEL_FILE.search(urls.without_query(url)) and is_folder(storage, url):
-        return _read_folder(url, kind, query, notes)
+    if (files := _several(source, query)) is not None:
+        return _read_shards(files, kind, query, notes)
+    url, storage = str(source), query.storage
+    if (names := _in_folder(url, query)) is not None:
+        if family := _list_family(names, kind):
+            lists = [urls.join(url, name) for name in names if _LIST_NAMES[family].search(name)]
+            return _LIST_READERS[family](url, lists, query, notes)
+        files, query = _chosen_in_folder(url, names, query)
+        return _read_shards(files, kind, query, notes)
     content = read_content(storage, url)
     if kind is None and HMDB51_LIST.search(url) and not query.columns:
         kind = "hmdb51"
@@ -103,6 +103,48 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
         refuse_split_and_fold(url, query)
         rows = _read_list(url, content, query, notes, is_stated=kind is not None)
     return replace(rows, labels=pa.nulls(len(rows.keys), pa.string())) if "label" in query.columns else rows
+
+
+def table_files(source: str | Sequence[str], kind: str | None, query: Query) -> tuple[list[str], Query]:
+    """The files whose rows `read_annotations` would join, and what is then left to ask of those rows.
+
+    There are none where it would do more: for a public dataset's own lists, or to mark rows by their split.
+    """
+    files = _several(source, query) if kind in (None, "table", "path_list") else []
+    if files is None and (names := _in_folder(str(source), query)) is not None:
+        files, query = (
+            ([], query) if _list_family(names, kind) else _chosen_in_folder(str(source), names, query)
+        )
+    elif files is None:
+        is_named = matching([split_of(str(source).rpartition("/")[2], query.split)], query.split or "")
+        return [str(source)], replace(query, is_split_named=bool(is_named))
+    splits, query = _of_split(files, query) if files else ({}, query)
+    is_marked = query.may_mix and len(set(splits.values())) > 1
+    return [] if is_marked else [url for url in files if url in splits], query
+
+
+def _several(source: str | Sequence[str], query: Query) -> list[str] | None:
+    """The files of a list or a pattern."""
+    if not isinstance(source, str):
+        return list(source)
+    if not is_pattern(source) or query.storage.exists(source):
+        return None
+    root, listing = list_pattern(query.storage, source)
+    if not listing:
+        raise MissingFileError(f"{source}: no such file, and none matches it; check the path")
+    return [urls.join(root, name) for name in listing]
+
+
+def _in_folder(url: str, query: Query) -> list[str] | None:
+    """The names of a folder's label files."""
+    if LABEL_FILE.search(urls.without_query(url)) or not is_folder(query.storage, url):
+        return None
+    return [name for name in list_files(query.storage, url) if LABEL_FILE.search(name)]
+
+
+def _list_family(names: list[str], kind: str | None) -> str | None:
+    families = (own for own, pattern in _LIST_NAMES.items() if any(map(pattern.search, names)))
+    return next((family for family in families if kind in (None, family)), None)
 
 
 def _read_list(url: str, content: bytearray, query: Query, notes: Notes, *, is_stated: bool) -> Rows:
@@ -166,15 +208,22 @@ def rooted(table: Table, root: str, query: Query) -> Table:
     return replace(table, columns=table.columns | {path: tidied(table.columns[path]) for path in paths})
 
 
-def _read_shards(files: Sequence[str], kind: str | None, query: Query, notes: Notes) -> Rows:
-    """The files of the split that is asked for, where their names tell, as one table."""
+def _of_split(files: Sequence[str], query: Query) -> tuple[dict[str, str | None], Query]:
+    """The files of the split that is asked for, where their names tell, each with its split."""
     root = common_root(list(files))
     splits = {url: split_of(relative_name(root, url), query.split) for url in files}
     if not any(splits.values()):
         splits = dict.fromkeys(files, split_word(root.rpartition("/")[2], query.split))
     refuse_mixed_splits(root, splits.values(), query)
     if query.split and (chosen := matching(splits.values(), query.split)):
-        files, query = [url for url in files if splits[url] in chosen], replace(query, is_split_named=True)
+        return {url: own for url, own in splits.items() if own in chosen}, replace(query, is_split_named=True)
+    return splits, query
+
+
+def _read_shards(files: Sequence[str], kind: str | None, query: Query, notes: Notes) -> Rows:
+    """Those of the split that is asked for, as one table."""
+    splits, query = _of_split(files, query)
+    files = [url for url in files if url in splits]
     if len(files) == 1:
         return read_annotations(files[0], kind, query, notes)
     root = common_root(list(files))
@@ -218,14 +267,8 @@ def _tables_of(files: Sequence[str], kind: str | None, query: Query, notes: Note
     return list(filter(len, tables))
 
 
-def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows:
+def _chosen_in_folder(url: str, names: list[str], query: Query) -> tuple[list[str], Query]:
     fold = query.fold
-    names = [name for name in list_files(query.storage, url) if LABEL_FILE.search(name)]
-    for family, pattern in (("hmdb51", HMDB51_LIST), ("ucf101", UCF101_LIST)):
-        if kind in (None, family) and (
-            lists := [urls.join(url, name) for name in names if pattern.search(name)]
-        ):
-            return _LIST_READERS[family](url, lists, query, notes)
     # Something-Something has test-answers.csv beside test.json.
     splits = {name: split_of(name, query.split) for name in names if "answers" not in name}
     found = list(splits)
@@ -247,4 +290,4 @@ def _read_folder(url: str, kind: str | None, query: Query, notes: Notes) -> Rows
             f"{examples(found or names, 8) or 'no label files'}; pass some that do, or name the file, "
             "or a pattern for several"
         )
-    return _read_shards([urls.join(url, name) for name in found], kind, query, notes)
+    return [urls.join(url, name) for name in found], query

@@ -22,6 +22,7 @@ from clippipes.labels.path_list import video_rows
 from clippipes.labels.roles import (
     CAPTION_NAMES,
     FILE_NAMES,
+    INFO_ROLES,
     PATH_NAMES,
     Choices,
     Columns,
@@ -42,6 +43,7 @@ from clippipes.labels.splits import (
     refuse_mixed_splits,
     refuse_split_and_fold,
 )
+from clippipes.labels.stated import stated_column
 from clippipes.labels.table import Table
 
 _PARTS = {"split": SPLIT_COLUMNS, "fold": ("fold",)}
@@ -89,12 +91,13 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Advise) -> Rows
     elif "label" not in given and not by_position(query.columns) and not query.is_trial:
         _note_no_label(table, list(others), any(stated.values()), advise, notes)
     cells, classes = label_cells(table, labels)
+    times = segments(table, bounds)
     rows = Rows(
         table.url,
         table.columns[path],
         cells,
         table.where,
-        segments(table, bounds) | extras_column(others),
+        times | stated_column(table, given, times, notes) | extras_column(others),
         wanted=choose_rows(table, replace(query, columns=given)),
         classes=classes,
         plural=isinstance(label, list) or bool(_PLURAL.search(str(label))),
@@ -103,6 +106,7 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Advise) -> Rows
             "label": labels if len(labels) > 1 else next(iter(labels), None),
             **stated,
             **parts,
+            **{role: given[role] for role in INFO_ROLES if given.get(role)},
         },
         advise=advise,
     )

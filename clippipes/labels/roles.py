@@ -14,9 +14,10 @@ Columns = Mapping[str, Column]
 Choices = Mapping[str, Columns]
 """For each thing that may be true of a table, the roles that say so. The likeliest comes first."""
 
+INFO_ROLES = ("width", "height", "fps", "num_frames", "duration")
 ROLES = (
     *("path", "label", "start", "end", "span", "start_frame", "end_frame", "last_frame", "frame_span"),
-    *("split", "fold"),
+    *("split", "fold", *INFO_ROLES),
 )
 _BY_STREAM = ("path", "start", "end", "start_frame", "end_frame", "last_frame")
 FILE_NAMES = ("path", "video_path", "file_path", "clip_path", "relative_path", "file", "file_name")
@@ -63,6 +64,12 @@ def check_columns(columns: Any) -> None:
                 f"columns={{{role!r}: {column!r}}} is not valid: pass a column's name, or its position from 0"
             )
     stated = {role for role, column in columns.items() if column is not None}
+    info = stated.intersection(INFO_ROLES)
+    if info and not ({"width", "height"} <= info and ("fps" in info or {"num_frames", "duration"} <= info)):
+        raise UsageError(
+            f"{shown(columns)} is not valid: name `width` and `height`, and two of `fps`, `num_frames` and "
+            "`duration`"
+        )
     forms = ({"start", "end"}, {"start_frame", "end_frame", "last_frame"}, {"span"}, {"frame_span"})
     if {"end_frame", "last_frame"} <= stated or sum(bool(stated & form) for form in forms) > 1:
         raise UsageError(f"{shown(columns)} is not valid: give a segment one start and one end, in one unit")

@@ -79,7 +79,7 @@ def stream_rows(rows: Rows, table: Table, given: Columns) -> Rows:
             raise DatasetError(f"{table.url}: `{column}` has lists of videos; give a stream one in each row")
         keys.append(own)
         own_bounds = rows.columns if not bounds else segments(table, dict(of_stream(apart, name)))
-        bounds.append({key: cells for key, cells in own_bounds.items() if key != "extras"})
+        bounds.append({key: cells for key, cells in own_bounds.items() if key not in ("extras", "stated")})
     if start := next((role for role in ("start", "start_frame") if role in apart), None):
         key, kind = ("start_seconds", pa.float64()) if start == "start" else (start, pa.int64())
         for name, own_bounds in zip(paths, bounds, strict=True):
@@ -106,6 +106,10 @@ def stream_rows(rows: Rows, table: Table, given: Columns) -> Rows:
 
 def list_rows(rows: Rows, table: Table, columns: list[str]) -> Rows:
     """An example's videos are those of all the `columns`, in turn."""
+    if "stated" in rows.columns:
+        raise DatasetError(
+            f"{table.url}: one size cannot apply to the list in `{columns[0]}`; leave it out of columns="
+        )
     if set(rows.columns) - {"extras"}:
         problem = f"{table.url}: a segment cannot apply to the list of videos in `{columns[0]}`"
         raise Unsettled(problem, {"each file is to be taken whole": {**WHOLE, "span": None}})

@@ -27,6 +27,10 @@ _INDEX_COLUMN = re.compile(r"|Unnamed: [0-9.]+|__index_level_[0-9]+__")
 _JSON = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*(\]\s*$|\[|"[^"]*"\s*[,\]])')
 
 
+class NoRowsError(DatasetError):
+    pass
+
+
 @dataclass(frozen=True)
 class Table:
     url: str
@@ -158,7 +162,7 @@ def read_table(
     else:
         return None
     if not len(table) and not may_be_empty:
-        raise DatasetError(f"{url}: it has no rows; check the file")
+        raise NoRowsError(f"{url}: it has no rows; check the file")
     return table
 
 

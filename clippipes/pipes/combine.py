@@ -1,6 +1,6 @@
 """The functions that make one pipe of several."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from clippipes.core.stage import Stage
@@ -8,6 +8,7 @@ from clippipes.errors import UsageError
 from clippipes.pipes.pipe import Pipe
 from clippipes.stages.concat import Concat, Labels
 from clippipes.stages.mix import Mix
+from clippipes.stages.scheduled_mix import ScheduledMix
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ def concat(pipes: Iterable[Pipe[T]], *, labels: Labels | None = None) -> Pipe[T]
 
 def mix(
     pipes: Iterable[Pipe[T]],
-    weights: Sequence[float] | None = None,
+    weights: Sequence[float] | Mapping[int, Sequence[float]] | None = None,
     *,
     num_samples: int | None = None,
     seed: int = 0,
@@ -44,7 +45,8 @@ def mix(
 
     Args:
         pipes: Pipes with random access that are not sharded yet.
-        weights: Their shares of an epoch, in any unit. By default, their lengths.
+        weights: Their shares of an epoch, in any unit. By default, their lengths. Or a schedule: a dict
+            from a sample's position in the run to the weights from there on.
         num_samples: The items in an epoch. By default, the sum of their lengths.
         seed: Decides the order.
         labels: As in `concat`.
@@ -53,7 +55,8 @@ def mix(
         >>> sorted(cp.mix([cp.Pipe([0]), cp.Pipe([1])], weights=[3, 1], num_samples=4))
         [0, 0, 0, 1]
     """
-    return _combined(Mix(labels, weights, num_samples, seed), pipes)
+    kind = ScheduledMix if isinstance(weights, Mapping) else Mix
+    return _combined(kind(labels, weights, num_samples, seed), pipes)
 
 
 def _combined(stage: Stage, pipes: Any) -> Pipe[Any]:

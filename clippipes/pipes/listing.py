@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
+from clippipes.errors import UsageError
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.roles import Columns
 from clippipes.pipes.pipe import Pipe
+from clippipes.sources.any_files import File, FileTable
 from clippipes.sources.digits.dataset import Digit, Split, load_digits
 from clippipes.sources.digits.files import QMNIST_URL
 from clippipes.sources.tfrecords.table import Record, load_records
@@ -14,6 +16,7 @@ from clippipes.sources.videos.listing import FrameFolders, Listing
 from clippipes.sources.videos.prepared import open_catalog
 from clippipes.sources.videos.video import Video
 from clippipes.stages.list_digits import Digits
+from clippipes.stages.list_files import AnyFiles
 from clippipes.stages.list_tfrecords import Records
 from clippipes.stages.list_videos import Videos
 from clippipes.storage import urls
@@ -79,6 +82,29 @@ def list_videos(
         sidecars,
     )
     return Pipe(Videos(open_catalog(source, Storage(storage_options, cache), listing, index)).after())
+
+
+def list_files(
+    source: Source,
+    *,
+    pattern: str = "*",
+    storage_options: Mapping[str, Any] | None = None,
+    cache: DiskCache | StrPath | None = None,
+) -> Pipe[File]:
+    """List any files now, such as latents or features, and give them by name. `read_ranges` adds their bytes.
+
+    Args:
+        source: A file, folder or glob on any URL, or a list of those. A tar or zip stands for its members.
+        pattern: The file names to take, without their folders, such as "*.npz".
+        storage_options: For fsspec.
+        cache: A local folder or `DiskCache` that keeps remote bytes.
+
+    Example:
+        >>> latents = cp.list_files("s3://bucket/latents/*.tar").read_ranges()  # doctest: +SKIP
+    """
+    if not isinstance(pattern, str) or "/" in pattern:
+        raise UsageError(f"pattern={pattern!r} is not valid: pass one for a file's own name, such as '*.npz'")
+    return Pipe(AnyFiles(FileTable(source, Storage(storage_options, cache), pattern)).after())
 
 
 def list_digits(

@@ -5,6 +5,8 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, TypeVar
 
+from pyarrow.compute import Expression
+
 from clippipes.clips.clip import Clip
 from clippipes.clips.transform import Transform
 from clippipes.core.datapipe import StagePipe
@@ -20,6 +22,7 @@ from clippipes.media.request import PixelKind
 from clippipes.sampling.augment import Augment
 from clippipes.sampling.clips import ClipSampler
 from clippipes.sampling.spatial import SameCrop, Spatial
+from clippipes.stages.bad_files import OnError, with_cut
 from clippipes.stages.batch import Batch
 from clippipes.stages.batch_by_class import BatchByClass, Small
 from clippipes.stages.batch_by_shape import BatchByShape, Shape
@@ -27,14 +30,18 @@ from clippipes.stages.bucket_by_class import BucketByClass, WhenFull
 from clippipes.stages.by_class import ClassKey
 from clippipes.stages.collate_clips import CollateClips, Uneven
 from clippipes.stages.collate_digits import CollateDigits
-from clippipes.stages.decode_clips import DecodeClips, OnError, with_cut, with_frames_first
+from clippipes.stages.decode_clips import DecodeClips, with_frames_first
 from clippipes.stages.filter import FilterOnce, FilterStream
+from clippipes.stages.filter_rows import FilterRows
 from clippipes.stages.flat_map import FlatMap
 from clippipes.stages.map import MapFunction
 from clippipes.stages.parse_records import ParseRecords
+from clippipes.stages.read_files import ReadFiles
 from clippipes.stages.read_ranges import ReadRanges
 from clippipes.stages.sample_clips import SampleClips
 from clippipes.stages.sample_weighted import SampleWeighted
+from clippipes.stages.scheduled_mix import ScheduledMix, scheduled_mix_in
+from clippipes.stages.scheduled_shapes import ScheduledShapes
 from clippipes.stages.shard import Shard, Tail, before_shard
 from clippipes.stages.shuffle import Shuffle
 from clippipes.stages.split import Part, parts_of
@@ -113,14 +120,17 @@ class Pipe(StagePipe[T]):
             return self._ending_in(before_shard(self._stage, stage, count))
         return self._add(stage)
 
-    def filter(self, fn: Callable[[T], Any]) -> "Pipe[T]":  # type: ignore[override]
+    def filter(self, fn: Callable[[T], Any] | Expression) -> "Pipe[T]":  # type: ignore[override]
         """Keep the items that pass a test.
 
         Args:
             fn: The test. On a listing or its clips it runs once, now, and the pipe keeps its `len`. After
                 mixing, batching or decoding it runs on each pass, and the pipe has no `len`. After `shard`
-                it is refused for several ranks.
+                it is refused for several ranks. On `list_videos` it may be a `pyarrow.compute` expression
+                over the columns, which is far faster.
         """
+        if isinstance(fn, Expression):
+            return self._add(FilterRows(fn))
         facts = self._stage.facts
         return self._add(FilterStream(fn) if facts.stream or facts.variable else FilterOnce(fn))
 
@@ -182,10 +192,11 @@ class Pipe(StagePipe[T]):
         """A full shuffle, new each epoch and the same on every rank.
 
         Args:
-            seed: With the epoch, it decides the order.
+            seed: With the epoch, it decides the order. A mix with a schedule keeps its own order.
         """
         self._require_unsharded("shuffle_epochs")
-        return self._add(Shuffle(seed))
+        shuffled = self._add(Shuffle(seed))
+        return self._ending_in(self._stage) if scheduled_mix_in(self._stage) else shuffled
 
     def sample_clips(
         self, sampler: ClipSampler | Mapping[str, ClipSampler], *, seed: int = 0, as_views: bool = False
@@ -225,6 +236,7 @@ class Pipe(StagePipe[T]):
             distinct_across_ranks: The ranks of a step share no class.
         """
         self._require_examples("batch_by_class", ", or use bucket_by_class")
+        self._refuse_schedule("batch_by_class", "call it on each source, and mix their batches")
         options = (classes_per_batch, examples_per_class, small_classes, num_batches, distinct_across_ranks)
         return self._add(BatchByClass(key, seed, *options))
 
@@ -250,7 +262,12 @@ class Pipe(StagePipe[T]):
             same_shape_across_ranks: The ranks of a step share a bucket, so that none waits for a larger one.
         """
         self._require_examples("batch_by_shape")
-        return self._add(BatchByShape(shapes, batch_size, stride, fps, seed, same_shape_across_ranks))
+        kind = ScheduledShapes if isinstance(self._stage, ScheduledMix) else BatchByShape
+        if kind is BatchByShape:
+            self._refuse_schedule(
+                "batch_by_shape", "call it on the mix itself, and map or filter before mixing"
+            )
+        return self._add(kind(shapes, batch_size, stride, fps, seed, same_shape_across_ranks))
 
     def bucket_by_class(
         self,
@@ -291,6 +308,7 @@ class Pipe(StagePipe[T]):
             num_samples: The draws in an epoch. By default, the pipe's length.
         """
         self._require_examples("sample_weighted")
+        self._refuse_schedule("sample_weighted", "call it on each source, before mixing")
         return self._add(SampleWeighted(key, seed, weights, power, num_samples))
 
     def shard(
@@ -319,16 +337,26 @@ class Pipe(StagePipe[T]):
         max_bytes: int = 128 << 20,
         storage_options: Mapping[str, Any] | None = None,
         cache: DiskCache | StrPath | None = None,
+        on_error: OnError = "raise",
+        max_failures: int | None = None,
     ) -> "Pipe[Any]":
-        """Fetch ahead what clips or records need, or turn (url, start, end) tuples into bytes, in order.
+        """Fetch ahead what clips, files or records need, or turn (url, start, end) tuples into bytes.
 
         Args:
             concurrency: The requests under way at once.
             max_bytes: The most that is held ahead.
             storage_options: In place of the listing's.
             cache: In place of the listing's.
+            on_error: With `max_failures`, for `list_files`, as in `decode_clips`.
         """
-        return self._add(ReadRanges(concurrency, max_bytes, storage_options, cache))
+        options = concurrency, max_bytes, storage_options, cache
+        if self._stage.facts.listing == "list_files":
+            return self._add(ReadFiles(*options, on_error, max_failures))
+        if (on_error, max_failures) != ("raise", None):
+            raise UsageError(
+                "read_ranges takes on_error only after list_files: for clips, pass it to decode_clips"
+            )
+        return self._add(ReadRanges(*options))
 
     def decode_clips(
         self,
@@ -415,6 +443,10 @@ class Pipe(StagePipe[T]):
         pipe: Pipe[Any] = Pipe(self)
         pipe._stage = stage
         return pipe
+
+    def _refuse_schedule(self, method: str, advice: str) -> None:
+        if scheduled_mix_in(self._stage):
+            raise UsageError(f"{method} would shuffle a mix across the changes in its weights: {advice}")
 
     def _require_random_access(self, method: str, advice: str = "") -> None:
         if stream := self._stage.facts.stream:

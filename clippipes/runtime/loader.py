@@ -17,13 +17,13 @@ from clippipes.core.callers import lightning_fetcher
 from clippipes.core.failures import Failure, record_failure
 from clippipes.core.run import GAP, Start
 from clippipes.core.runner import start_at, steps_left
-from clippipes.core.stage import seeds_of, sequence_of, upstream
+from clippipes.core.stage import seeds_of, upstream
 from clippipes.errors import CheckpointError, UsageError, check_choice, check_int, check_type
-from clippipes.formats.checkpoint import read_state, write_state
 from clippipes.pipes.pipe import Pipe
 from clippipes.runtime.device import Normalize, check_device, map_tensors, on_device, pinned
 from clippipes.runtime.mixup import MixUp
 from clippipes.runtime.passes import Passes
+from clippipes.runtime.states import restored, source_stats, state_of
 from clippipes.runtime.steps import Step
 from clippipes.sampling.hashing import key_of
 from clippipes.stages.decode_clips import DecodeClips
@@ -141,8 +141,9 @@ class Loader(Generic[T]):
         return self.pipe.failures
 
     def stats(self) -> dict[str, float]:
-        """Counts and seconds so far, summed over this rank's workers and threads."""
-        return dict(sorted(self._stats.items()))
+        """Counts and seconds so far, over this rank's workers and threads; and a schedule's sources."""
+        drawn = source_stats(self.pipe._stage, self.epoch, self._reached())
+        return dict(sorted(self._stats.items())) | drawn
 
     @property
     def num_workers(self) -> int:
@@ -158,8 +159,7 @@ class Loader(Generic[T]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the batches delivered so far have reached. It is JSON-safe, and the same on every rank."""
-        reached = self._reached()
-        return write_state(self.epoch, reached.position, reached.pending, sequence_of(self.pipe._stage))
+        return state_of(self.pipe._stage, self.epoch, self._reached())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass carry on from `state`, with any ranks, workers and batch size.
@@ -168,10 +168,10 @@ class Loader(Generic[T]):
             state: What `state_dict` returned, on any rank. One from another dataset, seed or pipeline raises
                 `CheckpointError`.
         """
-        epoch, position, pending = read_state(state, sequence_of(self.pipe._stage))
+        epoch, start = restored(self.pipe._stage, state)
         self._end_pass()
         self.pipe.set_epoch(epoch)
-        self._move_to(Start(position, pending), restored=True)
+        self._move_to(start, restored=True)
 
     def close(self) -> None:
         """End any pass, persistent workers, and work on the next epoch. The loader can still be used."""

@@ -15,11 +15,20 @@ def bucket_of(shapes: Ints, spans: Ints, lengths: Ints, heights: Ints, widths: I
     nearest = np.searchsorted(
         (aspects[1:] + aspects[:-1]) / 2, np.log(np.maximum(widths, 1) / np.maximum(heights, 1))
     )
-    buckets = np.full(len(lengths), -1)
-    for bucket in np.lexsort((shapes[:, 1], shapes[:, 0])).tolist():
-        is_longer = (buckets < 0) | (shapes[buckets, 0] < shapes[bucket, 0])
-        fits = (nearest == aspect_of[bucket]) & (lengths >= spans[bucket])
-        buckets[fits & (is_longer | (heights >= shapes[bucket, 1]))] = bucket
+    buckets, order = np.full(len(lengths), -1), np.lexsort((shapes[:, 1], shapes[:, 0]))
+    for aspect in range(len(aspects)):
+        rows = np.flatnonzero(nearest == aspect)
+        length, height, own, own_frames = (
+            lengths[rows],
+            heights[rows],
+            buckets[rows],
+            np.zeros(len(rows), int),
+        )
+        for bucket in order[aspect_of[order] == aspect].tolist():
+            frames, side = shapes[bucket, :2]
+            fits = (length >= spans[bucket]) & ((own_frames < frames) | (height >= side))
+            own, own_frames = np.where(fits, bucket, own), np.where(fits, frames, own_frames)
+        buckets[rows] = own
     return buckets
 
 

@@ -1,31 +1,35 @@
 """Planned batches of clips that each have one shape."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from clippipes.clips.clip import Clip
-from clippipes.core.items import EXTENT
+from clippipes.core.items import ROW, Extents
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run, Start
 from clippipes.core.stage import Stage
 from clippipes.errors import DatasetError, UsageError, check_int, warn
+from clippipes.formats.checkpoint import Rehashed
 from clippipes.sampling.clips import RandomClips
 from clippipes.sampling.hashing import Ints, key_of, mix
 from clippipes.sampling.shapes import batch_order, bucket_of
 from clippipes.sampling.spatial import Cover
+from clippipes.sources.videos.video import Video
 from clippipes.storage.local import digest
 
 Shape = tuple[int, int, int]
 
 
 @dataclass(eq=False, repr=False)
-class BatchByShape(Plan):
-    """Batches differ in size, so a position counts batches. An id is a batch's number, bucket by bucket."""
+class ShapeBuckets(Plan):
+    """Batches differ in size, so a position counts batches."""
 
     NAME = "batch_by_shape"
     shapes: Sequence[Shape]
@@ -48,7 +52,47 @@ class BatchByShape(Plan):
             RandomClips(length, stride=self.stride, fps=self.fps) for length, _, _ in self.shapes
         ]
         self._crops = [Cover((height, width)) for _, height, width in self.shapes]
-        self._first = buckets, _ = self._assign(0)
+        self._plan()
+        self.declare(
+            clips=self,
+            batched=True,
+            shuffled=True,
+            same_shape_across_ranks=len(self.shapes) if self.same_shape_across_ranks else 0,
+        )
+
+    def _plan(self) -> None:
+        raise NotImplementedError
+
+    def identity(self) -> dict[str, Any]:
+        plan = {"shapes": [list(shape) for shape in self.shapes], "batch_sizes": self._sizes.tolist()}
+        return plan | {"seed": int(self.seed), "together": bool(self.same_shape_across_ranks)}
+
+    def _assign(self, videos: Stage, epoch: int) -> Ints:
+        """The bucket of each id of `videos`, or -1."""
+        return np.asarray(videos.column_of(Extents(self._bucket_of), epoch), np.int16)
+
+    def _bucket_of(self, frames: Ints, micros: Ints, heights: Ints, widths: Ints) -> Ints:
+        if self.fps is not None:  # Times may be rounded by 2 ms.
+            frames = np.ceil((micros - 2000) * float(self.fps) / 1e6).clip(frames > 0)
+        spans = np.array([sampler.span for sampler in self._samplers])
+        return bucket_of(np.array(self.shapes), spans, frames, heights, widths)
+
+    def _bucket_for(self, clip: Any) -> int:
+        return self.shapes.index((clip.sampler.num_frames, *clip.spatial.size))
+
+    def _clips(self, videos: Iterable[Video], bucket: int, epoch: int) -> list[Clip]:
+        shape = {"sampler": self._samplers[bucket], "spatial": self._crops[bucket], "clip_index": 0}
+        return [
+            Clip.of(video, key=key_of(self.seed, epoch, "video", video.index), **shape) for video in videos
+        ]
+
+
+@dataclass(eq=False, repr=False)
+class BatchByShape(ShapeBuckets):
+    """An id is a batch's number, bucket by bucket."""
+
+    def _plan(self) -> None:
+        self._first = buckets = self._assign(self.parent, 0)
         self._unfit, *members = np.bincount(buckets + 1, minlength=len(self.shapes) + 1).tolist()
         self._members, self._counts = np.array(members), members // self._sizes
         self._ends, self._done = np.cumsum(self._counts), np.zeros_like(self._counts)
@@ -64,14 +108,7 @@ class BatchByShape(Plan):
                 "or too "
                 f"short for their aspect's shapes, and {never} in buckets that cannot fill one batch"
             )
-        self._fingerprint = digest(buckets.astype("<i8").tobytes())[:16]
-        self._drawn: tuple[int, list[Ints]] | None = None
-        self.declare(
-            clips=self,
-            batched=True,
-            shuffled=True,
-            same_shape_across_ranks=len(self.shapes) if self.same_shape_across_ranks else 0,
-        )
+        self._drawn: tuple[int, Ints, dict[int, Ints]] = (0, buckets, {})
 
     def __len__(self) -> int:
         return int(((self._counts - self._done) // self._together).sum()) * self._together
@@ -104,75 +141,68 @@ class BatchByShape(Plan):
                     {"shape_unfit": self._unfit, "shape_left_over": int((self._members - used).sum())}
                 )
             first = (number - self._ends[bucket] + self._counts[bucket]) * self._sizes[bucket]
-            yield self._clips(self._draw(run.epoch)[bucket][first : first + self._sizes[bucket]], bucket, run)
+            yield self._clips_at(
+                self._draw(bucket, run.epoch)[first : first + self._sizes[bucket]], bucket, run
+            )
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Clip]:
         """Videos of the same bucket, beginning with those that are left over, and with its own class."""
-        bucket = self.shapes.index((item.sampler.num_frames, *item.spatial.size))
-        ids = self._draw(run.epoch)[bucket]
+        ids = self._draw(bucket := self._bucket_for(item), run.epoch)
         is_used = np.arange(len(ids)) < self._counts[bucket] * self._sizes[bucket]
         ids = ids[np.lexsort((mix(item.seed("stand-in"), ids), is_used))]
         for first in range(0, len(ids), 1024):
-            others = [
-                c for c in self._clips(ids[first : first + 1024], bucket, run) if c.file_key != item.file_key
-            ]
-            yield from sorted(
-                others, key=lambda c: (c.label != item.label, c.listed_class != item.listed_class)
-            )
+            yield from own_class_first(self._clips_at(ids[first : first + 1024], bucket, run), item)
 
     def identity(self) -> dict[str, Any]:
-        plan = {"shapes": [list(shape) for shape in self.shapes], "batch_sizes": self._sizes.tolist()}
-        return plan | {
-            "seed": int(self.seed),
-            "buckets": self._fingerprint,
-            "together": bool(self.same_shape_across_ranks),
-        }
+        return super().identity() | {"buckets": self._fingerprint}
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return Rehashed(hash_of_numbers(self._first), partial(_hash_as_text, self._first))
 
     def _buckets(self, ids: Ints) -> Ints:
         return np.searchsorted(self._ends, ids, "right")
 
-    def _assign(self, epoch: int) -> tuple[Ints, Ints]:
-        """The bucket and the video's index for each of the parent's ids."""
-        frames, micros, heights, widths, index = (
-            np.asarray(self.parent.column_of(EXTENT, epoch), np.int64).reshape(-1, 5).T
-        )
-        # Times may be rounded by 2 ms.
-        lengths = (
-            frames if self.fps is None else np.ceil((micros - 2000) * float(self.fps) / 1e6).clip(frames > 0)
-        )
-        spans = np.array([sampler.span for sampler in self._samplers])
-        return bucket_of(np.array(self.shapes), spans, lengths, heights, widths), index
-
-    def _draw(self, epoch: int) -> list[Ints]:
-        """Each bucket's ids in this epoch's order.
+    def _draw(self, bucket: int, epoch: int) -> Ints:
+        """The bucket's ids in this epoch's order.
 
         A mix has other videos in each epoch, and the number of batches must not change. So a short
         bucket goes on with videos of epoch 0, whose ids are complemented, and first with those that it lacks.
         """
-        if self._drawn is None or self._drawn[0] != epoch:
-            key, is_new = key_of(self.seed, epoch, "members"), bool(self.parent.facts.variable and epoch)
-            buckets, index = self._assign(epoch) if is_new else self._first
-            order = np.lexsort((mix(key, np.arange(len(buckets))), buckets))
-            drawn = np.split(order, np.searchsorted(buckets[order], np.arange(len(self.shapes))))[1:]
-            for bucket, ids in enumerate(drawn):
-                if (short := self._counts[bucket] * self._sizes[bucket] - len(ids)) > 0:
-                    spare = np.flatnonzero(self._first[0] == bucket)
-                    best = np.lexsort((mix(key, spare), np.isin(self._first[1][spare], index[ids])))
-                    drawn[bucket] = np.append(ids, ~spare[best[:short]])
-            self._drawn = epoch, drawn
-        return self._drawn[1]
+        if self._drawn[0] != epoch:
+            is_new = self.parent.facts.variable and epoch
+            self._drawn = epoch, self._assign(self.parent, epoch) if is_new else self._first, {}
+        _, buckets, drawn = self._drawn
+        if bucket not in drawn:
+            key, ids = key_of(self.seed, epoch, "members"), np.flatnonzero(buckets == bucket)
+            ids = ids[np.argsort(mix(key, ids))]
+            if (short := self._counts[bucket] * self._sizes[bucket] - len(ids)) > 0:
+                spare = np.flatnonzero(self._first == bucket)
+                then, now = (np.asarray(self.parent.column_of(ROW, own)) for own in (0, epoch))
+                best = np.lexsort((mix(key, spare), np.isin(then[spare], now[ids])))
+                ids = np.append(ids, ~spare[best[:short]])
+            drawn[bucket] = ids.astype(np.min_scalar_type(-len(buckets)))
+        return drawn[bucket]
 
-    def _clips(self, ids: Ints, bucket: int, run: Run) -> list[Clip]:
-        own, spare = (
-            iter(self.parent.by_id(ids[ids >= 0], run)),
-            iter(self.parent.by_id(~ids[ids < 0], replace(run, epoch=0))),
-        )
-        videos = (next(own if at >= 0 else spare) for at in ids.tolist())
-        shape = {"sampler": self._samplers[bucket], "spatial": self._crops[bucket], "clip_index": 0}
-        return [
-            Clip.of(video, key=key_of(self.seed, run.epoch, "video", video.index), **shape)
-            for video in videos
-        ]
+    def _clips_at(self, ids: Ints, bucket: int, run: Run) -> list[Clip]:
+        ids = ids.astype(np.int64)
+        own = iter(self.parent.by_id(ids[ids >= 0], run))
+        spare = iter(self.parent.by_id(~ids[ids < 0], replace(run, epoch=0)))
+        return self._clips((next(own if at >= 0 else spare) for at in ids.tolist()), bucket, run.epoch)
+
+
+def own_class_first(clips: list[Clip], item: Clip) -> list[Clip]:
+    """Those that may stand in for `item`."""
+    others = (clip for clip in clips if clip.file_key != item.file_key)
+    return sorted(others, key=lambda clip: (clip.label != item.label, clip.listed_class != item.listed_class))
+
+
+def hash_of_numbers(buckets: Ints) -> str:
+    return hashlib.sha256(buckets.astype("<i2", copy=False).data).hexdigest()[:16]
+
+
+def _hash_as_text(buckets: Ints) -> str:
+    return digest(buckets.astype("<i8").tobytes())[:16]
 
 
 def _checked(shapes: Any) -> list[Shape]:

@@ -1,6 +1,6 @@
 """Several datasets, one after another."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Literal, get_args
@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from clippipes.core.facts import Facts, merged
-from clippipes.core.items import EXTENT, FILE, Key
+from clippipes.core.items import FILE, ROW, Extents, Key
 from clippipes.core.plan import Plan
 from clippipes.core.relabel import Relabel, check_mergeable
 from clippipes.core.run import Run
@@ -52,6 +52,13 @@ class Concat(Plan):
                 f"{name} is sharded already: {self.stage_name} the listings, and then shard the result or "
                 "give it to a recipe"
             )
+        if any(
+            isinstance(getattr(own, "weights", None), Mapping) and own.stage_name == "mix"
+            for own in upstream(parent)
+        ):
+            raise UsageError(
+                f"{name} has a schedule, whose positions would mean nothing here: make one mix of all"
+            )
         if parent.facts.batched != self.facts.batched:
             raise UsageError(f"{name} has single items, and another has batches: batch all of them or none")
 
@@ -81,21 +88,26 @@ class Concat(Plan):
     def column_of(self, key: Key, epoch: int) -> Any:
         if key == FILE:
             return np.concatenate([parent.column_of(key, epoch) for parent in self.parents])
-        if key not in ("label", "dataset_index", EXTENT, *self.facts.columns) or self.facts.multi_label:
+        if not self._has_column(key):
             return Stage.column_of(self, key, epoch)
         parts = [self._column(source, key, epoch) for source in range(len(self.parents))]
         if all(isinstance(part, np.ndarray) and part.dtype.kind in "iu" for part in parts):
             return np.concatenate(parts)
         return list(chain.from_iterable(parts))
 
+    def _has_column(self, key: Key) -> bool:
+        """Whether the parents' columns give it, with no item made."""
+        is_listed = key in ("label", "dataset_index", *self.facts.columns) and not self.facts.multi_label
+        return is_listed or key == ROW or isinstance(key, Extents)
+
     def _column(self, source: int, key: Key, epoch: int) -> Any:
         parent = self.parents[source]
         if key == "dataset_index" and key not in self.facts.columns:
             return np.full(len(parent), source)
-        if key == EXTENT:
-            first_row = sum(before.facts.rows or 0 for before in self.parents[:source])
-            return np.asarray(parent.column_of(key, epoch), np.int64).reshape(-1, 5) + np.array(
-                [0, 0, 0, 0, first_row]
+        if key == ROW or isinstance(key, Extents):
+            column = np.asarray(parent.column_of(key, epoch), np.int64 if key == ROW else np.int32)
+            return (
+                column + sum(own.facts.rows or 0 for own in self.parents[:source]) if key == ROW else column
             )
         if key != "label":
             return parent.column_of(key, epoch) if key in parent.facts.columns else [None] * len(parent)
@@ -115,12 +127,18 @@ class Concat(Plan):
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
         """Those of the item's own dataset come first."""
-        last_rows = np.cumsum([parent.facts.rows or 0 for parent in self.parents])
-        own = int(np.searchsorted(last_rows, item.index, "right"))
+        own = self.source_of(item)
         for source in sorted(self.sources_in_use(), key=lambda source: source != own):
-            relabel = self._relabels[source]
-            others = Stage.stand_ins(self.parents[source], item, relabel.tracing(run), any_class)
-            yield from (relabel(other, run.traces_labels) for other in others)
+            yield from self._stand_ins_of(source, item, run, any_class)
+
+    def source_of(self, item: Any) -> int:
+        last_rows = np.cumsum([parent.facts.rows or 0 for parent in self.parents])
+        return int(np.searchsorted(last_rows, item.index, "right"))
+
+    def _stand_ins_of(self, source: int, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
+        relabel = self._relabels[source]
+        others = Stage.stand_ins(self.parents[source], item, relabel.tracing(run), any_class)
+        return (relabel(other, run.traces_labels) for other in others)
 
     def sources_in_use(self) -> Iterable[int]:
         return range(len(self.parents))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
-from typing import Any, Literal, get_args
+from typing import Any
 
 from clippipes.clips.augments import augments_by_name
 from clippipes.clips.clip import Clip
@@ -16,20 +16,17 @@ from clippipes.clips.plan import Outs, Planner
 from clippipes.clips.render import Rendered, Renderer
 from clippipes.clips.sample import arrays_of, sample_of
 from clippipes.clips.views import by_name, pixels_by_name, spatial_by_name, view_names
-from clippipes.core.callers import reading_subset
-from clippipes.core.failures import Failure, FailureLog, FailureReport
+from clippipes.core.failures import FailureLog
 from clippipes.core.head_start import Begun
 from clippipes.core.items import samples_in
-from clippipes.core.map import BatchMap, Map
+from clippipes.core.map import Map
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage, every_item, upstream
 from clippipes.errors import (
     BAD_FILE,
     DatasetError,
     UsageError,
-    cause_of,
     check_callable,
-    check_choice,
     check_int,
 )
 from clippipes.media.audio import Audio
@@ -38,18 +35,14 @@ from clippipes.media.request import Shape
 from clippipes.media.video.nvdec import check_hwaccel
 from clippipes.process import usable_cores
 from clippipes.sampling.augment import Augment
-from clippipes.stages.batch_by_shape import BatchByShape
-from clippipes.stages.stand_ins import stand_ins_for
-from clippipes.storage.local import digest
-
-OnError = Literal["raise", "skip", "replace", "mark"]
+from clippipes.stages.bad_files import MeetsBadFiles, OnError
+from clippipes.stages.batch_by_shape import ShapeBuckets
 
 _MOST_THREADS = 16  # Past this, the Python work between decoder calls leaves the threads waiting.
-_MOST_STAND_INS = 1000  # A dataset may have millions of clips of files that are all bad.
 
 
 @dataclass(eq=False, repr=False)
-class DecodeClips(BatchMap):
+class DecodeClips(MeetsBadFiles):
     NAME = "decode_clips"
     spatial: Any
     transform: Any
@@ -64,15 +57,14 @@ class DecodeClips(BatchMap):
     augment: Any = None
     log: FailureLog = field(default_factory=FailureLog, repr=False)
     cut_by: str | None = field(default=None, repr=False)
-    """A later stage that leaves out the same samples in every epoch. A stand-in could be one of those."""
     frames_first: bool = field(default=False, repr=False)
     """Whether the batch will be in the order TCHW, so that decoding in that order spares it a copy."""
 
     def setup(self) -> None:
-        check_choice("on_error", self.on_error, get_args(OnError))
+        super().setup()
         if not isinstance(self.audio, Audio | None):
             raise UsageError(f"audio={self.audio!r} is not valid: pass, say, Audio()")
-        if isinstance(self.facts.clips, BatchByShape) and self.spatial is not None:
+        if isinstance(self.facts.clips, ShapeBuckets) and self.spatial is not None:
             raise UsageError("batch_by_shape sets each clip's size: call decode_clips with no spatial option")
         spatial, pixels = spatial_by_name(self.spatial), pixels_by_name(self.pixels)
         transforms, samplers = (
@@ -95,36 +87,18 @@ class DecodeClips(BatchMap):
             )
         if self.threads is not None:
             check_int("threads", self.threads)
-        if self.max_failures is None:
-            self.max_failures = max(20, (self.facts.rows or 0) // 20)
-        check_int("max_failures", self.max_failures, minimum=0)
         check_hwaccel(self.hwaccel)
-        self.before_pass(0)
         if self.audio is not None and self.audio.duration is None:
             self.audio = replace(self.audio, duration=self._clip_seconds())
         self._planner = Planner(
             names, spatial, pixels, augments, bool(self.return_crops), bool(self.return_info)
         )
         self._shapes: dict[str, Shape] = {}
-        self._planned = self.parent  # A pass replaces `parent` by what is left of this rank's share.
-        self.declare(decoded=True, logs=(*self.facts.logs, self.log))
-        if self.on_error == "skip":
-            ends = (
-                "decode_clips(on_error='skip') is a stream: call it before that, or pass on_error='replace'"
-            )
-            self.declare(stream=self.facts.stream or ends, gaps=True)
+        self.declare(decoded=True)
 
     @property
     def _renderer(self) -> Renderer:
         return Renderer(self._planner, CpuBackend(self.hwaccel, self.frames_first), self.audio)
-
-    def before_pass(self, workers: int) -> None:
-        if self.on_error == "skip":
-            self.facts.require_one_rank(
-                "on_error='skip'", "pass on_error='replace', or 'mark' for evaluation"
-            )
-            if self.facts.balanced:
-                raise UsageError("on_error='skip' would unbalance the classes: pass on_error='replace'")
 
     def process_batches(self, batches: Iterator[list[Any]], run: Run) -> Iterator[list[Any]]:
         for batch in self._decoded(map(self._checked, batches), run):
@@ -199,7 +173,7 @@ class DecodeClips(BatchMap):
         if isinstance(result, Exception):
             if self.on_error == "raise":
                 raise result
-            self._report(clip, result, run)
+            self._report(clip, *blamed(clip, result)[:2], result, run)
             if self.on_error == "skip":
                 return None
             if self.on_error == "replace":
@@ -219,24 +193,13 @@ class DecodeClips(BatchMap):
 
     def _stand_in(self, clip: Clip, out: Outs, taken: set[Any], run: Run) -> tuple[Clip, Rendered]:
         """The first readable stand-in."""
-        wrapper = "torch's Subset" if reading_subset() else None if self.facts.shuffled else run.cut_by
-        if cut_by := self.cut_by or wrapper:
-            raise UsageError(
-                f"{clip.path} cannot be read, and its stand-in could be a video that {cut_by} leaves out "
-                "after decoding: choose the videos before decode_clips(), or pass on_error='mark'. If "
-                "nothing is held out, call shuffle_epochs() first"
-            )
-        tried = set()
-        for other in islice(stand_ins_for(clip, self._planned, taken, run), _MOST_STAND_INS):
-            if (attempt := (other.file_key, other.index, other.clip_index)) in tried:
-                continue
-            tried.add(attempt)
+        for other in self._candidates(clip, taken, run):
             [result], stats = decode(self._renderer, [other], [out], Files(other.origin))
             run.stats.add(stats)
             if not isinstance(result, Exception):
                 taken.add(other.file_key)
                 return other, result
-            self._report(other, result, run)
+            self._report(other, *blamed(other, result)[:2], result, run)
         is_wrapped = next(upstream(self)).facts.stream
         name = clip.label if self.facts.user_code else clip.listed_class or clip.label
         raise DatasetError(
@@ -244,13 +207,6 @@ class DecodeClips(BatchMap):
             "Run `clippipes check` on the dataset, and fix or remove the class, or pass on_error='mark'"
             + (". Stand-ins do not pass through a wrapper: use map, flat_map or then" if is_wrapped else "")
         )
-
-    def _report(self, clip: Clip, error: Exception, run: Run) -> None:
-        run.stats["failures"] += 1
-        path, at = blamed(clip, error)[:2]
-        file = digest(clip.origin.storage.token, at.url, at.offset, at.entry)
-        failure = Failure(path, cause_of(error, path))
-        run.report(FailureReport(self.log.key, file, failure, self.max_failures or 0))
 
     def _clip_seconds(self) -> float:
         for item in every_item(self.facts.clips) if self.facts.clips else ():
@@ -269,16 +225,6 @@ def _first_batches(batches: Iterator[list[Clip]], files: int) -> tuple[list[list
         if len(head) > 2 and (files := files - max(1, len(read_together(batch)))) <= 0:
             return head, False
     return head, True
-
-
-def with_cut(stage: Stage, name: str) -> Stage:
-    """A copy of the chain, whose decoding knows that the stage `name` leaves out some of its samples."""
-    if not stage.facts.decoded or stage.facts.shuffled:
-        return stage
-    stage = stage.with_parents(*(with_cut(parent, name) for parent in stage.parents))
-    if isinstance(stage, DecodeClips):
-        stage.cut_by = f"{name}()"
-    return stage
 
 
 def with_frames_first(stage: Stage) -> Stage:

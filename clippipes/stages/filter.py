@@ -1,9 +1,11 @@
 """Keep the items that pass a test."""
 
+import time
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, is_dataclass
 from datetime import date, timedelta
+from itertools import islice
 from os import PathLike
 from typing import Any
 from uuid import uuid4
@@ -15,12 +17,15 @@ from clippipes.core.run import GAP, Run
 from clippipes.core.runner import steps
 from clippipes.core.stage import Stage, every_item, seeds_of
 from clippipes.core.subset import Subset
-from clippipes.errors import UsageError, check_callable
+from clippipes.errors import UsageError, check_callable, warn
 from clippipes.formats.checkpoint import CONTENT
+from clippipes.progress import track
 from clippipes.sampling.hashing import Ints
+from clippipes.sources.any_files import File
 from clippipes.sources.videos.video import Video
 
 _NO_VIDEO = -1
+_TIMED_ITEMS, _SLOW_SECONDS = 10_000, 10.0
 
 
 @dataclass(eq=False, repr=False)
@@ -33,7 +38,7 @@ class FilterOnce(Subset):
     def setup(self) -> None:
         check_callable("fn", self.fn)
         passed, dropped, hashes = array("b"), array("q"), array("Q")
-        for item in every_item(self.parent):
+        for item in self._with_progress(every_item(self.parent)):
             passed.append(bool(self.fn(item)))
             if not passed[-1]:
                 dropped.append(_clip_number(item))
@@ -41,6 +46,21 @@ class FilterOnce(Subset):
                 hashes.append(_hash(item))
         self.keep(np.array(passed, bool))
         self._dropped, self._hashes = np.unique(dropped), hashes
+
+    def _with_progress(self, items: Iterator[Any]) -> Iterator[Any]:
+        began, total = time.monotonic(), len(self.parent)
+        yield from islice(items, _TIMED_ITEMS)
+        seconds = (time.monotonic() - began) * total / _TIMED_ITEMS
+        if total > 10 * _TIMED_ITEMS and seconds > _SLOW_SECONDS:
+            if self.facts.listing == "list_videos":
+                warn(
+                    f"this filter will take about {seconds:,.0f} s for {total:,} examples, in every rank and "
+                    "at "
+                    'every start. An expression, as in filter(pyarrow.compute.field("score") > 5), is far '
+                    "faster"
+                )
+            items = track(items, "Filtering", total - _TIMED_ITEMS)
+        yield from items
 
     def by_id(self, ids: Ints, run: Run) -> Iterable[Any]:
         items = super().by_id(ids, run)
@@ -94,7 +114,7 @@ class FilterStream(Stage):
 
 def _clip_number(item: Any) -> int:
     """A number for the listing's row and, in a clip, for its place in the video."""
-    return item.index << 24 | getattr(item, "clip_index", 0) if isinstance(item, Video) else _NO_VIDEO
+    return item.index << 24 | getattr(item, "clip_index", 0) if isinstance(item, Video | File) else _NO_VIDEO
 
 
 def _parts(value: Any) -> Any:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from clippipes.core.items import EXTENT, FILE, Key
+from clippipes.core.items import FILE, ROW, Extents, Key
 from clippipes.core.plan import Plan
 from clippipes.core.run import Run
 from clippipes.labels.several import linked, places_of
@@ -26,7 +27,7 @@ class Videos(Plan):
         catalog = self.catalog
         self.declare(
             classes=catalog.classes,
-            multi_label="labels" in catalog.table.column_names,
+            multi_label="labels" in catalog.column_names,
             columns=catalog.extra_columns,
             rows=len(catalog),
             listing=self.NAME,
@@ -41,8 +42,10 @@ class Videos(Plan):
             yield from self.catalog.videos(ids[first : first + 256])
 
     def column_of(self, key: Key, epoch: int) -> Any:
-        if key == EXTENT:
-            return self.catalog.extents()
+        if isinstance(key, Extents):
+            return np.concatenate([key.of(*block).astype(np.int16) for block in self.catalog.extents()])
+        if key == ROW:
+            return np.arange(len(self))
         if key == FILE:
             files = np.fromiter(map(hash, self._places()), np.int64, len(self.catalog.table))
             return files if (place := places_of(self.catalog.table)) is None else linked(files, place)
@@ -64,11 +67,14 @@ class Videos(Plan):
         return {"examples": len(self), **self.catalog.fingerprints}
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Video]:
-        labels = self.column_of("label", 0)
-        peers = np.arange(len(self)) if any_class else np.flatnonzero(labels == labels[item.index])
-        key = item.stand_in_key(run.epoch)
-        for first in range(0, len(peers), 32):
-            rows = peers[permute(np.arange(first, min(first + 32, len(peers))), len(peers), key)]
+        peers, key = None, item.stand_in_key(run.epoch)
+        if self.facts.classes and not any_class:
+            [video] = self.catalog.videos(np.array([item.index]))
+            peers = np.flatnonzero(pc.equal(self.catalog.column("label"), video.label))
+        count = len(self) if peers is None else len(peers)
+        for first in range(0, count, 32):
+            rows = permute(np.arange(first, min(first + 32, count)), count, key)
+            rows = rows if peers is None else peers[rows]
             yield from self.catalog.videos(rows[rows != item.index])
 
     def __repr__(self) -> str:

@@ -1,13 +1,13 @@
 """Several datasets, each with its share of an epoch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from clippipes.core.items import EXTENT, Key, rows_of_column
+from clippipes.core.items import Key, rows_of_column
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage
 from clippipes.errors import (
@@ -31,7 +31,7 @@ class Mix(Concat):
 
     NAME = "mix"
     keeps_examples = False
-    weights: Sequence[float] | None
+    weights: Any
     num_samples: int | None
     seed: int
 
@@ -40,8 +40,12 @@ class Mix(Concat):
         check_int("seed", self.seed, minimum=0)
         if self.num_samples is not None:
             check_int("num_samples", self.num_samples)
-        self._sizes = np.diff(self._starts)
-        weights = self._weights()
+        self.sizes = np.diff(self._starts)
+        self._plan()
+        self.declare(shuffled=True)
+
+    def _plan(self) -> None:
+        weights = np.array(self._checked(self.sizes if self.weights is None else self.weights), float)
         self._counts = apportion(weights, int(self.num_samples or self._starts[-1]))
         if len(absent := np.flatnonzero((weights > 0) & (self._counts == 0))):
             message = (
@@ -50,10 +54,8 @@ class Mix(Concat):
             )
             warn(message)
         self._order: tuple[int, Ints, Ints] | None = None
-        self.declare(shuffled=True)
 
-    def _weights(self) -> Any:
-        given = self._sizes.tolist() if self.weights is None else self.weights
+    def _checked(self, given: Any) -> list[float]:
         given = given.tolist() if hasattr(given, "tolist") else given
         sound = isinstance(given, list | tuple | range) and all(
             isinstance(w, Real) and 0 <= float(w) < np.inf for w in given
@@ -63,10 +65,9 @@ class Mix(Concat):
                 f"weights={given!r} is not valid: pass a number of 0 or more for each of the "
                 f"{len(self.parents)} pipes, not all 0"
             )
-        weights = np.array(given, float)
-        if len(empty := np.flatnonzero((weights > 0) & (self._sizes == 0))):
+        if len(empty := np.flatnonzero((np.array(given, float) > 0) & (self.sizes == 0))):
             raise DatasetError(f"mix's pipe {empty[0]} is empty: check its source and filters, or weigh it 0")
-        return weights
+        return [float(weight) if isinstance(weight, bool) else weight for weight in given]
 
     def __len__(self) -> int:
         return int(self._counts.sum())
@@ -75,14 +76,22 @@ class Mix(Concat):
         return positions
 
     def by_id(self, ids: Ints, run: Run) -> Iterator[Any]:
-        sources, laps, rows = self._draws(ids, run.epoch)
+        sources, draws = self._draws(ids, run.epoch)
+        return self.of_sources(sources, *self.in_laps(sources, draws, self.sizes[sources]), run)
+
+    def in_laps(self, groups: Ints, draws: Ints, sizes: Ints) -> tuple[Ints, Ints]:
+        """For a draw from a group of that size, its lap and the member that it takes."""
+        laps, places = np.divmod(draws, sizes)
+        return laps, permute(places, sizes, mix(mix(key_of(self.seed, "laps"), groups), laps))
+
+    def of_sources(self, sources: Ints, laps: Ints, rows: Ints, run: Run) -> Iterator[Any]:
         streams = {
             n: self._laps(n, laps[sources == n], rows[sources == n], run) for n in np.unique(sources).tolist()
         }
         return (next(streams[source]) for source in sources.tolist())
 
     def _laps(self, source: int, laps: Ints, rows: Ints, run: Run) -> Iterator[Any]:
-        first_lap, facts = run.epoch * self._counts[source] // self._sizes[source], self.parents[source].facts
+        first_lap, facts = self._first_lap(source, run.epoch), self.parents[source].facts
         # A plain listing is the same in every lap, and is quicker to read in one piece.
         cuts = np.flatnonzero(np.diff(laps)) + 1 if facts.variable or facts.clips else np.zeros(0, np.int64)
         for own_laps, own_rows in zip(np.split(laps, cuts), np.split(rows, cuts), strict=True):
@@ -90,20 +99,21 @@ class Mix(Concat):
             for item, repeat in zip(items, (own_laps - first_lap).tolist(), strict=True):
                 yield item.repeated(repeat) if isinstance(item, Video) else item
 
-    def _draws(self, ids: Ints, epoch: int) -> tuple[Ints, Ints, Ints]:
-        """The source, the lap and the source's own id at each of `ids`."""
+    def _first_lap(self, source: int, epoch: int) -> int:
+        return int(epoch * self._counts[source] // self.sizes[source])
+
+    def _draws(self, ids: Ints, epoch: int) -> tuple[Ints, Ints]:
+        """The source at each of `ids`, and how often it has come before, in all epochs."""
         if self._order is None or self._order[0] != epoch:
             self._order = epoch, *interleave(self._counts, key_of(self.seed, epoch, "mix"))
-        sources, draws = self._order[1][ids], self._order[2][ids]
-        laps, places = np.divmod(epoch * self._counts[sources] + draws, self._sizes[sources])
-        keys = mix(mix(key_of(self.seed, "laps"), sources), laps)
-        return sources, laps, permute(places, self._sizes[sources], keys)
+        sources = self._order[1][ids]
+        return sources, epoch * self._counts[sources] + self._order[2][ids]
 
     def column_of(self, key: Key, epoch: int) -> Any:
-        known = key in ("label", "dataset_index", EXTENT, *self.facts.columns) and not self.facts.multi_label
-        if not known or any(parent.facts.variable for parent in self.parents):
+        if not self._has_column(key) or any(parent.facts.variable for parent in self.parents):
             return Stage.column_of(self, key, epoch)
-        sources, _, rows = self._draws(np.arange(len(self)), epoch)
+        sources, draws = self._draws(np.arange(len(self)), epoch)
+        rows = self.in_laps(sources, draws, self.sizes[sources])[1]
         return rows_of_column(super().column_of(key, epoch), self._starts[sources] + rows)
 
     def identity(self) -> dict[str, Any]:

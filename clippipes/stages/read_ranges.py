@@ -1,27 +1,31 @@
-"""Fetch the bytes of coming records and ranges, concurrently, and pass them on in order."""
+"""Fetch the bytes of coming files, records and ranges, concurrently, and pass them on in order."""
 
 import bisect
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 from clippipes.clips.clip import Clip
+from clippipes.containers.zip import read_entry
 from clippipes.core.ahead import look_ahead
 from clippipes.core.facts import ReadAhead
 from clippipes.core.map import BatchMap
 from clippipes.core.run import Run
 from clippipes.errors import (
+    FileChangedError,
     StorageError,
     UsageError,
     check_int,
 )
+from clippipes.sources.any_files import File
 from clippipes.stats import Stats
 from clippipes.storage import urls
 from clippipes.storage.cache import DiskCache
-from clippipes.storage.reader import Location, Reader, merge_ranges
+from clippipes.storage.reader import Location, Reader, changed_error, merge_ranges
 from clippipes.storage.store import Storage
 
 _RANGES_PLANNED_TOGETHER = 256
@@ -33,11 +37,11 @@ class _Request(NamedTuple):
     answer: Future[tuple[memoryview, Stats]]
 
 
-class _Group(NamedTuple):
+class Group(NamedTuple):
     """Consecutive batches, and the requests under way for each file in them."""
 
     batches: list[list[Any]]
-    requests: dict[tuple[str, str], list[_Request]]
+    requests: dict[Hashable, list[_Request]]
     num_requests: int
     size: int
 
@@ -60,7 +64,7 @@ class ReadRanges(BatchMap):
         self.declare(read_ahead=ReadAhead(self.concurrency, self.max_bytes), storage=self._default)
 
     def process_batches(self, batches: Iterator[list[Any]], run: Run) -> Iterator[list[Any]]:
-        def is_enough(waiting: deque[_Group]) -> bool:
+        def is_enough(waiting: deque[Group]) -> bool:
             ahead = sum(max(1, group.num_requests) for group in waiting) - max(1, waiting[0].num_requests)
             held = sum(group.size for group in waiting)
             return not held or ahead >= self.concurrency or held > self.max_bytes // 2
@@ -69,8 +73,11 @@ class ReadRanges(BatchMap):
         for group in look_ahead(started, is_enough):
             for batch in group.batches:
                 with run.stats.timing("read_wait_seconds"):
-                    done = [self._result(sample, group, run.stats) for sample in batch]
+                    done = list(self._results(batch, group, run))
                 yield done
+
+    def _results(self, batch: list[Any], group: Group, run: Run) -> Iterator[Any]:
+        return (self._result(sample, group, run.stats) for sample in batch)
 
     def _with_storage(self, clip: Clip) -> Clip:
         same = (storage := self._storage(clip)) is clip.origin.storage
@@ -86,25 +93,38 @@ class ReadRanges(BatchMap):
     def _storage(self, sample: Any) -> Storage:
         return self._changed(sample.origin.storage) if hasattr(sample, "origin") else self._default
 
-    def _start(self, batches: list[list[Any]], run: Run) -> _Group:
+    def _start(self, batches: list[list[Any]], run: Run) -> Group:
         samples = [sample for sample in chain.from_iterable(batches) if not isinstance(sample, Clip)]
-        files: dict[tuple[str, str], tuple[Storage, list[Location]]] = {}
+        files: dict[tuple[str, str, bool], tuple[Storage, list[Location]]] = {}
+        requests: dict[Hashable, list[_Request]] = {}
+        pool = run.threads("read", self.concurrency)
         for sample in samples:
             storage, location = self._storage(sample), _location(sample)
-            files.setdefault((storage.token, location.url), (storage, []))[1].append(location)
-        requests, pool = {}, run.threads("read", self.concurrency)
-        for (token, url), (storage, found) in files.items():
+            if _is_read_whole(location):
+                requests[storage.token, location] = [
+                    _Request(0, sample.size, pool.submit(_read_whole, storage, location))
+                ]
+            else:
+                key = storage.token, location.url, isinstance(sample, File)
+                files.setdefault(key, (storage, []))[1].append(location)
+        for (token, url, is_member), (storage, found) in files.items():
             # Gaps count against the limit too, so together they may take no more than a quarter of it.
             gap = min(4 << 10 if urls.is_local(url) else 256 << 10, self.max_bytes // 4 // len(samples))
             ranges = merge_ranges(((at.offset, at.offset + (at.size or 0)) for at in found), gap)
-            requests[token, url] = [_Request(*r, pool.submit(_read, storage, found[0], *r)) for r in ranges]
+            requests[token, url] = [
+                _Request(*r, pool.submit(_read, storage, found[0], *r, is_member)) for r in ranges
+            ]
         every = list(chain.from_iterable(requests.values()))
-        return _Group(batches, requests, len(every), sum(end - start for start, end, _ in every))
+        return Group(batches, requests, len(every), sum(end - start for start, end, _ in every))
 
-    def _result(self, sample: Any, group: _Group, stats: Stats) -> Any:
+    def _result(self, sample: Any, group: Group, stats: Stats) -> Any:
         if isinstance(sample, Clip):
             return self._with_storage(sample)
         storage, location = self._storage(sample), _location(sample)
+        if _is_read_whole(location):
+            content, spent = group.requests[storage.token, location][0].answer.result()
+            stats.add(spent.drain())
+            return replace(sample, data=bytes(content))
         requests, size = group.requests[storage.token, location.url], location.size or 0
         start, _, answer = requests[bisect.bisect_right(requests, location.offset, key=lambda r: r.start) - 1]
         block, spent = answer.result()
@@ -127,7 +147,9 @@ def _grouped(batches: Iterator[list[Any]], most_bytes: int) -> Iterator[list[lis
             yield [*group, samples]
             group = []
             continue
-        more = sum(_location(sample).size or 0 for sample in samples)
+        more = sum(
+            sample.size if isinstance(sample, File) else _location(sample).size or 0 for sample in samples
+        )
         if group and (count >= _RANGES_PLANNED_TOGETHER or size + more > most_bytes):
             yield group
             group, count, size = [], 0, 0
@@ -137,9 +159,34 @@ def _grouped(batches: Iterator[list[Any]], most_bytes: int) -> Iterator[list[lis
         yield group
 
 
-def _read(storage: Storage, file: Location, start: int, end: int) -> tuple[memoryview, Stats]:
-    reader = Reader.at(storage, Location.pinned(file.url, file.file))
+def _read(
+    storage: Storage, file: Location, start: int, end: int, is_member: bool
+) -> tuple[memoryview, Stats]:
+    verify = partial(_refuse_changed, storage, file) if is_member else lambda: None
+    reader = Reader.at(storage, Location.pinned(file.url, file.file), verify=verify)
     return reader.read(start, end), reader.stats
+
+
+def _is_read_whole(location: Location) -> bool:
+    """Whether it is a loose file or a deflated member, and so shares no request."""
+    return location.size is None or location.entry is not None
+
+
+def _read_whole(storage: Storage, location: Location) -> tuple[memoryview, Stats]:
+    """A loose file that has changed is read afresh."""
+    verify = partial(_refuse_changed, storage, location) if location.entry else lambda: None
+    reader = Reader.at(storage, location, read_entry=read_entry, verify=verify)
+    try:
+        return reader.read(0, reader.size), reader.stats
+    except FileChangedError:
+        reader.refresh()
+        return reader.read(0, reader.size), reader.stats
+
+
+def _refuse_changed(storage: Storage, archive: Location) -> None:
+    """A member has no checksum to show that a local archive with a new stamp is still the same."""
+    if urls.is_local(archive.url) and storage.info(archive.url) != archive.file:
+        raise changed_error(archive.url)
 
 
 def _location(sample: Any) -> Location:
@@ -151,6 +198,6 @@ def _location(sample: Any) -> Location:
     if hasattr(sample, "location") and hasattr(sample, "data"):
         return sample.location  # type: ignore[no-any-return]
     raise UsageError(
-        f"read_ranges got a {type(sample).__name__}: give it clips (after sample_clips), records, "
+        f"read_ranges got a {type(sample).__name__}: give it clips (after sample_clips), files, records, "
         "or (url, start, end) tuples"
     )

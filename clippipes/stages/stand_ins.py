@@ -1,4 +1,4 @@
-"""Choose the clips that may replace an unreadable one."""
+"""Choose the clips or files that may replace an unreadable one."""
 
 from collections.abc import Hashable, Iterator
 from copy import copy
@@ -12,13 +12,14 @@ from clippipes.core.foreign import Foreign
 from clippipes.core.items import as_class, field_of, samples_in
 from clippipes.core.run import Run
 from clippipes.core.stage import Stage, may_replace, upstream
+from clippipes.sources.any_files import File
 from clippipes.stages.shard import Shard
 from clippipes.stages.take import Take, TakeSteps
 
 _MOST_PASSED_OVER = 2000
 
 
-def stand_ins_for(clip: Clip, stage: Stage, taken: set[Any], run: Run) -> Iterator[Clip]:
+def stand_ins_for(clip: Any, stage: Stage, taken: set[Any], run: Run) -> Iterator[Any]:
     """Clips with the shape and class of `clip`. Those of videos that are not `taken` come first.
 
     It asks the stages before decoding, as they are on one rank that runs the whole epoch. So a stand-in does
@@ -33,7 +34,7 @@ def stand_ins_for(clip: Clip, stage: Stage, taken: set[Any], run: Run) -> Iterat
         passed_over = 0
         for other in chain.from_iterable(map(samples_in, stage.stand_ins(clip, run, any_class))):
             is_due = other.file_key in in_batch if repeats else other.file_key not in taken
-            may = may_replace(other, clip, any_class or clip.spatial is not None)
+            may = may_replace(other, clip, any_class or getattr(clip, "spatial", None) is not None)
             if is_due and may and _kind(other, facts) == wanted:
                 yield other
             # A few videos may have a clip at each of their frames.
@@ -41,10 +42,11 @@ def stand_ins_for(clip: Clip, stage: Stage, taken: set[Any], run: Run) -> Iterat
                 break
 
 
-def _kind(clip: Clip, facts: Facts) -> tuple[Any, ...]:
+def _kind(clip: Clip | File, facts: Facts) -> tuple[Any, ...]:
     """What a stand-in must share. A shape bucket may have no other video of a class, so it needs none."""
-    keys = facts.class_keys or (() if clip.spatial else ("label",))
-    return clip.form, clip.spatial, *(_class_of(field_of(clip, key), key) for key in keys)
+    form, spatial = (clip.form, clip.spatial) if isinstance(clip, Clip) else (None, None)
+    keys = facts.class_keys or (() if spatial else ("label",))
+    return form, spatial, *(_class_of(field_of(clip, key), key) for key in keys)
 
 
 def _class_of(value: Any, key: Any) -> Hashable:

@@ -69,7 +69,10 @@ class CappedFolder(NamedTuple):
                     if _ENTRY.match(entry.name) and entry.is_file():
                         files.append((entry.stat().st_mtime_ns, _disk_use(entry.stat()), entry.path))
         used = sum(size for _, size, _ in files) + _disk_use(self.path.stat()) + _DISK_BLOCK  # The ledger.
-        for _, size, path in sorted(files):
+        times = {path: time for time, _, path in files}  # Reading a file touches only its checksums.
+        for _, size, path in sorted(
+            (times.get(path + CHECKSUMS, time), size, path) for time, size, path in files
+        ):
             if used <= down_to:
                 break
             if not _is_in_use(path.removesuffix(CHECKSUMS)):

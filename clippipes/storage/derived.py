@@ -3,7 +3,8 @@
 They live in CLIPPIPES_CACHE_DIR, within CLIPPIPES_CACHE_BYTES. A key names what was derived, and from
 what: a URL with its `FileInfo`, or a hash of the content. A file that has no version matches no later key.
 
-Every entry is written atomically and checksummed, and a damaged one is made again. If the folder is full or
+Every entry is written atomically and checksummed, and a damaged one is made again. A large file is
+checksummed again only when its size, times or inode have changed. If the folder is full or
 cannot be written, bytes are made each time, and files go to the process's temporary folder.
 """
 
@@ -25,11 +26,13 @@ from clippipes.storage.versions import FileInfo
 
 Key = tuple[object, ...]
 
-_VERSION = 8
+_VERSION = 9
 """Raise it whenever a key may give another result: a scan, a frame table or a manifest's catalog."""
 
 _DEFAULT_BYTES = 20 << 30
 _BLOCK_BYTES = 1 << 20
+_STAMP_BYTES = 32
+"""A file's checksums begin with a hash of its status when they were last found to hold."""
 _FOLDER_ERRORS = {
     *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO),
     *(errno.ESTALE, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST),
@@ -37,12 +40,16 @@ _FOLDER_ERRORS = {
 }
 
 
+class CacheError(StorageError):
+    """No folder can take a derived file."""
+
+
 def load_bytes(key: Key) -> bytes | None:
-    return _folder().load(digest(_VERSION, *key)) if _is_versioned(key) else None
+    return _folder().load(digest(_VERSION, *key)) if is_versioned(key) else None
 
 
 def store_bytes(key: Key, content: bytes) -> None:
-    if _is_versioned(key):
+    if is_versioned(key):
         with suppress(OSError):
             _folder().store(digest(_VERSION, *key), content)
 
@@ -58,7 +65,7 @@ def derived_bytes(key: Key, build: Callable[[], bytes]) -> bytes:
 
 def derived_file(key: Key, build: Callable[[Path], object]) -> Path:
     """The same for a file that is to be mapped. `build` writes it, and may be called twice."""
-    name = digest(*key) if _is_versioned(key) else uuid.uuid4().hex
+    name = digest(*key) if is_versioned(key) else uuid.uuid4().hex
     for folder in _folders():
         try:
             if not _is_whole(folder, name):
@@ -70,7 +77,7 @@ def derived_file(key: Key, build: Callable[[Path], object]) -> Path:
             if error.errno not in _FOLDER_ERRORS:  # The fault is the source's.
                 raise
             problem = "is full" if is_disk_full(error) else f"cannot be written ({error.strerror})"
-    raise StorageError(
+    raise CacheError(
         f"{_folder().path} or the temporary folder {problem}: set CLIPPIPES_CACHE_DIR to a folder with room"
     )
 
@@ -80,7 +87,7 @@ def read_derived(key: Key, start: int, end: int) -> bytes | None:
     name, first, stop = digest(*key), start // _BLOCK_BYTES, -(-end // _BLOCK_BYTES)
     for folder in _folders():
         with suppress(OSError), open(folder.path / name, "rb") as file:
-            if (expected := folder.load(name + CHECKSUMS)) is not None:
+            if expected := (folder.load(name + CHECKSUMS) or b"")[_STAMP_BYTES:]:
                 file.seek(first * _BLOCK_BYTES)
                 blocks = [file.read(_BLOCK_BYTES) for _ in range(first, min(stop, len(expected) // 4))]
                 if b"".join(map(_checksum, blocks)) == expected[4 * first : 4 * stop]:
@@ -94,6 +101,10 @@ def keep_while_alive(path: Path | str, owner: object) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(owner, os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def cache_bytes() -> int:
+    return _folder().max_bytes
 
 
 def _folder() -> CappedFolder:
@@ -112,7 +123,7 @@ def _folders() -> Iterator[CappedFolder]:
         yield folder._replace(path=Path(get_temp_dir(), "clippipes"))
 
 
-def _is_versioned(key: Key) -> bool:
+def is_versioned(key: Key) -> bool:
     return all(part.version is not None for part in key if isinstance(part, FileInfo))
 
 
@@ -137,20 +148,35 @@ def _build(folder: CappedFolder, name: str, build: Callable[[Path], object]) -> 
         with draft.open("xb") as file:  # The lock spares it from eviction, unless a kill leaves it behind.
             fcntl.flock(file, fcntl.LOCK_SH)
             build(draft)
+            if draft.stat().st_size > _BLOCK_BYTES:  # Its stamp must not outlive its content in a crash.
+                with draft.open("rb") as written:
+                    os.fsync(written.fileno())
             with folder.room_for(draft.stat().st_size):
                 os.replace(draft, folder.path / name)
-            folder.store(name + CHECKSUMS, _checksums(folder.path / name))
+            folder.store(name + CHECKSUMS, _stamp(folder.path / name) + _checksums(folder.path / name))
     finally:
         draft.unlink(missing_ok=True)
 
 
 def _is_whole(folder: CappedFolder, name: str) -> bool:
-    with suppress(OSError):
-        os.utime(folder.path / name)
-    with suppress(OSError):
-        expected = folder.load(name + CHECKSUMS)
-        return expected is not None and expected == _checksums(folder.path / name)
-    return False
+    path, stored = folder.path / name, folder.load(name + CHECKSUMS) or b""
+    try:
+        if any(stamp := _stamp(path)) and stored.startswith(stamp):
+            return True
+        if not stored or stored[_STAMP_BYTES:] != _checksums(path):
+            return False
+    except OSError:
+        return False
+    if any(stamp):
+        with suppress(OSError):
+            folder.store(name + CHECKSUMS, stamp + stored[_STAMP_BYTES:])
+    return True
+
+
+def _stamp(path: Path) -> bytes:
+    if (status := path.stat()).st_size <= _BLOCK_BYTES:  # It is checksummed every time.
+        return bytes(_STAMP_BYTES)
+    return digest(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino).encode()
 
 
 def _checksums(path: Path) -> bytes:

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -36,16 +37,17 @@ def is_folder(storage: Storage, url: str) -> bool:
     return storage.info(url).is_folder
 
 
-def list_files(storage: Storage, root: str) -> dict[str, FileInfo]:
+def list_files(storage: Storage, root: str, first: str = "*") -> dict[str, FileInfo]:
     """Every file below `root` that is not hidden, by relative name, sorted. Links are followed.
 
     A broken link is listed with no size, so that it is reported as missing rather than passed over.
     A folder that cannot be listed is an error: the result is never a part of the truth.
+    Names whose first part does not match the pattern `first` may be left out, where that saves work.
     """
     if urls.is_local(root):
-        return dict(sorted(_walk(root, "", frozenset())))
-    found = dict(_WALKS.get(urls.scheme(root), _walk_any)(storage, root))
-    if not found:
+        return dict(sorted(_walk(root, "", frozenset(), first)))
+    found = _matching_on_s3(storage, root, first) if urls.is_s3(root) and first.strip("*") else None
+    if found is None and not (found := dict(_WALKS.get(urls.scheme(root), _walk_any)(storage, root))):
         raise MissingFileError(f"{root}: no files there; check the path")
     for folder in {name.rpartition("/")[0] for name in found}:
         while folder:  # Some tools mark a folder with an empty object of the same name.
@@ -55,10 +57,15 @@ def list_files(storage: Storage, root: str) -> dict[str, FileInfo]:
     return dict(sorted((urls.as_relative(name), info) for name, info in found.items() if not is_hidden(name)))
 
 
-def _walk(folder: str, prefix: str, above: frozenset[str]) -> Files:
+def matches(part: str, pattern: str) -> bool:
+    return part == pattern or fnmatchcase(part, pattern)
+
+
+def _walk(folder: str, prefix: str, above: frozenset[str], first: str = "*") -> Files:
     def scan() -> list[tuple[os.DirEntry[str], FileInfo]]:
         with os.scandir(folder) as entries:
-            return [(entry, _look_at(entry)) for entry in entries if not is_hidden(entry.name)]
+            wanted = (entry for entry in entries if first == "*" or matches(entry.name, first))
+            return [(entry, _look_at(entry)) for entry in wanted if not is_hidden(entry.name)]
 
     real = os.path.realpath(folder)
     if real in above:  # A link back to an ancestor.
@@ -79,19 +86,31 @@ def _look_at(entry: os.DirEntry[str]) -> FileInfo:
         raise
 
 
-def _walk_s3(storage: Storage, root: str) -> Files:
+def _walk_s3(storage: Storage, root: str, **query: str) -> Files:
     """Each page is retried alone: s3fs would start again, and on a poor link never reach the last."""
     key = split_url(root)["Key"]
     prefix = key.rstrip("/") + "/" if key else ""
-    query: dict[str, str] = {}
     while True:
         page = storage.request(root, lambda client: client.list_page(root, prefix, **query))
         for item in page.get("Contents", ()):
             if not item["Key"].endswith("/"):  # Consoles and sync tools store folders as empty objects.
                 yield item["Key"].removeprefix(prefix), remote_info({**item, "size": item["Size"]})
+        for item in page.get("CommonPrefixes", ()):
+            yield item["Prefix"].removeprefix(prefix), FileInfo(None, None, True)
         if not page.get("IsTruncated"):
             return
         query["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _matching_on_s3(storage: Storage, root: str, first: str) -> dict[str, FileInfo] | None:
+    """The files directly in `root`, as beside a folder of millions of videos. None if a folder matches."""
+    found = {}
+    for name, info in _walk_s3(storage, root, Delimiter="/"):
+        if not info.is_folder:
+            found[name] = info
+        elif name == "/" or matches(name[:-1], first):  # A doubled slash makes no folder.
+            return None
+    return found
 
 
 def _walk_web(storage: Storage, root: str, prefix: str = "") -> Files:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from itertools import islice, takewhile
 from urllib.parse import quote, unquote
 
@@ -10,7 +9,7 @@ from clippipes.errors import UsageError
 from clippipes.limits import MAX_PATTERN_NAMES
 from clippipes.process import thread_pool
 from clippipes.storage import urls
-from clippipes.storage.listing import list_files
+from clippipes.storage.listing import list_files, matches
 from clippipes.storage.store import Storage
 from clippipes.storage.versions import FileInfo
 
@@ -31,7 +30,8 @@ def list_pattern(storage: Storage, pattern: str) -> tuple[str, dict[str, FileInf
     while fixed < len(parts) - 1 and "*" not in parts[fixed] and storage.exists("/".join(parts[: fixed + 1])):
         fixed = next((at for at in range(fixed + 1, len(parts)) if _MAGIC.search(parts[at])), len(parts) - 1)
     root = "/".join(parts[:fixed]) or "/"
-    listing, wanted = list_files(storage, root), urls.parts("/".join(parts[fixed:]))
+    wanted = urls.parts("/".join(parts[fixed:]))
+    listing = list_files(storage, root, wanted[0])
     return root, {name: info for name, info in listing.items() if _matches(urls.parts(name), wanted)}
 
 
@@ -89,7 +89,7 @@ def _matches(name: list[str], pattern: list[str]) -> bool:
         return not pattern
     if pattern[0] == "**":
         return any(_matches(name[at:], pattern[1:]) for at in range(len(name)))
-    return (name[0] == pattern[0] or fnmatchcase(name[0], pattern[0])) and _matches(name[1:], pattern[1:])
+    return matches(name[0], pattern[0]) and _matches(name[1:], pattern[1:])
 
 
 def relative_name(root: str, url: str) -> str:

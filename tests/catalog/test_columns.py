@@ -10,7 +10,7 @@ import pytest
 import clippipes as cp
 from clippipes.labels import text
 from clippipes.labels.roles import parse_columns
-from clippipes.sources.videos import kept_catalog, load
+from clippipes.sources.videos import large_tables, load
 from tests.catalog.trees import tree
 from tests.video.zoo import h264
 
@@ -203,7 +203,7 @@ def test_tables_in_memory():
 @pytest.mark.parametrize(("header", "gap"), [("path,label\r\n", ","), ("", " ")])
 def test_a_large_manifest_is_read_in_blocks_and_once(tmp_path, monkeypatch, encoding, header, gap):
     monkeypatch.setattr(text, "BLOCK_BYTES", 600)
-    monkeypatch.setattr(kept_catalog, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(large_tables, "LARGE_BYTES", 1000)
     rows = [(f"{'café' if n > 150 else 'take'}/{n}.mp4", n % 7) for n in range(200)]
     (tmp_path / "all.csv").write_bytes(
         (header + "".join(f"{p}{gap}{n}\r\n" for p, n in rows)).encode(encoding)

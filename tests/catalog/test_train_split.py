@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clippipes as cp
-from clippipes.sources.videos import kept_catalog
+from clippipes.sources.videos import large_tables
 from clippipes.storage import children
 from clippipes.storage.clients.s3 import S3Client
 from clippipes.testing import write_dataset
@@ -140,7 +140,7 @@ def test_a_training_split_that_cannot_be_read(tmp_path):
 
 
 def test_a_cached_catalog_follows_the_training_split(tmp_path, monkeypatch):
-    monkeypatch.setattr(kept_catalog, "LARGE_BYTES", 1)
+    monkeypatch.setattr(large_tables, "LARGE_BYTES", 1)
     write(tmp_path / "val.csv", "path,labels\n1.mp4,a;d\n2.mp4,d\n")
     for classes in ("ad", "abd", "abcd"):
         build(tmp_path, "train.csv", classes)

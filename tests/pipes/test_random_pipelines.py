@@ -273,7 +273,7 @@ def test_a_random_pipeline_keeps_every_guarantee(listings, seed):
     except (cp.VideoError, cp.MissingFileError) as error:
         assert chain.on_error == "raise" and any(f"/{number}.mp4" in str(error) for number in BAD)
     except cp.UsageError as error:
-        assert "leaves out after decoding" in str(error) and chain.has("take", "first part")
+        assert "leaves out later" in str(error) and chain.has("take", "first part")
     except cp.DatasetError as error:
         assert "do not pass through a wrapper" in str(error) and chain.has("torch")
 

@@ -109,14 +109,14 @@ class HeadStream(Head, IterableDataset):
     ],
 )
 def test_a_cut_after_decoding_is_refused_unless_a_shuffle_varies_it(videos, cut):
-    with pytest.raises(cp.UsageError, match="leaves out after decoding"):
+    with pytest.raises(cp.UsageError, match="leaves out later"):
         list(cut(clips(videos).decode_clips(on_error="replace")))
     assert len(list(cut(clips(videos.take(4).shuffle_epochs()).decode_clips(on_error="replace")))) in (2, 4)
     assert len(list(clips(videos).decode_clips(on_error="replace").take(12))) == 12
 
 
 def test_a_subset_gets_no_stand_in_and_no_new_shuffle(videos):
-    with pytest.raises(cp.UsageError, match="leaves out after decoding"):
+    with pytest.raises(cp.UsageError, match="leaves out later"):
         list(Subset(clips(videos.shuffle_epochs()).decode_clips(on_error="replace"), range(12)))
     loader = cp.Loader(Subset(videos.shuffle_epochs(), [5, 3]))
     assert len(list(loader)) == 2

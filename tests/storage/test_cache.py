@@ -178,7 +178,7 @@ def test_a_derived_file_is_built_by_one_process(tmp_path):
 def every_source(tmp_path, folder, monkeypatch):
     """A function that reads each kind of source that derives a file, and checks what it gives."""
     monkeypatch.setenv("CLIPPIPES_CACHE_DIR", str(folder))
-    monkeypatch.setattr("clippipes.sources.videos.kept_catalog.LARGE_BYTES", 0)
+    monkeypatch.setattr("clippipes.sources.videos.large_tables.LARGE_BYTES", 0)
     (data := tmp_path / "data").mkdir()
     write_video(data / "a.mkv", num_frames=7)
     video, length = (data / "a.mkv").read_bytes(), (6).to_bytes(8, "little")

@@ -289,7 +289,7 @@ def test_a_tar_of_frames_survives_a_chmod_in_mid_run_and_not_new_labels(tmp_path
 
 
 def test_a_manifest_and_an_idx_file_replaced_with_their_size_and_time_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("clippipes.sources.videos.kept_catalog.LARGE_BYTES", 0)
+    monkeypatch.setattr("clippipes.sources.videos.large_tables.LARGE_BYTES", 0)
     manifest, idx = tmp_path / "list.txt", tmp_path / "a.gz"
     for label, write in enumerate((Path.write_bytes, overwrite)):
         write(manifest, b"a.mp4 %d\n" % label)

@@ -1,6 +1,6 @@
 """The table of a dataset's videos."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clippipes.labels.cells import holds_lists, parsed
-from clippipes.labels.several import PLACE, places_of
+from clippipes.labels.cells import holds_lists, parsed, struct_columns
+from clippipes.labels.several import PLACE
 from clippipes.masking import redact
 from clippipes.sources.origin import FrameTables, Origin
+from clippipes.sources.shared_table import SharedTable
 from clippipes.sources.videos.fingerprint import fingerprints
 from clippipes.sources.videos.measuring import extents, measure
-from clippipes.sources.videos.shared_table import SharedTable
+from clippipes.sources.videos.shard_tables import ShardTables
+from clippipes.sources.videos.stated_info import StatedInfo
 from clippipes.sources.videos.video import SEGMENT_COLUMNS, ExampleFile, Video
 from clippipes.storage import urls
 from clippipes.storage.reader import Location
@@ -44,9 +46,12 @@ COLUMNS = {
     "place": pa.int64(),  # Only where examples have several files, with a row each. See `labels.several`.
     "stream": pa.string(),  # The file's name in its example, unless that is a list of videos.
     "by_frame": pa.bool_(),  # As in `ExampleFile`.
+    "stated": None,  # A struct of `StatedInfo`.
     "extras": None,  # A struct of the annotations' other columns.
 }
 """`name` and `label` are required. The others may be absent or null."""
+
+_BLOCK_ROWS = 1 << 16  # So many stay in a core's cache.
 
 
 class Catalog:
@@ -55,14 +60,16 @@ class Catalog:
     def __init__(
         self,
         root: str,
-        table: pa.Table,
+        table: pa.Table | ShardTables,
         classes: Sequence[str] | None,
         storage: Storage,
         *,
         index: FrameTables | None = None,
         notes: Sequence[str] = (),
         taken: Mapping[str, Any] | None = None,
+        hub: Sequence[str] | None = None,
     ) -> None:
+        """`hub` is what `hub_files` would find."""
         self.root, self.storage, self.index = root, storage, index
         self.classes = None if classes is None else list(classes)
         self.notes = list(notes)
@@ -72,18 +79,23 @@ class Catalog:
         self.was_cut = False
         """Whether `prepare` cut its videos out of longer ones."""
         self._has_lists: dict[str, bool] = {}
-        self._shared = SharedTable(table)
-        _look_up_hub_files(storage, root, table)
+        self._shared = table if isinstance(table, ShardTables) else SharedTable(table)
+        self.column_names: list[str] = table.schema.names
+        for url in hub_files(root, table) if hub is None else hub:
+            storage.exists(url)  # This pins and lists its folder, or each worker would, in every epoch.
 
     @property
     def table(self) -> pa.Table:
+        """For a large listing, this computes all the labels."""
         return self._shared.table
 
     @cached_property
     def _starts(self) -> NDArray[np.int64] | None:
         """Where examples have several files: the first row of each, and then the number of rows."""
-        place = places_of(self.table)
-        return None if place is None else np.append(np.flatnonzero(place <= 0), len(place))
+        if PLACE not in self.column_names:
+            return None
+        place = np.concatenate([block[PLACE].to_numpy() for block, _ in self._shared.blocks([PLACE])])
+        return np.append(np.flatnonzero(place <= 0), len(place))
 
     @property
     def examples(self) -> pa.Table:
@@ -91,7 +103,7 @@ class Catalog:
         return self.table if self._starts is None else self.table.take(self._starts[:-1])
 
     def __len__(self) -> int:
-        return int(self.table.num_rows) if self._starts is None else len(self._starts) - 1
+        return self._shared.num_rows if self._starts is None else len(self._starts) - 1
 
     def with_table(self, table: pa.Table) -> "Catalog":
         return Catalog(
@@ -102,10 +114,10 @@ class Catalog:
         """The examples with those numbers."""
         origin = Origin(self.storage, self.classes, self.index, self)
         if self._starts is None:
-            found = self.table.take(pa.array(rows, pa.int64())).to_pylist()
+            found = self._shared.rows(np.asarray(rows, np.int64))
             return [self._video(int(index), row, origin) for index, row in zip(rows, found, strict=True)]
         spans = [range(*self._starts[row : row + 2]) for row in rows]
-        files = iter(self.table.take(pa.array(chain(*spans), pa.int64())).to_pylist())
+        files = iter(self._shared.rows(np.fromiter(chain(*spans), np.int64)))
         return [
             self._with_files(int(index), list(islice(files, len(span))), origin)
             for index, span in zip(rows, spans, strict=True)
@@ -113,32 +125,61 @@ class Catalog:
 
     @property
     def extra_columns(self) -> tuple[str, ...]:
-        return tuple(self.table["extras"].type.names) if "extras" in self.table.column_names else ()
+        return tuple(self._shared.schema.field("extras").type.names) if "extras" in self.column_names else ()
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         """The labels, or one of the extras, for all rows at once; None for any other field."""
         if name != "label" and name not in self.extra_columns:
             return None
-        values = self.table["label"] if name == "label" else pc.struct_field(self.table["extras"], [name])
-        return values if self._starts is None else values.take(self._starts[:-1])
+        if name == "label":
+            blocks = [block["label"] for block, _ in self._blocks("label")]
+        else:
+            blocks = [pc.struct_field(block["extras"], [name]) for block, _ in self._blocks("extras")]
+        return pa.chunked_array([chunk for block in blocks for chunk in block.chunks], blocks[0].type)
+
+    def named_columns(self) -> Iterator[tuple[pa.Table, str | None]]:
+        """The examples' labels, segments and extras, as `SharedTable.blocks` gives them."""
+        for block, key in self._blocks("label", *SEGMENT_COLUMNS, "extras"):
+            own = dict(zip(block.column_names, block.columns, strict=True))
+            extras = struct_columns(own.pop("extras", None))
+            yield pa.table(own | extras | {"label": own["label"]}), key
+
+    def _blocks(self, *names: str) -> Iterator[tuple[pa.Table, str | None]]:
+        """A row for each example, with those of the columns that there are."""
+        present = [name for name in (*names, PLACE) if name in self.column_names]
+        for block, key in self._shared.blocks(present):
+            if PLACE in present:
+                block = block.filter(pc.less_equal(block[PLACE], 0)).drop_columns(PLACE)
+            yield block, key
 
     @cached_property
     def measured(self) -> pa.Table:
         return measure(self)
 
-    def extents(self) -> NDArray[np.int64]:
-        """For each example: its frames, microseconds, height, width and index."""
-        frames, fps, height, width = (
-            self.measured[c].to_numpy() for c in ("num_frames", "fps", "height", "width")
+    def extents(self) -> Iterator[list[NDArray[np.int64]]]:
+        """The examples' frames, microseconds, heights and widths, in runs."""
+        done = 0
+        for block, _ in self._blocks("name", "stated", *SEGMENT_COLUMNS):
+            for part in block.to_batches(_BLOCK_ROWS):
+                is_stated = "stated" in self.column_names
+                infos = (
+                    struct_columns(part["stated"]) if is_stated else self.measured[done : done + len(part)]
+                )
+                frames, fps, *size = (np.asarray(infos[c]) for c in ("num_frames", "fps", "height", "width"))
+                bounds = (
+                    np.asarray(part[c], float) if c in self.column_names else np.nan for c in SEGMENT_COLUMNS
+                )
+                yield [own.astype(np.int64) for own in (*extents(frames, fps, *bounds), *size)]
+                done += len(part)
+
+    def with_index(self, table: pa.Table, index: FrameTables, notes: Sequence[str]) -> "Catalog":
+        """`table` has the same examples, so a checkpoint fits both."""
+        indexed = Catalog(
+            self.root, table, self.classes, self.storage, index=index, notes=notes, taken=self.taken
         )
-        table = self.examples
-        bounds = (
-            table[c].cast(pa.float64()).to_numpy() if c in table.column_names else np.nan
-            for c in SEGMENT_COLUMNS
-        )
-        return np.column_stack([*extents(frames, fps, *bounds), height, width, np.arange(len(self))]).astype(
-            np.int64
-        )
+        if isinstance(self._shared, ShardTables):
+            indexed.fingerprints = self.fingerprints
+        return indexed
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -186,20 +227,19 @@ class Catalog:
             extras=self._with_lists(get("extras") or {}),
             origin=origin,
             listed_row=index,
+            stated=StatedInfo(**row["stated"]) if "stated" in row else None,
             index_row=get("index_row"),
             listed_class=self.classes[row["label"]] if self.classes and row["label"] >= 0 else None,
         )
 
 
-def _look_up_hub_files(storage: Storage, root: str, table: pa.Table) -> None:
-    """Pin and list the Hub's folders that a manifest only names, or each worker would, in every epoch."""
+def hub_files(root: str, table: pa.Table) -> list[str]:
+    """One file in each folder on Hugging Face's Hub that the table names."""
     names = table["name"] if "file" not in table.column_names else pc.coalesce(table["file"], table["name"])
     if urls.scheme(root) != "hf":
         names = names.filter(pc.starts_with(names, "hf://"))
     one_per_folder = {urls.parent(url := urls.join(root, name)): url for name in names.unique().to_pylist()}
-    for url in one_per_folder.values():
-        if urls.scheme(url) == "hf":
-            storage.exists(url)
+    return [url for url in one_per_folder.values() if urls.scheme(url) == "hf"]
 
 
 def cells_of(table: pa.Table | pa.RecordBatch, column: str) -> list[Any]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from clippipes.containers.images import ENTRY, OpticalFlow
 from clippipes.errors import DatasetError, UsageError
 from clippipes.labels.rows import Notes, examples, strings
-from clippipes.labels.several import PLACE, first_rows, places_of
+from clippipes.labels.several import PLACE, first_rows
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.video import SEGMENT_COLUMNS
@@ -62,9 +62,9 @@ def joined_series(catalogs: dict[str, Catalog], notes: Notes) -> Catalog:
 
 def with_pairing(catalog: Catalog, listing: Listing) -> Catalog:
     """Images go frame for frame with other images, and with a video unless `frame_rate` gives them times."""
-    table, place = catalog.table, places_of(catalog.table)
-    if place is None or not {"entry", "stream"} <= set(table.column_names):
+    if not {"entry", "stream"} <= set(catalog.column_names):
         return catalog
+    table, place = catalog.table, np.asarray(catalog.table["place"])
     is_images = np.asarray(pc.starts_with(table["entry"], ENTRY).fill_null(False))
     is_mixed = (is_images != is_images[first_rows(place)]) & (listing.frame_rate is None)
     timed = [name for name in SEGMENT_COLUMNS[:2] if name in table.column_names]

@@ -131,9 +131,7 @@ def attach_index(catalog: Catalog, index: Index) -> Catalog:
         warn(note, stacklevel=3)
         notes = [*notes, note]
     table = table.append_column("index_row", pc.if_else(usable, places.cast(pa.int64()), None))
-    return Catalog(
-        catalog.root, table, catalog.classes, catalog.storage, index=index, notes=notes, taken=catalog.taken
-    )
+    return catalog.with_index(table, index, notes)
 
 
 def _still_match(catalog: Catalog, files: pa.Table, rows: pa.Table, touched: Ints, is_copy: bool) -> Any:

@@ -25,7 +25,7 @@ from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.files import KnownMembers, file_table
 from clippipes.sources.videos.finding import Found, find_files, holds_videos, source_url
 from clippipes.sources.videos.image_streams import for_each_series, joined_series, with_pairing
-from clippipes.sources.videos.kept_catalog import kept_catalog
+from clippipes.sources.videos.large_tables import large_catalog
 from clippipes.sources.videos.listing import Listing
 from clippipes.sources.videos.python_source import as_arrow, listed_rows, spilled, table_rows
 from clippipes.sources.videos.sidecars import with_sidecars
@@ -91,11 +91,7 @@ class _Loading:
     def url(self, url: str) -> Catalog:
         if (found := find_files(self.query.storage, url, self.listing.wanted)) is not None:
             return self.files(found, [url])
-        if self.listing.sidecars:  # They may change while the table does not.
-            return self.like_train(self.manifest(url), [url])
-        options = replace(self.listing, classes=self.query.classes)
-        catalog = kept_catalog(self.query.storage, url, repr(options), self.notes, lambda: self.manifest(url))
-        return self.like_train(catalog, [url])
+        return self.like_train(self.manifest(url), [url])
 
     def files(self, found: Found, source: list[str]) -> Catalog:
         query, archives = self.query, found.archives
@@ -121,6 +117,10 @@ class _Loading:
         if self.listing.annotations is not None:
             raise UsageError(f"{shown} is itself a label file; with annotations=, name the videos' folder")
         query = replace(self.query, is_source=True, finds=partial(_is_there, self.query.storage, None))
+        if not self.listing.sidecars:  # They may change while the table does not.
+            large = large_catalog(source, self.listing, query, self.notes, self._unlabelled)
+            if large is not None:
+                return large
         rows = read_annotations(source, self.listing.annotation_format, query, self.notes)
         if rows.by_id:
             raise UsageError(
@@ -130,6 +130,9 @@ class _Loading:
         root = urls.parent(rows.origin)
         refuse_local_paths(names := tidy_paths(rows.keys, root, root), rows.origin)
         return self.named(root, replace(rows, keys=names))
+
+    def _unlabelled(self, root: str, rows: Rows, notes: Notes) -> Catalog:
+        return replace(self, notes=notes).named(root, rows)
 
     def named(self, root: str, rows: Rows) -> Catalog:
         files = _named_files(self.query.storage, root, rows, self.listing.wanted, self.known_members)

@@ -14,15 +14,15 @@ from clippipes.containers.images import is_image
 from clippipes.containers.members import is_archive, is_video
 from clippipes.errors import DatasetError, MissingFileError, UsageError
 from clippipes.formats.prepared import MARKER, read_marker
-from clippipes.labels.annotations import LABEL_FILE, read_annotations
+from clippipes.labels.annotations import LABEL_FILE, read_annotations, table_files
 from clippipes.labels.numbering import encode_labels
 from clippipes.labels.rows import Notes, Query
 from clippipes.labels.splits import ALL, is_split, split_name, split_word
 from clippipes.process import thread_pool
 from clippipes.sources.train_split import is_held_out, reading_train, train_beside, train_labels
-from clippipes.sources.videos import kept_catalog
 from clippipes.sources.videos.catalog import Catalog
 from clippipes.sources.videos.folders import refuse_numbered
+from clippipes.sources.videos.large_tables import large_files
 from clippipes.sources.videos.listing import Listing
 from clippipes.storage import urls
 from clippipes.storage.children import children
@@ -55,9 +55,9 @@ class TrainFinder:
                     listing = replace(self.listing, records=train + dot + nested)
                     return replace(self, listing=listing)._read(tables, None)
             if found := self._beside([chosen] if _is_table(chosen) else tables):
-                if (size := self.storage.info(found[0]).size if _is_table(*found) else None) == 0:
+                if _is_table(*found) and self.storage.info(found[0]).size == 0:
                     return None
-                if tables == self.source and (size or 0) >= kept_catalog.LARGE_BYTES:
+                if tables == self.source and self._is_large(found):
                     return self._loaded(found, None)  # Its catalog is cached.
                 return self._read(found, None)
             if self._other_split and not _is_table(*tables):
@@ -88,6 +88,10 @@ class TrainFinder:
     def _other_split(self) -> bool:
         split = self.listing.chosen_split or ALL
         return split_name(split_word(split) or split) not in ("train", ALL)
+
+    def _is_large(self, tables: list[str]) -> bool:
+        source, query = tables[0] if len(tables) == 1 else tables, Query(self.storage, None, None, None)
+        return bool(large_files(self.storage, table_files(source, self.listing.annotation_format, query)[0]))
 
     def _beside(self, places: Sequence[str]) -> list[str]:
         one_of_each = {re.sub(r"[0-9]{3,}", "", url): url for url in places}.values()

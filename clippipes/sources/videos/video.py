@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from clippipes.media.video.read import VideoInfo
+from clippipes.media.video.read import VideoInfo, describe
+from clippipes.media.video.table import FrameTable
 from clippipes.sampling.hashing import key_of
 from clippipes.sources.origin import Origin
 from clippipes.sources.videos.measuring import extents, info_of
+from clippipes.sources.videos.stated_info import StatedInfo
 from clippipes.storage.reader import Location
 from clippipes.storage.store import Storage
 
@@ -72,12 +74,18 @@ class Video:
     listed_class: str | None = field(default=None, repr=False, compare=False)
     """Its class's name in the listing, whatever became of its label. Its stand-ins have the same."""
     listed_row: int = field(default=-1, repr=False, compare=False)
+    stated: StatedInfo | None = field(default=None, repr=False, compare=False)
     streams: Mapping[str, ExampleFile] | None = field(default=None, repr=False, hash=False)
     parts: tuple[ExampleFile, ...] | None = field(default=None, repr=False)
 
     @property
     def info(self) -> VideoInfo:
-        """Its file's size and length, all 0 if it is unreadable. The first use measures the dataset."""
+        """Its file's size and length, all 0 if it is unreadable.
+
+        The first use measures the dataset, unless `columns=` states them.
+        """
+        if self.stated is not None:
+            return self.stated  # type: ignore[return-value]
         catalog = self.origin.catalog
         return (
             info_of(self)
@@ -87,9 +95,18 @@ class Video:
 
     @property
     def _extent(self) -> tuple[int, ...]:
-        """Its row of `Catalog.extents`."""
+        """As `Catalog.extents` gives them."""
         info, bounds = self.info, np.array([getattr(self, name) for name in SEGMENT_COLUMNS], float)
-        return *map(int, extents(info.num_frames, info.fps, *bounds)), info.height, info.width, self.index
+        return *map(int, extents(info.num_frames, info.fps, *bounds)), info.height, info.width
+
+    @property
+    def _row(self) -> int:
+        return self.index
+
+    def check_row(self, table: FrameTable) -> None:
+        """Raise `VideoError` if its file contradicts what `columns=` states of it."""
+        if self.stated is not None:
+            self.stated.check(describe(table), self.path)
 
     def repeated(self, times: int) -> Self:
         """This example, used `times` times before in the epoch. Nested repeats get distinct seeds."""

@@ -1,0 +1,81 @@
+"""What `on_error` means, for the stages that open files."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Literal, get_args
+
+from clippipes.core.callers import reading_subset
+from clippipes.core.failures import Failure, FailureLog, FailureReport
+from clippipes.core.map import BatchMap
+from clippipes.core.run import Run
+from clippipes.core.stage import Stage
+from clippipes.errors import UsageError, cause_of, check_choice, check_int
+from clippipes.stages.stand_ins import stand_ins_for
+from clippipes.storage.local import digest
+from clippipes.storage.reader import Location
+
+OnError = Literal["raise", "skip", "replace", "mark"]
+
+_MOST_STAND_INS = 1000  # A dataset may have millions of clips of files that are all bad.
+
+
+class MeetsBadFiles(BatchMap):
+    on_error: OnError
+    max_failures: int | None
+    log: FailureLog
+    cut_by: str | None
+    """A later stage that leaves out the same samples in every epoch. A stand-in could be one of those."""
+
+    def setup(self) -> None:
+        check_choice("on_error", self.on_error, get_args(OnError))
+        if self.max_failures is None:
+            self.max_failures = max(20, (self.facts.rows or 0) // 20)
+        check_int("max_failures", self.max_failures, minimum=0)
+        self.before_pass(0)
+        self._planned = self.parent  # A pass replaces `parent` by what is left of this rank's share.
+        self.declare(logs=(*self.facts.logs, self.log))
+        if self.on_error == "skip":
+            skips = f"{self.stage_name}(on_error='skip')"
+            ends = f"{skips} is a stream: call it before that, or pass on_error='replace'"
+            self.declare(stream=self.facts.stream or ends, gaps=True)
+
+    def before_pass(self, workers: int) -> None:
+        if self.on_error == "skip":
+            self.facts.require_one_rank(
+                "on_error='skip'", "pass on_error='replace', or 'mark' for evaluation"
+            )
+            if self.facts.balanced:
+                raise UsageError("on_error='skip' would unbalance the classes: pass on_error='replace'")
+
+    def _candidates(self, item: Any, taken: set[Any], run: Run) -> Iterator[Any]:
+        """What may stand in for `item`, each once."""
+        wrapper = "torch's Subset" if reading_subset() else None if self.facts.shuffled else run.cut_by
+        if cut_by := self.cut_by or wrapper:
+            raise UsageError(
+                f"{item.path} cannot be read, and its stand-in could be one that {cut_by} leaves out later: "
+                f"choose the examples before {self.stage_name}(), or pass on_error='mark'. If nothing is "
+                "held out, call shuffle_epochs() first"
+            )
+        tried = set()
+        for other in islice(stand_ins_for(item, self._planned, taken, run), _MOST_STAND_INS):
+            if (attempt := (other.file_key, other.index, getattr(other, "clip_index", 0))) not in tried:
+                tried.add(attempt)
+                yield other
+
+    def _report(self, item: Any, path: str, at: Location, error: Exception, run: Run) -> None:
+        """`path` and `at` are those of the item's file that is to blame."""
+        run.stats["failures"] += 1
+        file = digest(item.origin.storage.token, at.url, at.offset, at.entry)
+        run.report(
+            FailureReport(self.log.key, file, Failure(path, cause_of(error, path)), self.max_failures or 0)
+        )
+
+
+def with_cut(stage: Stage, name: str) -> Stage:
+    """A copy of the chain, whose stand-ins know that the stage `name` leaves out some of its samples."""
+    if not stage.facts.logs or stage.facts.shuffled:
+        return stage
+    stage = stage.with_parents(*(with_cut(parent, name) for parent in stage.parents))
+    if isinstance(stage, MeetsBadFiles):
+        stage.cut_by = f"{name}()"
+    return stage
