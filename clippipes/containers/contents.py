@@ -20,7 +20,7 @@ class Place(NamedTuple):
     offset: int
     size: int
     deflated: tuple[int, ...] = ()
-    """For a deflated file, its stored size and its CRC-32."""
+    """For a deflated file, its stored size and its CRC-32. For a stored one to be checked, its CRC."""
 
     @property
     def numbers(self) -> list[int]:

@@ -18,6 +18,7 @@ from clippipes.errors import DatasetError, StorageError
 from clippipes.storage.reader import Reader
 
 _COMPRESSED = (b"\x1f\x8b\x08", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_PADDING_BYTES = 1 << 20  # More than any usual writer puts after the end.
 
 
 def scan_tar(reader: Reader, images: bool = False, choice: Choice = None) -> list[Member]:
@@ -75,6 +76,13 @@ def _walk(
         end = bytes(reader.read(tar.offset, tar.offset + 2 * tarfile.BLOCKSIZE))
         if not re.fullmatch(rb"\0{512,}", end):
             raise tarfile.ReadError(f"it is cut or garbled at byte {tar.offset}")
+        rest = bytes(reader.read(tar.offset, min(reader.size, tar.offset + _PADDING_BYTES)))
+        if b"ustar" in rest:
+            raise DatasetError(
+                f"{reader.name}: another tar follows its end, as after `cat`; join them with `tar -A`"
+            )
+        if not tar.offset and len(rest) > tarfile.RECORDSIZE:
+            raise tarfile.ReadError("it begins with zeros")
     if len(files := dict(found)) < len(found):
         files = dict(_samples_apart(found) if sidecars else _all_apart(found))
     for name, target in links.items():
@@ -94,10 +102,14 @@ def _walk(
 
 def _all_apart(found: list[tuple[str, Place]]) -> Iterator[tuple[str, Place]]:
     """A name that comes again is another file, as in WebDataset: `KEY~2.npy`."""
-    seen = Counter[str]()
+    names, seen = {name for name, _ in found}, Counter[str]()
     for name, place in found:
+        own, key = name, key_of(name)
         seen[name] += 1
-        yield f"{(key := key_of(name))}~{seen[name]}{name[len(key) :]}" if seen[name] > 1 else name, place
+        while seen[name] > 1 and own in names:
+            own = f"{key}~{seen[name]}{name[len(key) :]}"
+            seen[name] += own in names
+        yield own, place
 
 
 def _samples_apart(found: list[tuple[str, Place]]) -> Iterator[tuple[str, Place]]:

@@ -42,7 +42,7 @@ def scan_zip(reader: Reader, images: bool = False, choice: Choice = None) -> lis
 
 def zip_files(reader: Reader, is_taken: Test) -> dict[str, Place]:
     with _scanning(reader) as each:
-        files, refusals = _files(reader, is_taken, is_taken, each)
+        files, refusals = _files(reader, is_taken, is_taken, each, checks_all=True)
     _refuse(reader, refusals)
     return files
 
@@ -70,7 +70,11 @@ def _scanning(reader: Reader) -> Iterator[Any]:
 
 
 def _files(
-    reader: Reader, is_taken: Test, is_example: Test, each: Callable[..., Iterable[int]]
+    reader: Reader,
+    is_taken: Test,
+    is_example: Test,
+    each: Callable[..., Iterable[int]],
+    checks_all: bool = False,
 ) -> tuple[dict[str, Place], dict[str, str]]:
     """The files that are wanted, and why some of them cannot be read."""
     with zipfile.ZipFile(reader.open()) as archive:
@@ -105,7 +109,7 @@ def _files(
     places = []
     for kind, extra in zip(kinds.values(), each(extra_bytes, kinds.values()), strict=True):
         for name, info, data in kind:
-            deflated = (info.compress_size, info.CRC) if info.compress_type else ()
+            deflated = (info.compress_size, info.CRC) if info.compress_type else (info.CRC,) * checks_all
             places.append((Place(data + extra, info.file_size, deflated), name))
     return {name: place for place, name in sorted(places)}, refusals  # Of two equal names, the last counts.
 
@@ -135,6 +139,10 @@ def read_place(reader: Reader, offset: int, size: int, *deflated: int) -> bytes:
     """All of a file in an archive, by the `numbers` of its `Place`."""
     if not deflated:
         return bytes(reader.read(offset, offset + size))
+    if len(deflated) == 1:
+        if zlib.crc32(content := bytes(reader.read(offset, offset + size))) != deflated[0]:
+            raise VideoError(f"{reader.name}: the member at byte {offset:,} fails its checksum")
+        return content
     with suppress(zlib.error):
         if size <= limits.max_inflated_bytes(deflated[0]):
             content = zlib.decompressobj(-15).decompress(reader.read(offset, offset + deflated[0]), size + 1)

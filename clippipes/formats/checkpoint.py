@@ -30,7 +30,7 @@ class Past(NamedTuple):
 
 
 class Rehashed(str):
-    """A hash that version 1 computed in a slower way, which `earlier` repeats to check such a state."""
+    """A hash that earlier states have from all rows at once, which `earlier` repeats to check one."""
 
     earlier: Callable[[], str | None]
 
@@ -93,7 +93,7 @@ def read_state(state: Any, sequence: list[dict[str, Any]]) -> tuple[int, int, tu
     if not isinstance(saved, list) or not all(isinstance(stage, dict) and stage for stage in saved):
         raise CheckpointError("the state is damaged: it does not say which pipeline it is from")
     difference = _mismatch(saved, summary, sequence)
-    if difference is not None and (summary or _mismatch(saved, None, _as_first(sequence))):
+    if difference is not None and _mismatch(saved, summary, _as_first(sequence)):
         raise CheckpointError(
             f"the state is from another run: {difference}. "
             "Build the pipeline as it was, or leave the state out and choose the epoch with set_epoch"
@@ -121,7 +121,7 @@ def read_past(state: Mapping[str, Any]) -> Past:
 
 
 def _as_first(value: Any) -> Any:
-    """`value` with the hashes that version 1 would have had."""
+    """`value` with the hashes that an earlier state would have."""
     if isinstance(value, dict):
         parts = {key: (part, _as_first(part)) for key, part in value.items()}
         return {key: then for key, (now, then) in parts.items() if then is not None or now is None}
@@ -166,5 +166,7 @@ def _difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
         )
     if then.get("details") != now.get("details"):
         return "it is for the same number of examples in another order, or with other segments or URLs"
+    if then.get("schedule") != now.get("schedule"):
+        return "its mix had other weights or num_samples, which cannot change before a Plan or a filter"
     name = next((name for name in (*now, *then) if then.get(name) != now.get(name)), "settings")
     return f"{now.get('stage')} had {name}={brief(then.get(name))}, and now has {name}={now.get(name)!r}"

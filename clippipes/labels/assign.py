@@ -46,6 +46,9 @@ from clippipes.labels.splits import (
 from clippipes.labels.stated import stated_column
 from clippipes.labels.table import Table
 
+NUMBER_NAMES = ("label_id", "class_id", "label_index", "class_index", "label_idx", "class_idx")
+"""What a column of class numbers may be called, beside one of their names."""
+
 _PARTS = {"split": SPLIT_COLUMNS, "fold": ("fold",)}
 _PLURAL = re.compile(r"(?i)(?<!cl)(?<![sui])s$|\*")  # Not `cls`, `class` or `status`.
 _NESTED = r"""^(\["?)?\{\\?["']|^\[\s*"?[\[(][^a-z]"""
@@ -87,7 +90,7 @@ def _assigned(source: Table, query: Query, notes: Notes, advise: Advise) -> Rows
     labels = [label] if isinstance(label, str) else list(map(str, label)) if isinstance(label, list) else []
     others = table.others(*paths, *theirs, *labels, *bounds.values())
     if "label" not in given and labels:
-        _refuse_two_numberings(table, labels[0], query)
+        refuse_two_numberings(table, labels[0], query)
     elif "label" not in given and not by_position(query.columns) and not query.is_trial:
         _note_no_label(table, list(others), any(stated.values()), advise, notes)
     cells, classes = label_cells(table, labels)
@@ -188,11 +191,9 @@ def _named(value: Any, names: list[str]) -> Any:
     return None if value == -1 else names[value] if value in range(len(names)) else value
 
 
-def _refuse_two_numberings(table: Table, label: str, query: Query) -> None:
-    number = table.without(label).find(
-        "label_id", "class_id", "label_index", "class_index", "label_idx", "class_idx"
-    )
-    if number and query.classes is None:
+def refuse_two_numberings(table: Table, label: str, query: Query) -> None:
+    number = table.without(label).find(*NUMBER_NAMES)
+    if number and query.classes is None and not query.is_shard:
         pairs = pa.table({"name": table.text(label), "number": table.text(number)}).drop_null()
         stated = sorted(
             tuple(pair.values()) for pair in pairs.group_by(["name", "number"]).aggregate([]).to_pylist()

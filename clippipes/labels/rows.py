@@ -36,6 +36,8 @@ class Query:
     """Whether rows name videos that are there."""
     is_split_named: bool = False
     """Whether the files were chosen for `split` by their names, so that they need no column for it."""
+    is_shard: bool = False
+    """Whether they are a part of a table, which may lack some of its classes."""
     is_trial: bool = False
     """Whether the rows are read only to try advice on them."""
 

@@ -31,7 +31,7 @@ def stated_column(
         columns = {"num_frames": frames, "width": values["width"], "height": values["height"], "fps": fps}
         is_known = np.all([(own > 0) & (own < 1 << 31) for own in columns.values()], 0)
     length = named.get("num_frames") or named.get("duration")
-    if not length and np.isnan(reach).all():
+    if not length and not {"end_seconds", "end_frame"} & set(segments):
         raise DatasetError(f"{table.url}: columns= names no length; add `num_frames` or `duration`")
     if (reach > frames + fps).mean() > 0.25:
         raise DatasetError(

@@ -141,6 +141,10 @@ class Pipe(StagePipe[T]):
             count: How many. After `shard`, it counts each rank's own.
         """
         check_int("count", count, minimum=0)
+        if scheduled_mix_in(self._stage):
+            raise UsageError(
+                "take would leave out most of a mix's schedule in each epoch: lower its num_samples"
+            )
         facts = self._stage.facts
         stage = TakeSteps(int(count), facts.ranks) if facts.stream or facts.ranks else Take(int(count))
         last = stage.after(self._stage)

@@ -27,6 +27,7 @@ from clippipes.runtime.states import restored, source_stats, state_of
 from clippipes.runtime.steps import Step
 from clippipes.sampling.hashing import key_of
 from clippipes.stages.decode_clips import DecodeClips
+from clippipes.stages.scheduled_mix import scheduled_mix_in
 from clippipes.stats import Stats
 
 T = TypeVar("T")
@@ -107,6 +108,8 @@ class Loader(Generic[T]):
         self._began = (0, Start())  # The epoch of the latest pass, and where in it the pass began.
         self._position = 0  # Where its delivered batches have reached.
         self._restored = False
+        self._is_one_run = scheduled_mix_in(self.pipe._stage) is not None  # Its passes join up.
+        self._unfinished: int | None = None  # The epoch of such a run that has samples left.
         self._ended_at: tuple[int, int] | None = None  # The epoch setting whose last batch was delivered.
         self._live: Callable[[], Generator[T, None, None] | None] | None = None
 
@@ -172,6 +175,7 @@ class Loader(Generic[T]):
         self._end_pass()
         self.pipe.set_epoch(epoch)
         self._move_to(start, restored=True)
+        self._unfinished = epoch if start.position and steps_left(self.pipe._stage, start) else None
 
     def close(self) -> None:
         """End any pass, persistent workers, and work on the next epoch. The loader can still be used."""
@@ -179,11 +183,11 @@ class Loader(Generic[T]):
         self._passes.stop()
 
     def __iter__(self) -> Iterator[T]:
-        """Start the current epoch afresh, or carry on from a state that has just been loaded."""
+        """Start the current epoch afresh, or carry on from a loaded state or in a mix with a schedule."""
         self._end_pass()
         if self._ended_at == self.pipe._epoch_setting:  # The loop stopped at len(), and never asked for more.
-            self.set_epoch(self.epoch + 1)
-        if not self._restored:
+            self._next_epoch()
+        if not (self._restored or self._is_one_run):
             self._move_to(Start(), restored=False)
         batches = self._pass()
         self._live = weakref.ref(batches)  # Weak, so that leaving a loop ends the pass at once.
@@ -208,6 +212,11 @@ class Loader(Generic[T]):
         asked = time.perf_counter()
         stage, epoch, start = self.pipe._stage, self.epoch, self._reached()
         setting = self.pipe._epoch_setting
+        if self._is_one_run and self._unfinished is not None and epoch > self._unfinished:
+            raise UsageError(
+                f"epoch {epoch} would skip the rest of the mix's schedule in epoch {self._unfinished}: leave "
+                "out set_epoch and any limit on an epoch's steps, or make num_samples an epoch's length"
+            )
         self.pipe._require_shard()
         self.pipe._begin(self.num_workers, start.position)
         left = steps_left(stage, start)
@@ -224,6 +233,7 @@ class Loader(Generic[T]):
                         position, left = position + stride, None if left is None else left - 1
                         self._began, self._position = (epoch, start), position
                         self._ended_at = setting if left == 0 else None
+                        self._unfinished = epoch if left else None
                     if item is not GAP:
                         self._stats["batches"] += 1
                         self._stats["wait_seconds"] += time.perf_counter() - asked
@@ -233,7 +243,14 @@ class Loader(Generic[T]):
         finally:
             self._passes.end_pass(is_whole=left == 0)
         if self.epoch == epoch:
-            self.set_epoch(epoch + 1)
+            self._next_epoch()
+
+    def _next_epoch(self) -> None:
+        carries_on = self._is_one_run and self.pipe._stage.facts.same_shape_across_ranks
+        done = self._reached().pending if carries_on else ()  # What each shape bucket has given.
+        self.set_epoch(self.epoch + 1)
+        self._move_to(Start(0, done), restored=False)
+        self._unfinished = None
 
     def _record(self, step: Step) -> None:
         self._stats.add(step.stats)

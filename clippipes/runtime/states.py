@@ -16,7 +16,6 @@ from clippipes.stages.sample_clips import SampleClips
 from clippipes.stages.scheduled_mix import ScheduledMix, scheduled_mix_in
 from clippipes.stages.scheduled_shapes import ScheduledShapes
 from clippipes.stages.shard import Shard
-from clippipes.stages.take import Take, TakeSteps
 
 
 def state_of(stage: Stage, epoch: int, start: Start) -> dict[str, Any]:
@@ -35,8 +34,7 @@ def restored(stage: Stage, state: Any) -> tuple[int, Start]:
         return epoch, Start(position, pending)
     run.check(past := read_past(state))
     if past.epoch_length != run.length and (epoch or position >= run.length):
-        is_cut = any(isinstance(own, Take | TakeSteps) for own in run.later)
-        if is_cut or (pending and not stage.facts.same_shape_across_ranks):
+        if pending and not stage.facts.same_shape_across_ranks:
             raise CheckpointError(
                 "the state is from a mix with another num_samples: pass the one that it had"
             )
@@ -48,7 +46,9 @@ def source_stats(stage: Stage, epoch: int, start: Start) -> dict[str, float]:
     """What a scheduled mix has given of each source, in the whole run and on all ranks."""
     found: dict[str, float] = {}
     if (run := _scheduled(stage)) is not None:
-        for source, (count, size) in enumerate(zip(run.drawn(epoch, start)[1], run.mix.sizes, strict=True)):
+        for source, (count, size) in enumerate(
+            zip(run.drawn(epoch, start)[1], run.drawer.lap_sizes, strict=True)
+        ):
             found |= {
                 f"source_{source}_samples": int(count),
                 f"source_{source}_laps": int(count) / int(size or 1),
@@ -115,6 +115,6 @@ def _scheduled(stage: Stage) -> _Scheduled | None:
     for own in later:
         if isinstance(own, SampleClips) or (isinstance(own, FlatMap) and not own.parent.facts.batched):
             each *= len(own) // len(own.parent)
-        elif own is not drawer and not isinstance(own, Map | Batch | Shard | Take):
+        elif own is not drawer and not isinstance(own, Map | Batch | Shard):
             return None
     return _Scheduled(mix, drawer, later, each)

@@ -89,7 +89,7 @@ class FileTable:
                     files, track(scans, "Listing archives", len(files)), strict=True
                 ):
                     self._parts.append((Location(url, files[url]), table))
-                    hashes.append(facts["hash"])
+                    hashes.append(digest(relative_name(self.root, url).partition("?")[0], facts["hash"]))
         self._starts = np.cumsum([0, *(table.num_rows for _, table in self._parts)])
         self.fingerprint = digest(hashes)[:16]
         if not len(self):
@@ -170,6 +170,10 @@ def _members(storage: Storage, pattern: str, url: str, info: FileInfo) -> tuple[
             "size": pa.array([place.size for place in places.values()], pa.int64()),
             "entry": pa.array(map(entry_of, places.values()), pa.string()),
         }
-        return pa.table(columns), {"hash": digest(urls.without_query(url).rpartition("/")[2], list(places))}
+        # Shards of latents often have the same names and sizes, so some of the content counts too.
+        heads = [
+            bytes(reader.read(own.offset, own.offset + min(own.size, 4096))) for own in [*places.values()][:1]
+        ]
+        return pa.table(columns), {"hash": digest([(name, own.size) for name, own in places.items()], heads)}
 
     return kept_table(("files", url, info, pattern), scan)

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from multiprocessing.reduction import DupFd
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +21,9 @@ from clippipes.storage.local import temporary_room
 
 Facts = dict[str, Any]
 """JSON values that are stored with a table."""
+
+_MOST_SMALL_MAPS = 30_000  # Linux allows a process 65,530 maps.
+_small_maps = count()
 
 
 class _NotKept(Exception):
@@ -85,7 +89,8 @@ def kept_table(
 
 def _mapped_path(path: Path) -> pa.Table:
     """It holds no descriptor, since a listing may have thousands of shards."""
-    with pa.memory_map(str(path)) as file:
+    is_mapped = path.stat().st_size > 1 << 20 or next(_small_maps) < _MOST_SMALL_MAPS
+    with (pa.memory_map if is_mapped else pa.OSFile)(str(path)) as file:
         return pa.ipc.open_file(file).read_all()
 
 

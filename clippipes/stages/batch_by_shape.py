@@ -105,8 +105,7 @@ class BatchByShape(ShapeBuckets):
         if self._unfit or never:
             warn(
                 f"batch_by_shape leaves out {self._unfit} of {len(buckets)} videos, which are unreadable "
-                "or too "
-                f"short for their aspect's shapes, and {never} in buckets that cannot fill one batch"
+                f"or too short for their aspect's shapes, and {never} in buckets that cannot fill one batch"
             )
         self._drawn: tuple[int, Ints, dict[int, Ints]] = (0, buckets, {})
 
@@ -154,7 +153,9 @@ class BatchByShape(ShapeBuckets):
             yield from own_class_first(self._clips_at(ids[first : first + 1024], bucket, run), item)
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"buckets": self._fingerprint}
+        plan = super().identity()
+        together = plan.pop("together")  # The summary's hash depends on the order.
+        return plan | {"buckets": self._fingerprint, "together": together}
 
     @cached_property
     def _fingerprint(self) -> str:

@@ -55,9 +55,7 @@ class FilterOnce(Subset):
             if self.facts.listing == "list_videos":
                 warn(
                     f"this filter will take about {seconds:,.0f} s for {total:,} examples, in every rank and "
-                    "at "
-                    'every start. An expression, as in filter(pyarrow.compute.field("score") > 5), is far '
-                    "faster"
+                    'at every start. Expressions, such as pyarrow.compute.field("score") > 5, are far faster'
                 )
             items = track(items, "Filtering", total - _TIMED_ITEMS)
         yield from items

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,12 @@ class FilterRows(Subset):
 
     def setup(self) -> None:
         listing, *later = upstream(self.parent)
-        for other in (own for own in (listing, *later) if not isinstance(own, Videos | Subset | Shuffle)):
+        if not isinstance(listing, Videos):
+            raise UsageError("filter with an expression reads the columns of list_videos: pass a function")
+        for other in (own for own in later if not isinstance(own, Subset | Shuffle)):
             raise UsageError(
-                "filter with an expression reads the columns of list_videos: call it before "
-                f"{other.stage_name}, or pass a function"
+                f"filter with an expression reads a listing's columns: call it before {other.stage_name}"
             )
-        assert isinstance(listing, Videos)
         chosen = np.concatenate([self._chosen(*block) for block in listing.catalog.named_columns()])
         self._rows = np.packbits(chosen, bitorder="little")
         for subset in (own for own in later if isinstance(own, Subset)):
@@ -43,20 +44,16 @@ class FilterRows(Subset):
 
     def _chosen(self, table: pa.Table, key: str | None) -> Any:
         """A cached shard's answer is cached too, unless a user's function or chance has a part in it."""
-        test = partial(self._tested, table)
-        if key and all(
-            hasattr(pc, name) and name != "random" for name in re.findall(r"(\w+)\(", str(self.expression))
-        ):
-            test = partial(
-                derived_bytes,
-                ("filter", key, hashlib.sha256(pickle.dumps(self.expression)).hexdigest()),
-                test,
-            )
+        test, functions = partial(self._tested, table), re.findall(r"(\w+)\(", str(self.expression))
+        if key and all(hasattr(pc, name) and name != "random" for name in functions):
+            expression = hashlib.sha256(pickle.dumps(self.expression)).hexdigest()
+            test = partial(derived_bytes, ("filter", key, str(table.schema.types), expression), test)
         return np.unpackbits(np.frombuffer(test(), np.uint8), count=len(table)).view(bool)
 
     def _tested(self, table: pa.Table) -> bytes:
         from pyarrow import acero  # It takes a tenth of a second.
 
+        table = _with_true_division(table, str(self.expression))
         steps = [
             acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
             acero.Declaration("project", acero.ProjectNodeOptions([self.expression])),
@@ -67,7 +64,7 @@ class FilterRows(Subset):
                 None if answers.type == pa.bool_() else f"it gives {answers.type}, and not true or false"
             )
         except pa.ArrowException as error:
-            problem = str(error).partition(" in ")[0].partition("\n")[0]
+            problem = str(error).partition(" in label")[0].partition("\n")[0]
         if problem:
             columns = examples((f"{own.name}: {own.type}" for own in table.schema), 20)
             raise UsageError(f"filter({self.expression}) cannot apply: {problem}. The columns are {columns}")
@@ -79,3 +76,14 @@ class FilterRows(Subset):
 
     def __repr__(self) -> str:
         return f"filter({self.expression})"
+
+
+def _with_true_division(table: pa.Table, expression: str) -> pa.Table:
+    """Arrow divides whole numbers with no remainder, so that 1280 / 720 is 1. Those columns become floats."""
+    for found in re.finditer(r"\bdivide(_checked)?\(", expression):
+        rest = expression[found.end() :]
+        operands = rest[: [*accumulate((mark == "(") - (mark == ")") for mark in rest), -1].index(-1)]
+        for at, own in enumerate(table.schema):
+            if pa.types.is_integer(own.type) and re.search(rf"(?<!\w){re.escape(own.name)}(?!\w)", operands):
+                table = table.set_column(at, own.name, table[at].cast(pa.float64(), safe=False))
+    return table

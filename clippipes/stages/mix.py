@@ -21,6 +21,8 @@ from clippipes.sampling.shares import apportion, interleave
 from clippipes.sources.videos.video import Video
 from clippipes.stages.concat import Concat
 
+_MOST_SAMPLES = 1 << 32  # Their order would take 200 GB.
+
 
 @dataclass(eq=False, repr=False)
 class Mix(Concat):
@@ -45,6 +47,11 @@ class Mix(Concat):
         self.declare(shuffled=True)
 
     def _plan(self) -> None:
+        if (self.num_samples or 0) > _MOST_SAMPLES:
+            raise UsageError(
+                f"num_samples={self.num_samples} is too many to order in memory: pass the weights as a "
+                "schedule, as in weights={0: [3, 1]}"
+            )
         weights = np.array(self._checked(self.sizes if self.weights is None else self.weights), float)
         self._counts = apportion(weights, int(self.num_samples or self._starts[-1]))
         if len(absent := np.flatnonzero((weights > 0) & (self._counts == 0))):

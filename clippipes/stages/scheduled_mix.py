@@ -25,8 +25,7 @@ class ScheduledMix(Mix):
         if 0 not in starts or not all(isinstance(at, Integral) and 0 <= int(at) < LARGEST for at in starts):
             raise UsageError(
                 f"weights has the positions {starts[:8]}: pass whole numbers of samples, beginning with 0, "
-                "as "
-                "in {0: [3, 1], 4_000_000: [1, 1]}"
+                "as in {0: [3, 1], 4_000_000: [1, 1]}"
             )
         if (length := int(self.num_samples or self.sizes.sum())) >= LARGEST:
             raise UsageError(f"num_samples={length} is not valid: pass fewer than 2 ** 48")
@@ -41,6 +40,10 @@ class ScheduledMix(Mix):
 
     def _first_lap(self, source: int, epoch: int) -> int:
         return 0
+
+    @property
+    def lap_sizes(self) -> Ints:
+        return self.sizes
 
     def source_hashes(self) -> list[str]:
         """What each source's draws depend on. Appending a source changes none of the others'."""

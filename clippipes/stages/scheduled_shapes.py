@@ -119,7 +119,7 @@ class ScheduledShapes(ShapeBuckets):
     def pending_at(self, start: Start, position: int, epoch: int) -> tuple[int, ...]:
         """The order depends on the number of ranks, so a position alone would not tell what is done."""
         if not self.same_shape_across_ranks or not position:
-            return ()
+            return start.pending
         rest: Any = self.resumed(start)
         first, shift = rest._begun(epoch)
         runs = rest._runs.counts(first + (position - start.position) // start.world_size)
@@ -150,6 +150,11 @@ class ScheduledShapes(ShapeBuckets):
             ids = np.flatnonzero(self._assigned[source] == bucket)
             self._cells[source, bucket] = ids.astype(np.min_scalar_type(len(self._assigned[source])))
         return self._cells[source, bucket]
+
+    @property
+    def lap_sizes(self) -> Ints:
+        """Each source's videos that can come."""
+        return np.asarray(self._cell_sizes[:, list(self._sources)].sum(1))
 
     def source_hashes(self) -> list[str]:
         if "_hashes" not in vars(self):

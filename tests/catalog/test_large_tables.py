@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 import clippipes as cp
-from clippipes.sources.videos import large_tables
+from clippipes.sources.videos import large_tables, parsed_shard
 from clippipes.sources.videos.shard_tables import ShardTables
 from clippipes.storage import derived
 from clippipes.storage.listing import list_files
@@ -27,9 +27,9 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def parsed(monkeypatch):
-    names, read = [], large_tables.read_annotations
+    names, read = [], parsed_shard.read_annotations
     monkeypatch.setattr(
-        large_tables, "read_annotations", lambda url, *rest: names.append(url[-11:]) or read(url, *rest)
+        parsed_shard, "read_annotations", lambda url, *rest: names.append(url[-11:]) or read(url, *rest)
     )
     return names
 
@@ -78,6 +78,10 @@ CASES = {
     "whole and broken numbers": ({"score": lambda n: n if n < 6 else n + 0.5}, {}),
     "an empty column": ({"score": lambda n: None if n < 6 else n}, {}),
     "ids": ({"score": lambda n: f"{n:02d}"}, {}),
+    "a large id beside floats": ({"score": lambda n: 2**53 + 1 if n < 6 else 0.5}, {}),
+    "names with their numbers": ({"label": lambda n: "abc"[n // 7], "label_id": lambda n: n // 7}, {}),
+    "names with other numbers": ({"label": lambda n: "cab"[n // 6], "label_id": lambda _: 0}, {}),
+    "a shard of totals": ({"path": lambda n: "Total" if n > 11 else f"{n}.mp4"}, {}),
     "spans": ({"timestamps": lambda n: f"[[0, 1], [2, {n + 3}]]"}, {}),
     "streams": ({"other": "w/{}.mp4".format}, {"columns": {"path": {"a": "path", "b": "other"}}}),
     "lists in one shard": ({"path": lambda n: '["a.mp4", "b.mp4"]' if n > 11 else '["a.mp4"]'}, {}),
@@ -115,7 +119,7 @@ def test_a_restart_walks_no_rows(tmp_path, monkeypatch, parsed):
     for shard in range(3):
         write(tmp_path / "all", shard, caption=lambda n: os.urandom(100_000).hex())
     state = cp.Loader(build()).state_dict()
-    for name in ("large_tables.fingerprints", "large_tables.read_annotations", "catalog.hub_files"):
+    for name in ("parsed_shard.fingerprints", "parsed_shard.read_annotations", "catalog.hub_files"):
         monkeypatch.setattr(f"clippipes.sources.videos.{name}", None)
     monkeypatch.setattr(ShardTables, "table", None)
     monkeypatch.setattr("clippipes.stages.filter_rows.FilterRows._tested", None.__class__)
@@ -135,6 +139,8 @@ def test_signed_urls_stay_out_of_the_cache(tmp_path, cache):
     write(tmp_path / "all", 0)
     write(tmp_path / "all", 1, path="https://127.0.0.1/{}.mp4?signature=SECRET".format)
     assert len(cp.list_videos(tmp_path / "all/*")) == 12
+    write(tmp_path / "other", 0, source=lambda n: ["https://127.0.0.1/a?X-Amz-Signature=SECRET"])
+    assert len(cp.list_videos(tmp_path / "other/*")) == 6
     stored = b"".join(path.read_bytes() for path in cache.iterdir())
     assert b"v/0.mp4" in stored and b"SECRET" not in stored
 
@@ -169,9 +175,14 @@ def test_checkpoints_know_the_shards(real, monkeypatch):
     rest = summary(resumed(train(real), state, num_workers=1, multiprocessing_context="forkserver"))
     with monkeypatch.context() as patch:
         patch.setattr(large_tables, "LARGE_BYTES", 1 << 40)
-        first = state_after(train(real), 2) | {"version": 1}
+        second, first = state_after(train(real), 2), state_after(train(real), 2) | {"version": 1}
         first["sequence"][0]["stage"] = "list_videos"
-    assert summary(resumed(train(real), first)) == rest == summary(train(real))[2:]
+    assert (
+        summary(resumed(train(real), first))
+        == summary(resumed(train(real), second))
+        == rest
+        == summary(train(real))[2:]
+    )
     write(real.parent, 1, label=lambda n: n // 4)
     for old in (state, first):
         with pytest.raises(cp.CheckpointError, match="another dataset"):
@@ -201,6 +212,23 @@ def test_an_expression_that_cannot_apply_is_refused(tmp_path):
     ]:
         with pytest.raises(cp.UsageError, match=cause):
             pipe.filter(expression)
+
+
+def test_an_expression_divides_as_python_does_and_sees_several_labels(tmp_path):
+    write(tmp_path, 0, h=lambda _: 2, label=lambda n: "a;b" if n else "a")
+    videos = cp.list_videos(tmp_path / "*.parquet")
+    assert [video.index for video in videos.filter(pc.field("score") / pc.field("h") > 2)] == [5]
+    assert [video.index for video in videos.filter(pc.list_value_length(pc.field("labels")) == 1)] == [0]
+    with pytest.raises(cp.UsageError, match="labels: list"):
+        videos.filter(pc.field("label") != 0)
+
+
+def test_shards_of_the_same_videos_keep_their_order(tmp_path):
+    for shard in range(2):
+        write(tmp_path, shard, path=lambda n: f"{n % 6}.mp4", label=lambda _: 0)
+    shards = sorted(tmp_path.glob("*.parquet"))
+    with pytest.raises(cp.CheckpointError, match="another order"):
+        resumed(cp.list_videos(shards[::-1]), state_after(cp.list_videos(shards), 1))
 
 
 def test_a_slow_function_is_told_of_expressions(tmp_path, monkeypatch):

@@ -55,8 +55,28 @@ def test_loose_files_and_members_come_by_name(root):
 
 
 def test_a_name_that_a_tar_repeats_is_another_file(tmp_path):
-    write_tar(tmp_path / "a.tar", ["1.npy", "1.npy"])
-    assert [file.path.rpartition("/")[2] for file in cp.list_files(tmp_path)] == ["1.npy", "1~2.npy"]
+    write_tar(tmp_path / "a.tar", ["1.npy", "1.npy", "1~2.npy"])
+    assert [file.path.rpartition("/")[2] for file in cp.list_files(tmp_path)] == [
+        "1.npy",
+        "1~2.npy",
+        "1~3.npy",
+    ]
+
+
+def test_a_tar_that_would_lose_members_is_refused(root):
+    for content, cause in [(2 * (root / "a.tar").read_bytes(), "tar -A"), (bytes(50_000), "zeros")]:
+        (root / "a.tar").write_bytes(content)
+        with pytest.raises(cp.DatasetError, match=cause):
+            cp.list_files(root / "a.tar")
+
+
+def test_a_checkpoint_tells_shards_with_the_same_names_apart(root, tmp_path):
+    state = state_after(cp.list_files(root / "b.zip"), 1)
+    with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
+        for number in range(4, 8):
+            archive.writestr(f"x/{number}.npy", content("9.npy"))
+    with pytest.raises(cp.CheckpointError):
+        resumed(cp.list_files(tmp_path / "b.zip"), state)
 
 
 def shuffled(source, **options):
@@ -95,11 +115,12 @@ def test_bad_files(root):
         list(files.read_ranges(on_error="mark", max_failures=0))
 
 
-def test_a_member_that_does_not_inflate_is_a_bad_file(root):
+def test_a_member_that_fails_its_checksum_is_a_bad_file(root):
     data = bytearray((root / "b.zip").read_bytes())
     data[data.index(b"x/5.npy") + 9] ^= 0xFF
+    data[data.index(b"x/6.npy") + 9] ^= 1
     (root / "b.zip").write_bytes(data)
-    assert numbers(cp.list_files(root / "b.zip").read_ranges(on_error="skip")) == [4, 6, 7]
+    assert numbers(cp.list_files(root / "b.zip").read_ranges(on_error="skip")) == [4, 7]
 
 
 @pytest.mark.parametrize("remote", [False, True])

@@ -100,6 +100,14 @@ def test_a_checkpoint_loads_into_any_mix_with_the_same_past(weights):
     assert past + [item for batch in in_turn(ranks) for item in batch] == list(islice(mixed(weights), 100))
 
 
+def test_a_run_in_several_loops_neither_repeats_nor_skips():
+    loader = cp.Loader(pipe := batches({0: [3, 1]}))
+    assert [*islice(loader, 3), *islice(loader, 2)] == list(islice(pipe, 5))
+    loader.sampler.set_epoch(1)
+    with pytest.raises(cp.UsageError, match="skip the rest"):
+        next(iter(loader))
+
+
 def test_a_finished_run_can_be_made_longer():
     first = cp.Loader(batches({0: [3, 1]}, 40))
     past = [item for batch in first for item in batch]
@@ -130,7 +138,7 @@ def test_after_a_stage_that_may_reorder_it_nothing_may_change():
 
     state = state_after(mixed({0: [3, 1]}, 100).then(Backwards()), 1)
     assert len(list(resumed(mixed({0: [3, 1]}, 100).then(Backwards()), state))) == 99
-    with pytest.raises(cp.CheckpointError, match="schedule"):
+    with pytest.raises(cp.CheckpointError, match="other weights"):
         resumed(mixed({0: [3, 1], 90: [1, 1]}, 100).then(Backwards()), state)
 
 
@@ -142,6 +150,8 @@ def test_after_a_stage_that_may_reorder_it_nothing_may_change():
         (lambda: cp.mix([cp.Pipe([1])], {5: [1]}), "beginning with 0"),
         (lambda: mixed({0: [1, 1]}).batch_by_class(2, 2), "each source"),
         (lambda: mixed({0: [1, 1]}).sample_weighted(power=0), "each source"),
+        (lambda: mixed({0: [1, 1]}).batch(2).take(3), "num_samples"),
+        (lambda: cp.mix([cp.Pipe([1])], num_samples=10**12), "schedule"),
         (lambda: cp.concat([mixed({0: [1, 1]}), cp.Pipe([1])]), "one mix"),
     ],
 )
@@ -212,6 +222,20 @@ def test_shape_buckets_follow_the_schedule():
 
 def test_shape_buckets_keep_the_contract():
     check_pipe(lambda: bucketed({0: [3, 1], 30: [1, 1]}, 70).shard())
+
+
+@pytest.mark.parametrize(("before", "after"), [(8, 3), (2, 4)])
+def test_shape_buckets_go_on_after_their_end_on_other_ranks(before, after):
+    def loaders(num_samples, count):
+        plan = bucketed({0: [3, 1]}, num_samples, same_shape_across_ranks=True)
+        return [cp.Loader(plan.shard(rank=rank, world_size=count)) for rank in range(count)]
+
+    seen = in_turn(first := loaders(400, before))
+    for loader in (second := loaders(700, after)):
+        loader.load_state_dict(first[0].state_dict())
+    for _ in range(2):
+        assert_cells_in_laps(seen := seen + in_turn(second))
+    assert second[0].stats()["source_0_samples"] == sum(not c.dataset_index for batch in seen for c in batch)
 
 
 def test_ranks_that_share_a_shape_resume_exactly():

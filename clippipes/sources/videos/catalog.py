@@ -139,10 +139,11 @@ class Catalog:
 
     def named_columns(self) -> Iterator[tuple[pa.Table, str | None]]:
         """The examples' labels, segments and extras, as `SharedTable.blocks` gives them."""
-        for block, key in self._blocks("label", *SEGMENT_COLUMNS, "extras"):
+        label = "labels" if "labels" in self.column_names else "label"
+        for block, key in self._blocks(label, *SEGMENT_COLUMNS, "extras"):
             own = dict(zip(block.column_names, block.columns, strict=True))
             extras = struct_columns(own.pop("extras", None))
-            yield pa.table(own | extras | {"label": own["label"]}), key
+            yield pa.table(own | extras | {label: own[label]}), key
 
     def _blocks(self, *names: str) -> Iterator[tuple[pa.Table, str | None]]:
         """A row for each example, with those of the columns that there are."""

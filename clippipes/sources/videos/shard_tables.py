@@ -40,7 +40,9 @@ class ShardTables:
     def blocks(self, names: Sequence[str]) -> Iterator[tuple[pa.Table, str | None]]:
         for shard in self._shards:
             stored = shard.stored.table
-            wanted = [n for n in stored.column_names if n in names or (n == KIND and "label" in names)]
+            wanted = [
+                n for n in stored.column_names if n in names or (n == KIND and {"label", "labels"} & {*names})
+            ]
             yield self._finished(shard, stored.select(wanted)).select(names), shard.key
 
     def rows(self, numbers: Ints) -> list[dict[str, Any]]:
