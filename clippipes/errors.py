@@ -22,27 +22,34 @@ class _Masked(Exception):
 
 
 class ClipPipesError(_Masked):
-    """The base of every error that clippipes raises on purpose."""
+    """The base class of every error that clippipes raises on purpose."""
 
 
 class UsageError(ClipPipesError, ValueError):
-    """An argument, or the order of a pipeline's stages, is wrong."""
+    """An argument is wrong, or a pipe's stages are in the wrong order. Also a `ValueError`."""
 
 
 class DatasetError(ClipPipesError, ValueError):
-    """A listing, label file, index or record file cannot be used as it is."""
+    """A listing, label file, index or record file cannot be used. Also a `ValueError`."""
 
 
 class VideoError(ClipPipesError):
-    """One video cannot be decoded. This is a bad file, and `on_error` applies to it."""
+    """One video is empty, truncated, damaged or not a video. `on_error` applies to such a bad file."""
 
 
 class StorageError(ClipPipesError, OSError):
-    """Bytes could not be fetched or stored. This says nothing about the file's content."""
+    """Bytes could not be fetched or stored. Also an `OSError`.
+
+    It says nothing about the file's content, so it stops a run whatever `on_error` says. The exception is its
+    subclass `MissingFileError`.
+    """
 
 
 class MissingFileError(StorageError, FileNotFoundError):
-    """The storage answered, and the file is not there. `on_error` applies to a missing video."""
+    """The storage answered that the file does not exist. Also a `FileNotFoundError`.
+
+    A missing video is a bad file, so `on_error` applies.
+    """
 
 
 class FileChangedError(StorageError):
@@ -54,11 +61,11 @@ class WorkerError(ClipPipesError, RuntimeError):
 
 
 class CheckpointError(ClipPipesError, ValueError):
-    """A loader state is malformed, or belongs to another run."""
+    """A loader state is damaged, or belongs to another run. Also a `ValueError`."""
 
 
 class ClipPipesWarning(_Masked, UserWarning):
-    """The category of every warning that clippipes gives."""
+    """The category of every warning that clippipes issues. Also a `UserWarning`."""
 
 
 BAD_FILE = (VideoError, MissingFileError)
@@ -117,7 +124,7 @@ def needing_room(folder: object, variable: str) -> Iterator[None]:
         if not is_disk_full(error):
             raise
         raise StorageError(
-            f"{folder} is full: free some room, or set {variable} to a folder that has it"
+            f"{folder} is full: free some space, or set {variable} to a folder with more space"
         ) from None
 
 

@@ -42,17 +42,32 @@ def preview(
     normalize: Normalize | None = None,
     layout: str | None = None,
 ) -> Image.Image:
-    """A contact sheet of a batch: a row for each clip, with its class, file, caption and frame numbers.
+    """Draw a batch as a contact sheet, with a row for each clip.
 
-    It shows in a notebook, and has `.save(path)`.
+    Each row shows the clip's class, file name, caption and frame numbers. Stand-ins, padding and unreadable
+    videos are marked. Frame numbers are omitted if a transform changed the number of frames.
 
     Args:
-        batch: From `collate_clips`.
-        classes: Names for the labels.
-        max_clips: Rows. Views are thinned evenly to fit.
-        max_frames: Columns, likewise.
-        normalize: Undone to give the true colours. Without it, normalised values are stretched to fit.
-        layout: Such as "THWC". Needed only where the shape does not tell.
+        batch: A batch from `Pipe.collate_clips` or a `Loader`, after any transform.
+        classes: Names for the labels. A multi-hot label shows all its names. With None, numbers are shown.
+        max_clips: The maximum number of rows. A batch with views gets rows for evenly spaced views.
+        max_frames: The maximum number of columns, which show evenly spaced frames.
+        normalize: The `Normalize` to undo. With None, floats from 0 to 1 or 0 to 255 are drawn as they are,
+            and other values are stretched to fit.
+        layout: The order of a clip's axes, such as "TCHW". None infers it from the shape, which can be
+            ambiguous, as with three-frame clips.
+
+    Returns:
+        A PIL image, which a notebook displays and `.save(path)` writes.
+
+    Raises:
+        UsageError: `batch` is not one batch of clips, or `classes` has no name for a label.
+
+    Example:
+        >>> pipe = cp.recipes.kinetics_train("videos", batch_size=2, num_frames=4, size=32)
+        >>> sheet = cp.preview(next(iter(pipe)), classes=pipe.classes)
+        >>> sheet.size
+        (481, 300)
     """
     check_int("max_frames", max_frames)
     rows = _rows(batch, classes, max_clips, normalize, layout)
@@ -207,7 +222,10 @@ def _title(label: Any, classes: Sequence[str] | None) -> str:
     label = torch.as_tensor(label)
     numbers = [n for n in (label.nonzero().flatten().tolist() if label.ndim else [int(label)]) if n >= 0]
     if classes is not None and numbers and max(numbers) >= len(classes):
-        raise UsageError(f"the batch has label {max(numbers)}, and classes= has {len(classes)} names")
+        raise UsageError(
+            f"the batch has label {max(numbers)}, but classes= has only {len(classes)} names: "
+            "pass the pipe's classes"
+        )
     return ", ".join(f"label {n}" if classes is None else str(classes[n]) for n in numbers) or "no label"
 
 

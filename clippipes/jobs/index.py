@@ -42,16 +42,19 @@ _FROM_LISTING = ("origin", "file_size", "file_version", "member", "position", "o
 
 @dataclass(frozen=True, kw_only=True)
 class IndexReport:
-    """What one call of `build_index` found and did."""
+    """The result of one call of `build_index`.
+
+    Attributes:
+        videos: The number of videos in the whole source, readable or not.
+        scanned: The number that this call scanned. The others were unchanged, or belong to another rank.
+        unreadable: The cause for each bad file known so far, keyed by its name under the source.
+        complete: Whether the index is written. It is False on a rank that finishes before the others.
+    """
 
     videos: int
-    """In the whole source, readable or not."""
     scanned: int
-    """By this call. The others were unchanged, or are another rank's."""
     unreadable: dict[str, str] = field(hash=False)
-    """The cause for each bad file that is known so far, by its name under the source."""
     complete: bool
-    """Whether the index is written. It is False on a rank that finishes before others."""
 
 
 class _Task(NamedTuple):
@@ -74,18 +77,34 @@ def build_index(
     rank: int | None = None,
     world_size: int | None = None,
 ) -> IndexReport:
-    """Store the frame table of every video, for use as `index=`.
+    """Scan every video once and store its frame table, for `index=` in `list_videos` or a recipe.
 
-    A rerun does only what is new, changed or unfinished. Ranks each do a share, and the last to finish
-    writes the file; none waits for another. An unreadable video is recorded, and a storage failure raised.
+    The index holds no labels, so one index serves every split and label file. A rerun does only what is new,
+    changed or unfinished. Each rank does a share without waiting for the others, and the last to finish
+    writes the file. An unreadable video is recorded, and does not stop the job.
 
     Args:
-        source: Whatever `list_videos` takes.
-        dest: The Parquet file to write: a path or a URL.
-        columns: With `records`, `frame_folders` and `frame_rate`, as in `list_videos`.
-        storage_options: For fsspec.
-        num_workers: Processes. By default one for each core; with 0, the caller's own.
-        rank: With `world_size`, which share to do. By default, torchrun's.
+        source, columns, records, frame_folders, frame_rate, storage_options: As in `list_videos`.
+        dest: The path or URL of the Parquet file to write.
+        num_workers: The number of worker processes. None starts one for each core, and 0 works in the calling
+            process. Unless workers are forked, call this under `if __name__ == "__main__":`.
+        rank, world_size: Which share of the videos to do. None takes them from `torch.distributed` or the
+            environment variables of a launcher such as torchrun, mpirun or srun.
+
+    Returns:
+        An `IndexReport`.
+
+    Raises:
+        UsageError: An argument is not valid, or `dest` is a folder or an HTTP URL.
+        DatasetError: The source cannot be listed, or has no videos.
+        StorageError: Reading or writing failed. Run the job again to resume.
+        RuntimeError: A worker process died.
+
+    Example:
+        >>> cp.build_index("videos", "videos-index.parquet", num_workers=0)
+        IndexReport(videos=12, scanned=12, unreadable={}, complete=True)
+        >>> len(cp.list_videos("videos", index="videos-index.parquet"))
+        12
     """
     storage, url, pool = (
         Storage(storage_options),

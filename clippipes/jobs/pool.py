@@ -68,8 +68,8 @@ def _results(loader: DataLoader[Any], method: str | None) -> Iterator[Any]:
         if method in (None, "fork") or str(error).startswith("Caught "):  # torch relays a live worker's so.
             raise
         raise WorkerError(
-            f"the workers died as they started. Under the start method {method!r} each imports your script, "
-            'so it must call this under `if __name__ == "__main__":`; or pass num_workers=0'
+            f"the workers died at start-up. Under the start method {method!r} each imports your script, "
+            'so start the job under `if __name__ == "__main__":`; or pass num_workers=0'
         ) from error
     yield from first
     yield from results

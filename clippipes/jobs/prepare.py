@@ -97,34 +97,54 @@ def prepare(
     rank: int | None = None,
     world_size: int | None = None,
 ) -> PrepareReport:
-    """Write a dataset anew, upright and re-encoded to decode fast, with its labels and an index.
+    """Write a copy of a dataset that decodes fast, with its labels and an index.
 
-    Reruns, ranks and unreadable videos are as in `build_index`.
+    Videos are re-encoded as upright H.264 in MP4, and `dest` is then a source itself. Unreadable videos are
+    reported and left out. Reruns and ranks work as in `build_index`.
 
     Args:
-        source: Whatever `list_videos` takes, compressed tars, or a LeRobot dataset. It is never changed.
-        dest: A new or empty folder: a path or a URL.
-        short_side: Larger videos are scaled down to this. None keeps their size.
-        gop: Frames from one keyframe to the next. A LeRobot dataset always gets 2.
+        source: Anything that `list_videos` takes, compressed tars, or a LeRobot dataset. It is never changed.
+        dest: The path or URL of a folder outside the source. It must be new, empty, or prepared with the same
+            settings.
+        short_side: Scale larger videos down to this short side; none is scaled up. None keeps the size. Sides
+            are rounded to even numbers.
+        gop: The frames from one keyframe to the next. A LeRobot dataset always gets 2.
         crf: x264's quality, from 1 (best) to 51 (smallest).
-        fps: Keep the frames that a sampler with this `fps` would pick. Without it, frame i stays frame i.
-        audio: True or an `Audio` keeps the sound.
-        pixels: As in `Pipe.decode_clips`. "raw" and "index" are stored without loss.
-        format: Loose "files", or "tar" or "hdf5" shards.
-        copy: Keep each video's bytes, and only repack.
-        cut: Write each segment as a video of its own, and leave out the rest of its source.
-        shard_bytes: A shard is closed once it holds this much.
-        annotations: With the arguments up to `storage_options`, as in `list_videos`. With no `split`, it
-            takes them all.
-        num_workers: Processes. By default one for each core; with 0, the caller's own.
-        rank: With `world_size`, which share to do. By default, torchrun's.
+        fps: Keep the frames that a sampler with this `fps` would pick. With None, frame i stays frame i.
+        audio: True keeps the sound as 16 kHz mono AAC, and an `Audio` chooses the sample rate and channels.
+            None drops the sound.
+        pixels: As in `Pipe.decode_clips`. "raw" and "index" streams are stored losslessly.
+        format: "files" for loose files, or "tar" or "hdf5" for shards.
+        copy: Keep each video's bytes, sound included, and only repack.
+        cut: Write each segment as a separate video, and drop the rest of its source.
+        shard_bytes: Close a shard once it holds this many bytes.
+        annotations, annotation_format, fold, classes, strict, columns, records: As in `list_videos`.
+        sidecars, frame_folders, frame_rate, index, storage_options: As in `list_videos`.
+        split: As in `list_videos`, except that None takes every split.
+        num_workers, rank, world_size: As in `build_index`.
+
+    Returns:
+        A `PrepareReport`.
+
+    Raises:
+        UsageError: Arguments are invalid or conflict, such as `copy` with an encoding option, or `dest` is
+            not usable.
+        DatasetError: The source cannot be listed, or none of its videos is readable.
+        StorageError: Reading or writing failed. Run the job again to resume.
+        RuntimeError: A worker process died.
+
+    Example:
+        >>> cp.prepare("videos", "videos-prepared", short_side=32, num_workers=0).written
+        12
+        >>> cp.list_videos("videos-prepared")[0].info.height
+        32
     """
     check_choice("format", format, get_args(Format))
     check_int("shard_bytes", shard_bytes)
     encoding = Encoding(short_side=short_side, gop=gop, crf=crf, fps=fps, audio=as_audio(audio))
     if copy and (cut or pixels or encoding != Encoding()):
         raise UsageError(
-            "copy keeps each video as it is; leave out cut, short_side, gop, crf, fps, pixels and audio"
+            "copy=True does not re-encode; leave out cut, short_side, gop, crf, fps, pixels and audio"
         )
     if format == "hdf5":
         import_h5py()
@@ -159,14 +179,13 @@ def prepare(
     bounds = [name for name in SEGMENT_COLUMNS if name in catalog.table.column_names]
     if cut and not bounds:
         raise UsageError(
-            f"cut has no segments to cut in {catalog.root}; name them with columns=, or leave it out"
+            f"cut=True, but {catalog.root} has no segments; "
+            "name their start and end with columns=, or omit cut"
         )
     if copy and frame_folders:
-        raise UsageError("copy cannot make one file of a folder's images; leave it out, and they are encoded")
+        raise UsageError("copy=True cannot repack a folder of images as one file; omit copy to encode them")
     if fps is not None and not cut and {"start_frame", "end_frame"} & set(bounds):
-        raise UsageError(
-            "fps would renumber the frames that bound the segments; leave it out, or pass cut=True"
-        )
+        raise UsageError("fps would renumber the frames that bound the segments; omit fps, or pass cut=True")
     check_streams(catalog.table, cut, fps is not None)
     kinds = pixels_by_row(catalog.table, pixels)
     check_apart(source, catalog, root)

@@ -5,15 +5,19 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, kw_only=True)
 class PrepareReport:
-    """What one call of `prepare` found and did."""
+    """The result of one call of `prepare`.
+
+    Attributes:
+        videos: The number of videos in the whole source, readable or not.
+        written: The number that this call wrote. The others were already there, are unreadable, or belong to
+            another rank.
+        bytes: The total size of the videos prepared so far.
+        unreadable: The cause for each bad file known so far, keyed by its name under the source.
+        complete: Whether the destination is ready. It is False on a rank that finishes before the others.
+    """
 
     videos: int
-    """In the whole source, readable or not."""
     written: int
-    """By this call. The others were there already, are unreadable, or are another rank's."""
     bytes: int
-    """The size of the prepared videos so far."""
     unreadable: dict[str, str] = field(hash=False)
-    """The cause for each bad file that is known so far, by its name under the source. They are left out."""
     complete: bool
-    """Whether the destination is ready. It is False on a rank that finishes before others."""

@@ -43,7 +43,9 @@ def pixels_by_row(table: pa.Table, pixels: Any) -> list[Any]:
     kinds, streams = pixels_by_name(pixels), cells_of(table, "stream")
     if unknown := set(filter(None, kinds)).difference(streams):
         known = list(filter(None, dict.fromkeys(streams))) or "none"
-        raise UsageError(f"pixels names {sorted(unknown)}, and the streams are {known}: make them agree")
+        raise UsageError(
+            f"pixels= names {sorted(unknown)}, but the streams are {known}: name only those streams"
+        )
     return [kinds.get(stream, kinds.get("")) for stream in streams]
 
 
@@ -52,8 +54,10 @@ def check_streams(table: pa.Table, cut: bool, resample: bool) -> None:
     if "stream" not in table.column_names:
         return
     if cut:
-        raise UsageError("cut would put streams out of step; leave it out, and the segments are kept as rows")
+        raise UsageError(
+            "cut=True would put the streams out of step; omit cut, and each example keeps its segment"
+        )
     others = table.filter(np.asarray(table[PLACE]) > 0)
     has_starts = any(start is not None for start in cells_of(others, "start_seconds"))
     if resample and (has_starts or any(cells_of(others, "by_frame"))):
-        raise UsageError("fps would put these streams out of step; leave it out, and give it to the sampler")
+        raise UsageError("fps= would put these streams out of step; pass fps to the sampler instead")

@@ -21,13 +21,28 @@ _MARGIN = Fraction(1, 25)  # Real sound on each side of the span, for the resamp
 
 @dataclass(frozen=True, kw_only=True)
 class Audio:
-    """Asks for each clip's sound, as float32 (channels, samples) from the time of its first frame.
+    """Options for each clip's sound, which samples hold in `audio` as float32 `(channels, samples)`.
+
+    Pass it as `audio=`, or pass True for the defaults. The sound runs from the time of the clip's first frame
+    to the end of its last stride, and never changes which frames are delivered. A video with no audio track
+    yields silence, with `has_audio` False. So does sound that cannot be decoded within the clip's span, with
+    a warning.
 
     Args:
-        sample_rate: In Hz.
+        sample_rate: The rate to resample to, in Hz.
         channels: 1 or 2.
-        duration: Every clip gets this many seconds, cut or padded with silence. By default the length of a
-            clip, in the first readable video where the sampler follows each video's own rate.
+        duration: Cut every clip's sound, or pad it with silence, to this many seconds. None uses the length
+            of a clip. If that depends on each video's frame rate, the first readable video decides, so for a
+            dataset of mixed rates set `duration` or the sampler's `fps`.
+
+    Raises:
+        UsageError: An argument is out of range.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(15))
+        >>> sample = clips.decode_clips(audio=cp.Audio(sample_rate=8000))[0]
+        >>> sample["audio"].shape, bool(sample["has_audio"])
+        (torch.Size([1, 4000]), False)
     """
 
     sample_rate: int = 16000

@@ -49,18 +49,28 @@ def draw_edits(augments: Sequence[Augment], height: int, width: int, seed: int) 
 
 @dataclass(frozen=True)
 class RandAugment(Augment):
-    """Applies `num_ops` of 14 operations, drawn with replacement, each at the same strength.
+    """Apply random operations at one strength, as torchvision's v2 `RandAugment` does.
+
+    The operations are drawn with replacement from torchvision's 14. Shears and rotations sample bilinearly,
+    whereas torchvision's default is the nearest pixel.
 
     Args:
-        num_ops: How many.
-        magnitude: Their strength, from 0 to `num_magnitude_bins` - 1.
+        num_ops: The number of operations for each clip.
+        magnitude: Their strength, from 0 to `num_magnitude_bins - 1`.
         num_magnitude_bins: The number of strengths.
-        fill: The colour, from 0 to 255, of what a shear, shift or rotation uncovers.
-        geometric: False leaves those five operations out, so that masks, depths and boxes still fit.
-        p: The share of clips that it is applied to.
+        fill: The colour of the area that a shear, shift or rotation uncovers, as a grey level or `(R, G, B)`
+            from 0 to 255. None is black.
+        geometric: False omits the five operations that shear, shift and rotate, so that masks, depths and
+            boxes stay aligned.
+        p: The probability of applying it to a clip.
+
+    Raises:
+        UsageError: An argument is out of range.
 
     Example:
-        >>> augment = [cp.RandAugment(4, 7), cp.RandomErasing(0.25)]
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> clips.decode_clips(augment=cp.RandAugment(4, 7))[0]["video"].dtype
+        torch.uint8
     """
 
     num_ops: int = 2
@@ -78,7 +88,7 @@ class RandAugment(Augment):
         check_int("num_magnitude_bins", self.num_magnitude_bins, minimum=2)
         check_type("geometric", self.geometric, bool, "True or False")
         if self.magnitude >= (bins := self.num_magnitude_bins):
-            raise UsageError(f"magnitude={self.magnitude} is not valid: pass one from 0 to {bins - 1}")
+            raise UsageError(f"magnitude={self.magnitude} is not valid: pass a number from 0 to {bins - 1}")
         _colour("fill", 0 if self.fill is None else self.fill)
 
     def draw(self, height: int, width: int, random: Random) -> list[Edit]:
@@ -111,14 +121,23 @@ class RandAugment(Augment):
 
 @dataclass(frozen=True)
 class ColorJitter(Augment):
-    """Changes brightness, contrast, saturation and hue by random amounts, in a random order.
+    """Jitter colours in a random order, as torchvision's v2 `ColorJitter` does.
+
+    Each amount is a number or a `(low, high)` range. None leaves that property unchanged.
 
     Args:
-        brightness: The factor is from `1 - brightness` to `1 + brightness`. Or pass (low, high).
-        contrast: The same.
-        saturation: The same.
-        hue: The shift, in turns of the colour wheel, is from `-hue` to `hue`, and at most 0.5.
-        p: The share of clips that it is applied to.
+        brightness, contrast, saturation: A number x draws a factor from `max(0, 1 - x)` to `1 + x`.
+        hue: A number x, at most 0.5, draws a shift from `-x` to `x`, in turns of the colour wheel.
+        p: The probability of applying it to a clip.
+
+    Raises:
+        UsageError: An argument is out of range.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> darker = clips.decode_clips(augment=cp.ColorJitter(brightness=(0.2, 0.5)))[0]["video"]
+        >>> int(darker.max()) <= 128
+        True
     """
 
     brightness: Bounds | None = None
@@ -150,10 +169,19 @@ class ColorJitter(Augment):
 
 @dataclass(frozen=True)
 class RandomGrayscale(Augment):
-    """Turns some clips grey. They keep their three channels.
+    """Turn random clips grey, in three channels, as torchvision's v2 `RandomGrayscale` does.
 
     Args:
-        p: The share of clips.
+        p: The probability of applying it to a clip.
+
+    Raises:
+        UsageError: `p` is not from 0 to 1.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> video = clips.decode_clips(augment=cp.RandomGrayscale(p=1))[0]["video"]
+        >>> video[:, 0].equal(video[:, 2])
+        True
     """
 
     p: float = 0.1
@@ -164,12 +192,21 @@ class RandomGrayscale(Augment):
 
 @dataclass(frozen=True)
 class GaussianBlur(Augment):
-    """Blurs a clip by a random amount.
+    """Blur a clip by a random amount, as torchvision's v2 `GaussianBlur` does.
 
     Args:
-        kernel_size: An odd number of pixels, or (across, down).
-        sigma: In pixels, or the (low, high) that it is drawn from for each direction.
-        p: The share of clips that it is applied to.
+        kernel_size: An odd number of pixels, or `(width, height)`.
+        sigma: The standard deviation in pixels, or a `(low, high)` range to draw it from for each axis.
+        p: The probability of applying it to a clip.
+
+    Raises:
+        UsageError: An argument is out of range.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> blurred = clips.decode_clips(augment=cp.GaussianBlur(9, sigma=2))[0]["video"]
+        >>> bool(blurred.float().std() < clips.decode_clips()[0]["video"].float().std())
+        True
     """
 
     kernel_size: int | tuple[int, int]
@@ -192,13 +229,25 @@ class GaussianBlur(Augment):
 
 @dataclass(frozen=True)
 class RandomErasing(Augment):
-    """Covers one random rectangle, in every frame of some clips.
+    """Cover one random rectangle in every frame of a clip, as torchvision's v2 `RandomErasing` does.
 
     Args:
-        p: The share of clips.
-        scale: The (low, high) of its share of the area.
-        ratio: The (low, high) of its height over its width.
-        value: A colour, from 0 to 255. "random" is noise that the usual `Normalize` makes standard normal.
+        p: The probability of applying it to a clip.
+        scale: The `(low, high)` range of the rectangle's area, as a fraction of the frame's.
+        ratio: The `(low, high)` range of the rectangle's height divided by its width.
+        value: A grey level or `(R, G, B)` from 0 to 255. Pixels are still uint8, so 0 is black; pass 115 to
+            match recipes that erase after normalising, which fills with the mean colour. "random" is noise
+            with a mean of 0.45 and a standard deviation of 0.225 of the range, which the usual `Normalize`
+            makes about standard normal.
+
+    Raises:
+        UsageError: An argument is out of range.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> video = clips.decode_clips(augment=cp.RandomErasing(p=1, value=(255, 0, 0)))[0]["video"]
+        >>> int(video[:, 0].max()), int(video[:, 1].min())
+        (255, 0)
     """
 
     p: float = 0.5

@@ -28,29 +28,47 @@ Short = Literal["repeat", "loop", "drop", "raise"]
 
 
 class ClipSampler(Protocol):
-    """What `sample_clips` needs. Any picklable object with these members will do; a dataclass is best."""
+    """The protocol of a clip sampler, which chooses the frames of each clip.
+
+    `Pipe.sample_clips` accepts any picklable object with these three members, preferably a dataclass. To test
+    a sampler without a video, call it with a `Timeline` that you construct.
+
+    Example:
+        >>> class LastFrame:
+        ...     num_frames = 1
+        ...     def count(self, timeline): return 1
+        ...     def frames(self, timeline, clip_index, fraction): return [timeline.num_frames - 1]
+        >>> cp.list_videos("videos").sample_clips(LastFrame()).decode_clips()[0]["frame_indices"]
+        tensor([29])
+    """
 
     @property
     def num_frames(self) -> int | None:
-        """The frames in every clip, or None where that varies."""
+        """The number of frames in every clip, or None if clips vary in length."""
 
     def count(self, timeline: Timeline | None) -> int | None:
-        """The number of clips in a video.
+        """Count the clips in a video.
 
         Args:
-            timeline: The video's, or its segment's. It is first None, which spares opening every video:
-                answer None to that if the number depends on the video.
+            timeline: The timeline of the video or its segment. The first call passes None, so that a
+                sampler with a fixed count need not open any video.
+
+        Returns:
+            The number of clips, or None if `timeline` is None and the number depends on the video.
         """
 
     def frames(self, timeline: Timeline, clip_index: int, fraction: float) -> Sequence[int]:
-        """The clip's `num_frames` frame numbers.
+        """Choose the frames of one clip.
+
+        If the method has a fourth parameter called `video`, that receives the `Video`, with its `extras`.
 
         Args:
-            timeline: The video's, or its segment's.
-            clip_index: Which of its clips.
-            fraction: In [0, 1), and new each epoch. It must be the only randomness.
+            timeline: The timeline of the video or its segment.
+            clip_index: The clip's number within the video, from 0.
+            fraction: A random number in [0, 1) that changes each epoch. Use no other randomness.
 
-        If it has a fourth parameter, called `video`, that gets the `cp.Video`, with its row's `extras`.
+        Returns:
+            `num_frames` frame numbers, counted from the start of the timeline.
         """
 
 
@@ -118,7 +136,9 @@ class Strided(_Sampler):
             if value is not None:
                 _check_positive(name, value)
         if self.duration is not None and (self.fps is not None or self.stride != 1):
-            raise UsageError(f"duration={self.duration!r} sets the spacing itself: leave out stride and fps")
+            raise UsageError(
+                f"duration={self.duration!r} already sets the frame spacing: omit stride and fps"
+            )
 
     @property
     def rate(self) -> Fraction | None:
@@ -152,16 +172,28 @@ class _Counted(Strided):
 
 @dataclass(frozen=True, kw_only=True)
 class RandomClips(_Counted):
-    """Clips at random places, new each epoch.
+    """Sample clips at random places, which change each epoch.
 
     Args:
-        num_frames: Frames in a clip.
+        num_frames: The number of frames in a clip.
         stride: Take every Nth frame, counted after resampling to `fps`.
-        fps: Resample to this rate. By default, each video's own.
-        duration: The seconds that a clip covers, in place of `stride` and `fps`.
-        short: A video shorter than a clip repeats its last frame, loops, is dropped, or raises.
-        clips_per_video: How many.
-        on_keyframes: Start only on keyframes, which decodes less but leaves few places to start.
+        fps: Resample to this rate, so that step k is the frame displayed `k / fps` seconds after the first.
+            The arithmetic is exact, and `30000 / 1001` is read as that ratio. None keeps each video's rate.
+        duration: The seconds that a clip covers, instead of `stride` and `fps`.
+        short: What to do with a video that is shorter than a clip: "repeat" its last frame, "loop" it,
+            "drop" it, or "raise". "drop" needs every video's length, so it opens each file when the pipe is
+            built, unless there is an index.
+        clips_per_video: The number of clips from each video.
+        on_keyframes: Start clips only on keyframes, which decodes less but leaves few places to start.
+
+    Raises:
+        UsageError: An argument is out of range, or `duration` is combined with `stride` or `fps`. With
+            `short="raise"`, also during iteration, for a short video.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4, stride=2))
+        >>> clips.decode_clips()[0]["frame_indices"].diff().tolist()
+        [2, 2, 2]
     """
 
     on_keyframes: bool = False
@@ -179,12 +211,23 @@ class RandomClips(_Counted):
 
 @dataclass(frozen=True, kw_only=True)
 class UniformClips(Strided):
-    """Every clip that fits.
+    """Sample every clip that fits, from the start of the video.
+
+    It needs every video's length, so it opens each file when the pipe is built, unless there is an index.
 
     Args:
-        num_frames: With `stride`, `fps`, `duration` and `short`, as in `RandomClips`.
-        step: Frames from one clip's start to the next. By default, clips are back to back.
-        cover_end: Add one that ends at the last frame, where the others fall short of it.
+        num_frames, stride, fps, duration, short: As in `RandomClips`.
+        step: The frames from one clip's start to the next, counted after resampling. With None, clips are
+            back to back.
+        cover_end: Add a clip that ends at the last frame, if the others stop short of it.
+
+    Raises:
+        UsageError: As in `RandomClips`.
+
+    Example:
+        >>> clips = cp.list_videos("videos").take(1).sample_clips(cp.UniformClips(8, cover_end=True))
+        >>> [int(sample["frame_indices"][0]) for sample in clips.decode_clips()]
+        [0, 8, 16, 22]
     """
 
     step: int | None = None
@@ -207,11 +250,18 @@ class UniformClips(Strided):
 
 @dataclass(frozen=True, kw_only=True)
 class SpacedClips(_Counted):
-    """Clips evenly spaced from the first frame to the last. A single one is centred.
+    """Sample clips evenly spaced from the first frame to the last. A single clip is centred.
 
     Args:
-        num_frames: With `stride`, `fps`, `duration` and `short`, as in `RandomClips`.
-        clips_per_video: How many.
+        num_frames, stride, fps, duration, short, clips_per_video: As in `RandomClips`.
+
+    Raises:
+        UsageError: As in `RandomClips`.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.SpacedClips(2, clips_per_video=3), as_views=True)
+        >>> clips.decode_clips()[0]["frame_indices"].tolist()
+        [[0, 1], [14, 15], [28, 29]]
     """
 
     def _start(self, timeline: Timeline, latest: int, clip_index: int, fraction: float) -> int:
@@ -220,12 +270,20 @@ class SpacedClips(_Counted):
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentFrames(_Sampler):
-    """One frame from each of several equal parts of the video, as in TSN.
+    """Sample one frame from each of several equal parts of the video, as in TSN.
 
     Args:
         num_frames: The number of parts.
-        random: A random frame of each part, or else its middle one.
+        random: Take a random frame of each part. False takes the middle frame.
         short: As in `RandomClips`.
+
+    Raises:
+        UsageError: As in `RandomClips`.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.SegmentFrames(3, random=False))
+        >>> clips.decode_clips()[0]["frame_indices"].tolist()
+        [5, 15, 25]
     """
 
     random: bool = True
@@ -239,11 +297,19 @@ class SegmentFrames(_Sampler):
 
 @dataclass(frozen=True)
 class WholeVideo(_Sampler):
-    """Evenly spaced frames of the whole video, the first and the last among them.
+    """Sample evenly spaced frames of the whole video, including the first and the last.
 
     Args:
-        num_frames: How many.
-        short: As in `RandomClips`, but by default a shorter video is stretched.
+        num_frames: The number of frames. A single frame is the middle one.
+        short: As in `RandomClips`, except that "repeat" stretches a short video, repeating frames evenly.
+
+    Raises:
+        UsageError: As in `RandomClips`.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.WholeVideo(4))
+        >>> clips.decode_clips()[0]["frame_indices"].tolist()
+        [0, 10, 19, 29]
     """
 
     def _positions(self, timeline: Timeline, length: int, clip_index: int, fraction: float) -> list[int]:
@@ -254,11 +320,20 @@ class WholeVideo(_Sampler):
 
 @dataclass(frozen=True, init=False)
 class FrameNumbers(_Sampler):
-    """The same numbered frames of every video, in the order given.
+    """Sample the same frame numbers from every video, in the order given.
 
     Args:
-        numbers: From 0. Repeats are allowed.
+        numbers: Frame numbers, from 0. Repeats are allowed.
         short: As in `RandomClips`.
+
+    Raises:
+        UsageError: `numbers` is empty, or holds anything but non-negative integers. With `short="raise"`,
+            also during iteration, for a short video.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.FrameNumbers([20, 3, 99]))
+        >>> clips.decode_clips()[0]["frame_indices"].tolist()
+        [20, 3, 29]
     """
 
     numbers: tuple[int, ...] = ()
@@ -283,15 +358,25 @@ class FrameNumbers(_Sampler):
 
 @dataclass(frozen=True)
 class FramesAtRate:
-    """The whole video or segment at a rate, so that a longer one gives more frames.
+    """Sample the whole video or segment at a fixed rate, so that a longer video yields more frames.
 
-    Where the limits change their number, the frames are spread evenly from the first to the last.
+    If a limit changes the number of frames, they are spread evenly from the first frame to the last. To batch
+    clips of different lengths, pass `uneven` to `Pipe.collate_clips`.
 
     Args:
-        fps: Frames a second.
-        max_frames: The most.
-        min_frames: The fewest. A very short video repeats frames.
-        multiple_of: The number is rounded down to a multiple of this, such as a model's temporal patch.
+        fps: Frames per second, as in `RandomClips`.
+        max_frames: The maximum number of frames, or None for no maximum.
+        min_frames: The minimum number of frames. A very short video repeats frames.
+        multiple_of: Round the number down to a multiple of this, such as a model's temporal patch size.
+
+    Raises:
+        UsageError: An argument is out of range.
+        VideoError: During iteration, if a clip would have over 1,000,000 frames.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.FramesAtRate(5))
+        >>> clips.decode_clips()[0]["frame_indices"].tolist()
+        [0, 6, 12, 18, 24]
     """
 
     fps: float | Fraction
@@ -321,7 +406,7 @@ class FramesAtRate:
             self._fewest, min(length, self.max_frames or length) // self.multiple_of * self.multiple_of
         )
         if count > MAX_CLIP_FRAMES:
-            raise VideoError(f"its times span {count:,} frames at fps={self.fps}; pass max_frames=")
+            raise VideoError(f"the clip would have {count:,} frames at fps={self.fps}; pass max_frames=")
         if count == length:
             return timeline.frames_at(list(range(count)), rate)
         span = int(timeline.pts[-1] - timeline.pts[0]) * timeline.time_base  # Evenly in time, at any rate.
@@ -332,13 +417,28 @@ class FramesAtRate:
 
 @dataclass(frozen=True)
 class AroundFrames:
-    """A clip around every frame, or around the time in a column. Samples get a `frame_mask`.
+    """Sample a clip around every frame, or one clip around the time in a column.
 
-    An offset that falls outside the video or segment gives its first or last frame, and False in the mask.
+    Offsets are clamped to the video or segment. Samples get a `frame_mask`, which is False for clamped
+    offsets.
 
     Args:
-        offsets: In frames, such as [-2, -1, 0].
-        at: A column of seconds, counted from the video's first frame. Each example then has one clip.
+        offsets: Offsets from the central frame, in frames.
+        at: A column of seconds, counted from the video's first frame. Each example then has one clip, around
+            the frame displayed at that time. With None, there is a clip at every frame, whose number in the
+            video or segment is the `clip_index`.
+
+    Raises:
+        UsageError: `offsets` is not a list of integers, or `at` is not a string. During iteration, if there
+            is no such column. `Pipe.sample_clips` rejects `at` on the result of `prepare(cut=True)`, whose
+            times still refer to the uncut videos.
+        DatasetError: During iteration, if a cell of the column is not a number.
+        VideoError: During iteration, if the time is outside the video or segment.
+
+    Example:
+        >>> sample = cp.list_videos("videos").sample_clips(cp.AroundFrames([-2, -1, 0])).decode_clips()[1]
+        >>> sample["frame_indices"].tolist(), sample["frame_mask"].tolist()
+        ([0, 0, 1], [False, True, True])
     """
 
     offsets: Sequence[int]
@@ -347,7 +447,7 @@ class AroundFrames:
     def __post_init__(self) -> None:
         offsets = list(self.offsets) if np.iterable(self.offsets) else []
         if not offsets or not all(isinstance(n, Integral) and not isinstance(n, bool) for n in offsets):
-            raise UsageError(f"offsets={self.offsets!r} is not valid: pass whole frames, such as [-2, -1, 0]")
+            raise UsageError(f"offsets={self.offsets!r} is not valid: pass integers, such as [-2, -1, 0]")
         check_type("at", self.at, str | None, "the name of a column of seconds")
         object.__setattr__(self, "offsets", tuple(map(int, offsets)))
 
@@ -371,7 +471,7 @@ class AroundFrames:
             return clip_index
         if self.at not in video.extras:
             raise UsageError(
-                f"at={self.at!r} is not among its columns, {list(video.extras)}: pass one of them"
+                f"at={self.at!r} is not among the example's columns, {list(video.extras)}: pass one of them"
             )
         cell = video.extras[self.at]
         with suppress(ValueError):  # A table keeps `0902`, as AVA writes its times, as text.
@@ -401,7 +501,10 @@ class NamedSamplers:
         if None in counts or 0 in counts:
             return None if None in counts else 0
         if len(counts) > 1:
-            raise UsageError(f"the named samplers give {counts} clips of one video: make them agree")
+            raise UsageError(
+                f"the named samplers yield different numbers of clips from one video, {counts}: "
+                "give them the same number"
+            )
         return counts.pop()
 
 

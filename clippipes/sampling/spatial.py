@@ -92,7 +92,9 @@ class Spatial(ABC):
         check_choice("flip", self.flip, (False, True))
         check_choice("interpolation", self.interpolation, get_args(Interpolation))
         if self.interpolation == "fast" and not self.antialias:
-            raise UsageError("antialias=False needs torch's resize: pass interpolation='bilinear' with it")
+            raise UsageError(
+                "antialias=False does not work with interpolation='fast': pass interpolation='bilinear'"
+            )
 
     def _check_size(self) -> None:
         _check_size("size", self.size)
@@ -122,15 +124,32 @@ class Spatial(ABC):
 
 @dataclass(frozen=True)
 class Resize(Spatial):
-    """The whole frame, scaled.
+    """Scale the whole frame.
+
+    Like every spatial option, it treats all frames of a clip alike.
 
     Args:
-        size: The short side, or exactly (height, width).
-        flip: Mirror half of the clips.
-        interpolation: "fast", or torch's "bilinear", "bicubic" or "nearest".
-        antialias: False needs one of torch's.
-        max_pixels: In place of `size`, keep the aspect and scale down to at most this many pixels.
-        multiple_of: With `max_pixels`, each side is a multiple of this, such as a model's patch size.
+        size: The short side, or exactly `(height, width)`. The long side is rounded down, as in torchvision.
+        flip: Mirror a random half of the clips horizontally.
+        interpolation: "fast" crops and scales in YUV with an antialiased bilinear filter. On Kinetics footage
+            at 224 and 112 pixels it reaches at least 40 dB PSNR against torch's; saturated test patterns
+            differ more. A compiled kernel does this, with identical bytes on every processor. Rarer pixel
+            formats, and installs without a compiler, use FFmpeg's scaler, whose pixels differ slightly.
+
+            "bilinear", "bicubic" and "nearest" are `torch.nn.functional.interpolate` of the RGB frame in
+            float32, rounded. Use these to match pretrained weights.
+        antialias: As in torch's `interpolate`. False needs an `interpolation` other than "fast".
+        max_pixels: Instead of `size`, keep the aspect ratio and scale down to at most this many pixels.
+        multiple_of: With `max_pixels`, round each side to a multiple of this, such as a model's patch size.
+            Only this rounding can enlarge a frame.
+
+    Raises:
+        UsageError: An argument is out of range, or not exactly one of `size` and `max_pixels` is given.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> clips.decode_clips(cp.Resize((32, 48)))[0]["video"].shape
+        torch.Size([4, 3, 32, 48])
     """
 
     size: Size = 0
@@ -142,7 +161,9 @@ class Resize(Spatial):
         if self.max_pixels is None and self.multiple_of == 1:
             super()._check_size()
         elif self.max_pixels is None or self.size:
-            raise UsageError("Resize takes either a size, or max_pixels with any multiple_of: pass one")
+            raise UsageError(
+                "Resize takes either size or max_pixels, and multiple_of needs max_pixels: pass one"
+            )
         else:
             check_int("max_pixels", self.max_pixels, minimum=self.multiple_of**2)
 
@@ -184,7 +205,9 @@ class _Crop(Spatial):
             _check_size("resize", self.resize)
             fits = min if isinstance(self.resize, int) else tuple
             if any(a < b for a, b in zip(_pair(self.resize), _pair(fits(_pair(self.size))), strict=True)):  # type: ignore[arg-type]
-                raise UsageError(f"resize={self.resize!r} is smaller than size={self.size!r}: raise it")
+                raise UsageError(
+                    f"resize={self.resize!r} is smaller than size={self.size!r}: increase resize"
+                )
 
     def _views(self, height: int, width: int, random: Random) -> list[View]:
         rows, columns = _pair(self.size)
@@ -201,12 +224,22 @@ class _Crop(Spatial):
 
 @dataclass(frozen=True)
 class CenterCrop(_Crop):
-    """The middle of the frame, rounded as torchvision rounds it.
+    """Crop the middle of the frame, with torchvision's rounding.
+
+    A frame that is smaller than the crop is scaled up to fit.
 
     Args:
-        size: The crop's side, or (height, width).
-        resize: Scale first, as `Resize` does. Without it, only a frame smaller than the crop is scaled.
-        flip: With `interpolation` and `antialias`, as in `Resize`.
+        size: The side of a square crop, or `(height, width)`.
+        resize: Scale to this size first, as `Resize` does. None crops at the frame's own size.
+        flip, interpolation, antialias: As in `Resize`.
+
+    Raises:
+        UsageError: An argument is out of range, or `resize` is smaller than `size`.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> clips.decode_clips(cp.CenterCrop(32, resize=40))[0]["video"].shape
+        torch.Size([4, 3, 32, 32])
     """
 
     def _corners(self, down: int, across: int, random: Random) -> list[tuple[int, int]]:
@@ -215,12 +248,19 @@ class CenterCrop(_Crop):
 
 @dataclass(frozen=True)
 class RandomCrop(_Crop):
-    """A crop at a random place.
+    """Crop at a random place, which is the same for all frames of a clip.
 
     Args:
-        size: The crop's side, or (height, width).
-        resize: Scale first, as `Resize` does. Without it, only a frame smaller than the crop is scaled.
-        flip: With `interpolation` and `antialias`, as in `Resize`.
+        size, resize: As in `CenterCrop`.
+        flip, interpolation, antialias: As in `Resize`.
+
+    Raises:
+        UsageError: As in `CenterCrop`.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> clips.decode_clips(cp.RandomCrop(32, resize=40, flip=True))[0]["video"].shape
+        torch.Size([4, 3, 32, 32])
     """
 
     def _corners(self, down: int, across: int, random: Random) -> list[tuple[int, int]]:
@@ -229,12 +269,19 @@ class RandomCrop(_Crop):
 
 @dataclass(frozen=True)
 class ThreeCrop(_Crop):
-    """Three views along the long side: its start, middle and end.
+    """Crop three views, at the start, middle and end of the long side.
 
     Args:
-        size: The crop's side, or (height, width).
-        resize: Scale first, as `Resize` does. Without it, only a frame smaller than the crop is scaled.
-        flip: With `interpolation` and `antialias`, as in `Resize`.
+        size, resize: As in `CenterCrop`.
+        flip, interpolation, antialias: As in `Resize`.
+
+    Raises:
+        UsageError: As in `CenterCrop`.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> clips.decode_clips(cp.ThreeCrop(32, resize=(32, 48)))[0]["video"].shape
+        torch.Size([3, 4, 3, 32, 32])
     """
 
     crops: ClassVar[int] = 3
@@ -248,13 +295,23 @@ class ThreeCrop(_Crop):
 
 @dataclass(frozen=True, kw_only=True)
 class RandomResizedCrop(Spatial):
-    """A random part of the frame, scaled. Its edges lie on even pixels, where it can be cut in YUV.
+    """Crop a random part of the frame, and scale it to a fixed size.
+
+    The crop's edges lie on even pixels, so that it can be cut in YUV.
 
     Args:
-        size: The output's side, or (height, width).
-        scale: The least and the most of the frame's area.
-        ratio: The least and the most width over height.
-        flip: With `interpolation` and `antialias`, as in `Resize`.
+        size: The side of a square output, or `(height, width)`.
+        scale: The `(low, high)` range of the crop's area, as a fraction of the frame's.
+        ratio: The `(low, high)` range of the crop's width divided by its height.
+        flip, interpolation, antialias: As in `Resize`.
+
+    Raises:
+        UsageError: An argument is out of range.
+
+    Example:
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> clips.decode_clips(cp.RandomResizedCrop(32, scale=(0.5, 1)))[0]["video"].shape
+        torch.Size([4, 3, 32, 32])
     """
 
     scale: tuple[float, float] = (0.35, 1.0)
@@ -286,12 +343,25 @@ class RandomResizedCrop(Spatial):
 
 @dataclass(frozen=True)
 class SameCrop:
-    """In a dict of spatial options: exactly the part of the picture, and the flip, that another name gets.
+    """Reuse exactly the crop and flip of another stream or view, in a dict of spatial options.
+
+    If the output sizes are in the same proportion as the streams' sizes, and the followed crop is not scaled,
+    no pixel is resampled.
 
     Args:
-        name: The stream or view to follow.
-        size: The output's short side, or (height, width). By default, that of the one it follows.
-        interpolation: As in `Resize`. By default, that of the one it follows.
+        name: The stream or view to follow. It must have a crop of its own in the dict.
+        size: The output's short side, or `(height, width)`. None uses the followed view's size.
+        interpolation: As in `Resize`. None uses the followed view's interpolation.
+
+    Raises:
+        UsageError: An argument is not valid.
+
+    Example:
+        >>> crops = {"large": cp.RandomCrop(48), "small": cp.SameCrop("large", size=24)}
+        >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(4))
+        >>> sample = clips.decode_clips(crops, return_crops=True)[0]
+        >>> sample["video"]["small"].shape, sample["crop_box"]["small"].equal(sample["crop_box"]["large"])
+        (torch.Size([4, 3, 24, 24]), True)
     """
 
     name: str
@@ -335,4 +405,6 @@ def _check_size(name: str, size: Size) -> None:
     for side in _pair(size):
         check_int(name, side)
     if math.prod(_pair(size)) > MAX_FRAME_PIXELS:
-        raise UsageError(f"{name}={size!r} is past the limit of {MAX_FRAME_PIXELS:,} pixels: lower it")
+        raise UsageError(
+            f"{name}={size!r} is past the limit of {MAX_FRAME_PIXELS:,} pixels: pass a smaller size"
+        )

@@ -23,18 +23,23 @@ def _ratio_of(number: float) -> Fraction:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The frames of a video, or of a segment of one, numbered from 0.
+    """The display times of the frames of a video or segment, as a `ClipSampler` receives them.
+
+    Frames are numbered from 0. Times are integer ticks and fractions, so that arithmetic on them is exact.
+    The arguments are also attributes.
 
     Args:
-        pts: Each frame's time, rising, in units of `time_base`.
-        end_pts: When the last frame stops being shown.
-        time_base: The unit of both, in seconds.
-        keyframes: The frames at which decoding can begin, rising.
-        skipped: For a segment, the ticks from the video's first frame to its own.
+        pts: An integer array of each frame's presentation time, ascending, in ticks.
+        end_pts: The tick at which the last frame stops being displayed.
+        time_base: The length of a tick, in seconds.
+        keyframes: An array of the frame numbers at which decoding can begin, ascending. By default, frame 0.
+        skipped: For a segment, the ticks from the video's first frame to the segment's first frame.
 
     Example:
-        >>> cp.Timeline(np.arange(60), 60, Fraction(1, 30)).duration
-        Fraction(2, 1)
+        >>> from fractions import Fraction
+        >>> timeline = cp.Timeline(np.arange(60), 60, Fraction(1, 30))
+        >>> timeline.duration, timeline.frames_on_show([0.5, 1])
+        (Fraction(2, 1), [15, 30])
     """
 
     pts: Ints
@@ -45,16 +50,17 @@ class Timeline:
 
     @property
     def num_frames(self) -> int:
+        """The number of frames."""
         return len(self.pts)
 
     @property
     def duration(self) -> Fraction:
-        """In seconds."""
+        """The seconds from the start of the first frame to the end of the last."""
         return (self.end_pts - int(self.pts[0])) * self.time_base
 
     @property
     def fps(self) -> Fraction:
-        """The average rate: a standard one, where that explains the timestamps to within their rounding."""
+        """The average frame rate, snapped to a standard rate if that fits the rounded timestamps."""
         average = self.num_frames / self.duration
         standard = (Fraction(round(average)), Fraction(round(average * Fraction(1001, 1000)) * 1000, 1001))
         slack = self._rounding * self.time_base
@@ -73,7 +79,14 @@ class Timeline:
         return self.frames_on_show(position / fps for position in positions)
 
     def frames_on_show(self, seconds: Iterable[float | Fraction]) -> list[int]:
-        """The frame on show at each time, counted from the first frame. Past the end, it is the last."""
+        """Find the frame that is displayed at each of several times.
+
+        Args:
+            seconds: Times, counted from the first frame.
+
+        Returns:
+            A frame number for each time. Times outside the timeline map to its first or last frame.
+        """
         start = int(self.pts[0]) + Fraction(self._rounding, 2)
         ticks = [
             min(math.floor(start + max(exact(time), Fraction()) / self.time_base), self.end_pts)

@@ -24,19 +24,39 @@ _WASTE = ".*only to throw away"
 
 
 def check_pipe(build: Callable[[], Iterable[Any]], *, world_sizes: Sequence[int] = (2, 3)) -> None:
-    """Raise AssertionError, naming the promise, unless the small pipe that `build` makes keeps them all.
+    """Check that a small pipe, ours or any `IterDataPipe`, keeps the promises that training relies on.
 
-    It must be re-iterable, deterministic, picklable, of the length that it claims, and resumable at every
-    step. If it splits itself among workers or ranks, the shares must neither overlap nor miss, but for a
-    dropped or padded last step, and ranks must take equally many steps. A pipe whose ranks or workers decode
-    what they throw away passes, with one warning.
+    - Re-iterable and deterministic. A second pass and a second build yield the same items, and an epoch does
+      not depend on earlier epochs.
+    - Picklable. A pickled copy yields the same items.
+    - The right length. `len()`, if the pipe has one, is the number of items.
+    - Sharded. If the pipe splits itself among workers or ranks, the shares neither overlap nor miss items,
+      except in the last step, and the ranks have equal step counts. Batches made after `shard` are compared
+      sample by sample.
+    - Resumable. The pipe resumes from a state saved after any step, under `Loader` and by its own
+      `state_dict` if it has one.
+
+    A pipe that yields everything on every rank passes, as one stage of a longer pipe should. A pipe whose
+    ranks or workers decode clips only to discard them passes with a warning.
 
     Args:
-        build: Makes the pipe anew at each call.
-        world_sizes: The numbers of ranks to try. `()` skips the ranks.
+        build: A function that builds the pipe afresh at each call.
+        world_sizes: The numbers of ranks to try. Pass `()` for a pipe whose samples depend on the number of
+            ranks, or that rejects several ranks.
+
+    Raises:
+        AssertionError: A promise is broken. The message names it.
+        UsageError: `build` is not callable, or the pipe does not have 1 to 1,000 items.
+
+    Example:
+        >>> from clippipes.testing import check_pipe
+        >>> check_pipe(lambda: cp.Pipe([1, 2, 3]).shuffle_epochs().shard())
+        >>> check_pipe(lambda: cp.Pipe([1, 2, 3]).map(lambda n: n))
+        Traceback (most recent call last):
+        AssertionError: not picklable: ...
     """
     if not callable(build):
-        raise UsageError("check_pipe takes a function that builds the pipe: pass, say, `lambda: ...`")
+        raise UsageError("check_pipe takes a function that builds the pipe: pass one, such as `lambda: ...`")
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _WASTE, ClipPipesWarning)
         _check(build, world_sizes)
@@ -53,7 +73,7 @@ def _check(build: Build, world_sizes: Sequence[int]) -> None:
         raise UsageError(f"check_pipe needs a pipe of 1 to {_MOST_ITEMS} items: build a small one")
     again = _prints(pipe)
     _require(
-        len(again) == len(whole), "re-iterable", f"a second pass gave {len(again)} of {len(whole)} items"
+        len(again) == len(whole), "re-iterable", f"a second pass yielded {len(again)} of {len(whole)} items"
     )
     _require_same(again, whole, "deterministic", "a second pass")
     _require_same(_prints(build()), whole, "deterministic", "a second build")
@@ -83,7 +103,7 @@ def _check_length(pipe: Any, items: int) -> None:
         length = len(pipe)
     except (TypeError, NotImplementedError):
         return
-    _require(length == items, "of the right length", f"len() is {length}, and it gave {items} items")
+    _require(length == items, "of the right length", f"len() is {length}, but it yielded {items} items")
 
 
 def _check_epochs(build: Build, whole: list[str]) -> None:
@@ -145,7 +165,7 @@ def _check_resume(build: Build, whole: list[str]) -> None:
 
 def _require_partition(found: list[str], whole: list[str], who: str, may_miss: int) -> None:
     extra, missing = (Counter(found) - Counter(whole)).total(), (Counter(whole) - Counter(found)).total()
-    _require(not extra, "sharded without overlap", f"{who} gave {extra} items too many")
+    _require(not extra, "sharded without overlap", f"{who} yielded {extra} items too many")
     _require(missing <= may_miss, "sharded without loss", f"{who} missed {missing} items")
 
 

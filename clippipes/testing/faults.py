@@ -22,19 +22,12 @@ class Request(NamedTuple):
 
 
 class Faults:
-    """Counts requests, delays them, and breaks those that it is told to. Thread-safe.
-
-    A fault is "500", "503" (S3's SlowDown), "reset", "short" (half of the body), "stall" (no answer
-    for `stall_seconds`), "trickle" (a byte of the body each second), "page" (HTML with status 200),
-    "throttle" or "expired" (S3's 400s), or "403". Only "403" is one that a client should not retry.
-    """
+    """Counts, delays and fails requests. Thread-safe. `FaultyFolder` documents the attributes."""
 
     latency_seconds: float
-    """Added to every request."""
     stall_seconds: float
     log: list[Request]
     bytes_sent: int
-    """The bytes of all response bodies."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -42,21 +35,34 @@ class Faults:
 
     @property
     def requests(self) -> int:
+        """The number of requests since the last reset."""
         return len(self.log)
 
     def reset(self) -> None:
-        """Zero the counters, and stop delaying and breaking requests."""
+        """Zero the counters, and stop delaying and failing requests."""
         self.reset_counts()
         self.latency_seconds, self.stall_seconds = 0.0, 60.0
         self._planned: deque[Fault | None] = deque()
         self.fail_fraction(0)
 
     def reset_counts(self) -> None:
+        """Zero the counters and clear `log`, but keep the delays and faults."""
         with self._lock:
             self.log, self.bytes_sent = [], 0
 
     def fail_next(self, count: int = 1, fault: Fault = "500", *, after: int = 0) -> None:
-        """Let `after` requests pass, then break `count`. Calls queue up."""
+        """Fail the next requests. Repeated calls queue up.
+
+        Args:
+            count: The number of requests to fail.
+            fault: "500", "503" (S3's SlowDown), "reset", "short" (half of the body), "stall" (no answer for
+                `stall_seconds`), "trickle" (one byte of the body each second), "page" (HTML with status 200),
+                "throttle" or "expired" (S3's 400 errors), or "403". A client should retry all but "403".
+            after: The number of requests to let through first.
+
+        Raises:
+            UsageError: A number is negative, or the fault is unknown.
+        """
         check_int("count", count, 0)
         check_int("after", after, 0)
         check_choice("fault", fault, get_args(Fault))
@@ -67,9 +73,21 @@ class Faults:
     def fail_fraction(
         self, fraction: float, faults: Sequence[Fault] = ("500", "503", "reset", "short"), *, seed: int = 0
     ) -> None:
-        """Break each request from now on with probability `fraction`, by one of `faults`."""
+        """Fail requests at random, until `reset`.
+
+        Args:
+            fraction: The probability that a request fails.
+            faults: The faults to choose from, as in `fail_next`.
+            seed: Seeds the choices.
+
+        Raises:
+            UsageError: `fraction` is not from 0 to 1, or `faults` is empty or has an unknown fault.
+        """
         if not 0 <= fraction <= 1 or not faults:
-            raise UsageError(f"fraction={fraction!r}, faults={faults!r}: pass 0 to 1, and at least one fault")
+            raise UsageError(
+                f"fraction={fraction!r}, faults={faults!r} is not valid: "
+                "pass a fraction from 0 to 1, and at least one fault"
+            )
         for fault in faults:
             check_choice("fault", fault, get_args(Fault))
         with self._lock:

@@ -15,14 +15,29 @@ _folders: weakref.WeakValueDictionary[str, "FaultyFolder"] = weakref.WeakValueDi
 
 
 class FaultyFolder(Faults):
-    """Serves the folder `root`, read-only, at `url`, for as long as this object lives.
+    """A read-only view of a folder that counts, delays and fails reads, for as long as the object lives.
 
-    Every read of bytes is a request; listings are neither counted nor broken. The counters and
-    switches belong to this process, so with worker processes use `local_s3` instead.
+    Every read of bytes is a request; listings are neither counted nor failed. There is no HTTP, so faults
+    other than "403", "stall" and "short" all raise `ConnectionError`. The counters and faults belong to this
+    process, so use `local_s3` with worker processes.
 
     Args:
-        root: A folder on any URL.
-        storage_options: For fsspec.
+        root: The folder's path or URL.
+        storage_options: Options for fsspec.
+
+    Attributes:
+        url: The URL to read the folder through.
+        log: The requests so far, each with `method`, `path`, `range` and `fault`.
+        bytes_sent: The total size of the response bodies.
+        latency_seconds: Set this to delay every request.
+        stall_seconds: How long a "stall" fault lasts. `reset` sets it to 60.
+
+    Example:
+        >>> from clippipes.testing import FaultyFolder
+        >>> folder = FaultyFolder("videos")
+        >>> folder.fail_next(1, "reset")
+        >>> cp.probe(f"{folder.url}/cat/video_000000.mp4").num_frames, folder.log[0].fault
+        (30, 'reset')
     """
 
     def __init__(self, root: urls.StrPath, *, storage_options: Mapping[str, Any] | None = None) -> None:

@@ -24,17 +24,31 @@ def write_motion_dataset(
     seed: int = 0,
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[WrittenVideo]:
-    """Write class folders `down`, `left`, `right` and `up` of coloured discs that drift that way.
+    """Write a toy action dataset for a model to learn, in which a video's class is its direction of motion.
 
-    Colours and places are random and wrap around the edges, so only a model that sees time can learn
-    the classes. These frames carry no stamps.
+    The class folders `down`, `left`, `right` and `up` hold videos of drifting coloured discs. Colours and
+    places are random and wrap around the edges, so no single frame shows the class. Frames have no stamps.
 
     Args:
-        root: A folder or fsspec URL.
-        videos_per_class: With `num_frames`, how much to write.
-        size: (height, width).
-        seed: Decides the colours and places.
-        storage_options: For fsspec.
+        root: The folder's path or URL.
+        videos_per_class: The number of videos in each class.
+        num_frames: The number of frames in each video.
+        size: `(height, width)`.
+        seed: Seeds the colours and places.
+        storage_options: Options for fsspec.
+
+    Returns:
+        A `WrittenVideo` for each video, in listing order.
+
+    Raises:
+        UsageError: A count is less than 1.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> from clippipes.testing import write_motion_dataset
+        >>> videos = write_motion_dataset("toy-motion", videos_per_class=1, num_frames=8)
+        >>> [video.class_name for video in videos]
+        ['down', 'left', 'right', 'up']
     """
     check_int("videos_per_class", videos_per_class)
     check_int("num_frames", num_frames)

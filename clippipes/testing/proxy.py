@@ -26,13 +26,27 @@ _HOP_HEADERS = ("connection", "keep-alive", "expect")
 
 
 class FaultyProxy(Faults):
-    """Inside a `with` block, serves at `url` what the HTTP server at `upstream` serves.
+    """A proxy for a local HTTP server that counts, delays and fails requests, inside a `with` block.
 
-    Headers pass unchanged, Host among them, so signed S3 requests stay valid. It counts and breaks
-    the requests of every process that uses it.
+    It has the attributes and methods of `FaultyFolder`, and serves every process that uses it. Headers pass
+    unchanged, including Host, so signed S3 requests stay valid.
 
     Args:
-        upstream: A local server's address, such as http://127.0.0.1:8333.
+        upstream: The local server's address, such as `http://127.0.0.1:8333`.
+
+    Attributes:
+        url: The proxy's address, which is set on entering the block.
+
+    Raises:
+        UsageError: `upstream` is not an `http://` address on the loopback interface.
+
+    Example:
+        >>> from clippipes.testing import FaultyProxy, local_s3
+        >>> with local_s3() as s3, FaultyProxy(s3.url) as proxy:
+        ...     proxy.fail_next(1, "503")
+        ...     options = s3.storage_options | {"endpoint_url": proxy.url}
+        ...     cp.probe(s3.upload("videos/cat/video_000000.mp4"), storage_options=options).num_frames
+        30
     """
 
     url: str
@@ -41,7 +55,9 @@ class FaultyProxy(Faults):
         super().__init__()
         address = urlsplit(upstream)
         if address.scheme != "http" or address.hostname not in ("127.0.0.1", "localhost", "::1"):
-            raise UsageError(f"upstream={upstream!r}: pass a local server, such as http://127.0.0.1:8333")
+            raise UsageError(
+                f"upstream={upstream!r} is not valid: pass a local server, such as http://127.0.0.1:8333"
+            )
         self._upstream = address.netloc
 
     def __enter__(self) -> Self:

@@ -13,15 +13,27 @@ from torch.utils.data._utils import worker as torch_worker
 def simulate(
     build: Callable[[], Iterable[Any]], *, world_size: int = 1, num_workers: int = 0, epoch: int = 0
 ) -> list[list[Any]]:
-    """What each rank would get from `DataLoader(build(), batch_size=None)`, with no process started.
+    """Collect what each rank would get from `DataLoader(build(), batch_size=None)`, without any process.
 
-    A pipe with no `shard` is not refused here: every rank gets all of it.
+    A pipe with no `shard` is accepted here, and every rank gets all of it.
 
     Args:
-        build: Makes the pipe. It is called for each rank and worker, with torchrun's variables set.
+        build: A function that builds the pipe. It is called for each rank and worker, with `RANK` and
+            `WORLD_SIZE` set in the environment.
         world_size: The number of ranks.
-        num_workers: On each.
-        epoch: Set on each pipe.
+        num_workers: The number of workers on each rank.
+        epoch: The epoch to set on each pipe that has `set_epoch`.
+
+    Returns:
+        A list of items for each rank.
+
+    Raises:
+        Exception: Whatever `build` or the pipe raises.
+
+    Example:
+        >>> from clippipes.testing import simulate
+        >>> simulate(lambda: cp.Pipe(list(range(6))).shard(), world_size=2, num_workers=2)
+        [[0, 2, 4], [1, 3, 5]]
     """
     return [_rank(build, rank, world_size, num_workers, epoch) for rank in range(world_size)]
 

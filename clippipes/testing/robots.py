@@ -52,19 +52,32 @@ def write_lerobot(
     fps: int = 30,
     storage_options: Mapping[str, Any] | None = None,
 ) -> str:
-    """Write a LeRobot dataset, and return its URL.
+    """Write a tiny LeRobot dataset whose values and frames identify their step.
 
-    `observation.state` is (episode, frame), and `action` is the next step's state. `read_stamps` reads camera
-    n's frames as (1000 * n + episode, frame).
+    `observation.state` is `(episode, frame)`, and `action` is the next step's state. `read_stamps` reads the
+    frames of camera n as `(1000 * n + episode, frame)`.
 
     Args:
-        root: A folder or fsspec URL.
-        lengths: Each episode's steps.
-        cameras: The keys of its videos.
-        version: In v3.0, two episodes share a data file, and n + 2 a file of camera n.
-        size: (height, width).
-        fps: Steps a second.
-        storage_options: For fsspec.
+        root: The folder's path or URL.
+        lengths: The number of steps in each episode.
+        cameras: The cameras' feature keys.
+        version: The format, "v2.1" or "v3.0". In v3.0, two episodes share a data file, and n + 2 episodes
+            share a video file of camera n.
+        size: `(height, width)`.
+        fps: Steps per second.
+        storage_options: Options for fsspec.
+
+    Returns:
+        The dataset's URL.
+
+    Raises:
+        UsageError: `version` is unknown, or a length is less than 1.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> from clippipes.testing import write_lerobot
+        >>> len(cp.LeRobot(write_lerobot("toy-lerobot", lengths=[3, 4])).steps())
+        7
     """
     check_choice("version", version, VERSIONS)
     for length in lengths:

@@ -14,10 +14,15 @@ _KEY, _SECRET, _REGION = "testing", "not-a-real-secret", "us-east-1"
 
 
 class LocalS3(FaultyProxy):
-    """What `local_s3` yields: the proxy's counters and switches, and helpers that go around the proxy."""
+    """The S3 server that `local_s3` yields.
+
+    It is a `FaultyProxy`, so it counts, delays and fails requests. `upload` and `new_bucket` bypass that.
+
+    Attributes:
+        bucket: The URL of the newest bucket, as `s3://name`.
+    """
 
     bucket: str
-    """The URL of the newest bucket, `s3://name`."""
 
     def __init__(self, upstream: str, client: Any) -> None:
         super().__init__(upstream)
@@ -26,7 +31,7 @@ class LocalS3(FaultyProxy):
 
     @property
     def storage_options(self) -> dict[str, Any]:
-        """The options that reach this server."""
+        """The `storage_options` that connect to this server."""
         return {
             "endpoint_url": self.url,
             "key": _KEY,
@@ -36,7 +41,7 @@ class LocalS3(FaultyProxy):
 
     @property
     def environment(self) -> dict[str, str]:
-        """The AWS variables that reach this server, in place of `storage_options`."""
+        """The AWS environment variables that connect to this server, instead of `storage_options`."""
         return {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_ACCESS_KEY_ID": _KEY,
@@ -46,18 +51,21 @@ class LocalS3(FaultyProxy):
         }
 
     def new_bucket(self) -> str:
-        """Make an empty bucket, which becomes `bucket`, and return its URL."""
+        """Create an empty bucket, which becomes `bucket`, and return its URL."""
         name = f"test-{uuid.uuid4().hex[:12]}"
         self._client.create_bucket(Bucket=name)
         self.bucket = f"s3://{name}"
         return self.bucket
 
     def upload(self, source: StrPath | bytes, key: str | None = None) -> str:
-        """Put something in `bucket`, uncounted, and return its URL.
+        """Upload to `bucket`, without counting the requests.
 
         Args:
-            source: Bytes, a file or a whole folder.
-            key: By default, the name of the file or folder.
+            source: Bytes, or the path of a local file or folder.
+            key: The key to store it under. None uses the file's or folder's name, or "file" for bytes.
+
+        Returns:
+            The URL of the uploaded object or folder.
         """
         key = key or ("file" if isinstance(source, bytes) else Path(source).name)
         if isinstance(source, bytes):
@@ -72,7 +80,22 @@ class LocalS3(FaultyProxy):
 
 @contextmanager
 def local_s3() -> Iterator[LocalS3]:
-    """Run an S3 server on 127.0.0.1, with one empty bucket, for the length of a `with` block."""
+    """Run an S3 server on 127.0.0.1, with one empty bucket, inside a `with` block.
+
+    The server is moto, which the `testing` extra installs. In a test suite, wrap the block in a fixture.
+
+    Yields:
+        A `LocalS3`.
+
+    Raises:
+        UsageError: moto is not installed.
+
+    Example:
+        >>> from clippipes.testing import local_s3
+        >>> with local_s3() as s3:
+        ...     len(cp.list_videos(s3.upload("videos"), storage_options=s3.storage_options))
+        12
+    """
     try:
         import botocore.session
         from moto.moto_server.werkzeug_app import create_backend_app

@@ -25,13 +25,24 @@ def draw_stamp(video_id: int, frame_number: int, size: tuple[int, int]) -> NDArr
 
 
 def read_stamps(frames: torch.Tensor | NDArray[Any]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The (video_ids, frame_numbers) drawn in uint8 frames `(..., C, H, W)`, each as int64 `(...)`.
+    """Read the video id and frame number that `write_video` stamped into each frame.
 
-    A stamp survives lossy coding, a horizontal flip, resizing to as little as 16 × 16, and trimming
-    a tenth from each side's length. A frame that was cropped further, or has no stamp, reads as -1.
+    A stamp survives lossy compression, a horizontal flip, resizing to as little as 16 × 16, and cropping a
+    tenth off the height and width. A frame that was cropped further, or has no stamp, reads as -1.
 
     Args:
-        frames: uint8 `(..., C, H, W)`. For a batch, pass `video.transpose(-4, -3)`.
+        frames: A uint8 tensor or array `(..., C, H, W)`. For a CTHW batch, pass `video.transpose(-4, -3)`.
+
+    Returns:
+        `(video_ids, frame_numbers)`, two int64 tensors with the leading dimensions of `frames`.
+
+    Raises:
+        UsageError: `frames` is not uint8 with 1 or 3 channels on that axis.
+
+    Example:
+        >>> from clippipes.testing import read_stamps
+        >>> read_stamps(cp.read_frames("videos/dog/video_000005.mp4", [3, 17]))
+        (tensor([5, 5]), tensor([ 3, 17]))
     """
     pixels = torch.as_tensor(frames).cpu()
     if pixels.dtype != torch.uint8 or pixels.ndim < 3 or pixels.shape[-3] not in (1, 3):

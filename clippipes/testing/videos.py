@@ -29,7 +29,15 @@ _ENCODER_OPTIONS = {
 
 @dataclass(frozen=True)
 class WrittenVideo:
-    """One video of a generated dataset. `label` is its class's place among the sorted class names."""
+    """One video that `write_dataset` or `write_motion_dataset` wrote.
+
+    Attributes:
+        url: The video's path or URL.
+        class_name: The name of its class folder.
+        label: The index of its class among the sorted class names.
+        video_id: Its index in the returned list, which `write_dataset` stamps into its frames.
+        num_frames: The number of frames.
+    """
 
     url: str
     class_name: str
@@ -49,22 +57,38 @@ def write_video(
     gop: int = 12,
     storage_options: Mapping[str, Any] | None = None,
 ) -> str:
-    """Write a video whose frames `read_stamps` reads as (`video_id`, frame number), and return its URL.
+    """Write a video with its id and each frame's number stamped into the pixels, for `read_stamps`.
 
     Args:
-        path: A file or any fsspec URL. Its suffix chooses the container.
-        num_frames: Its length.
-        video_id: Drawn into every frame, with the frame's number.
-        size: (height, width).
-        fps: Its rate.
-        codec: FFmpeg's name for it. H.264 gets B-frames.
-        gop: Frames from one keyframe to the next.
-        storage_options: For fsspec.
+        path: A path or any fsspec URL. Its suffix chooses the container.
+        num_frames: The number of frames.
+        video_id: The id to stamp into every frame.
+        size: `(height, width)`.
+        fps: The frame rate.
+        codec: FFmpeg's name for the codec. H.264 gets B-frames.
+        gop: The frames from one keyframe to the next.
+        storage_options: Options for fsspec.
+
+    Returns:
+        The video's URL.
+
+    Raises:
+        UsageError: The id or a frame number does not fit in a stamp's 18 bits, or FFmpeg cannot encode this
+            codec in this container.
+        StorageError: The file cannot be written.
+
+    Example:
+        >>> from clippipes.testing import write_video
+        >>> cp.probe(write_video("memory://write-video/a.mp4", num_frames=50, fps=25)).duration
+        2.0
     """
     check_int("num_frames", num_frames)
     check_int("video_id", video_id, 0)
     if max(video_id, num_frames - 1) >> FIELD_BITS:
-        raise UsageError(f"video_id={video_id}, num_frames={num_frames}: keep both below {1 << FIELD_BITS}")
+        raise UsageError(
+            f"video_id={video_id}, num_frames={num_frames} do not fit in a stamp: "
+            f"keep both below {1 << FIELD_BITS}"
+        )
     pictures = (draw_stamp(video_id, number, size) for number in range(num_frames))
     return write_pictures(path, pictures, size, fps, codec, gop, Storage(storage_options))
 
@@ -78,20 +102,35 @@ def write_dataset(
     suffix: str = ".mp4",
     **video_options: Any,
 ) -> list[WrittenVideo]:
-    """Write class folders. The videos are returned sorted, and `video_id` is the place in that list.
+    """Write class folders of stamped videos, each made by `write_video`.
 
     Args:
-        root: A folder or fsspec URL. `memory://name` makes an in-memory source.
-        classes: Their number or names.
-        videos_per_class: One count, or one for each class.
-        num_frames: One length, or several that are used in turn.
-        suffix: Chooses the container.
-        **video_options: For `write_video`.
+        root: The folder's path or URL. `memory://name` makes an in-memory source.
+        classes: The number of classes, or their names.
+        videos_per_class: One count for all classes, or a count for each class.
+        num_frames: One length for all videos, or several lengths to cycle through.
+        suffix: The file suffix, which chooses the container.
+        **video_options: Passed to `write_video`.
+
+    Returns:
+        A `WrittenVideo` for each video, in listing order.
+
+    Raises:
+        UsageError: `videos_per_class` does not match the number of classes, or as in `write_video`.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> from clippipes.testing import write_dataset
+        >>> videos = write_dataset("memory://write-dataset", classes=["a", "b"], videos_per_class=[2, 1])
+        >>> [(video.video_id, video.class_name) for video in videos]
+        [(0, 'a'), (1, 'a'), (2, 'b')]
     """
     names = [f"class_{n:03d}" for n in range(classes)] if isinstance(classes, int) else list(classes)
     counts = [videos_per_class] * len(names) if isinstance(videos_per_class, int) else videos_per_class
     if len(counts) != len(names):
-        raise UsageError(f"videos_per_class={counts!r}: pass one count for each of {len(names)} classes")
+        raise UsageError(
+            f"videos_per_class={counts!r} is not valid: pass one count for each of {len(names)} classes"
+        )
     lengths = cycle([num_frames] if isinstance(num_frames, int) else num_frames)
     videos: list[WrittenVideo] = []
     for label, (name, count) in enumerate(sorted(zip(names, counts, strict=True))):

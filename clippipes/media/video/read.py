@@ -27,14 +27,16 @@ VideoSource = urls.StrPath | bytes | bytearray | memoryview | IO[bytes]
 
 @dataclass(frozen=True, kw_only=True)
 class VideoInfo:
-    """A video as it is delivered: upright, and with the frames that a start-to-end decode gives.
+    """A video's properties as clippipes decodes it, from `probe` or `Video.info`.
 
     Attributes:
-        num_frames: With `width` and `height`, of what is delivered.
-        fps: The average rate.
-        duration: In seconds.
-        codec: FFmpeg's name for it.
-        has_audio: Whether it has a sound track.
+        num_frames: The number of frames in a start-to-end decode.
+        width: The width in pixels, after any rotation is applied.
+        height: The height in pixels, after any rotation is applied.
+        fps: The average frame rate.
+        duration: The length in seconds.
+        codec: FFmpeg's name for the video codec.
+        has_audio: Whether the file has an audio track.
     """
 
     num_frames: int
@@ -47,11 +49,24 @@ class VideoInfo:
 
 
 def probe(source: VideoSource, *, storage_options: Mapping[str, Any] | None = None) -> VideoInfo:
-    """Describe a video.
+    """Read one video's length, size, frame rate and codec.
 
     Args:
-        source: A path or URL, even `shard.tar/video.mp4`, bytes, or a binary file.
-        storage_options: For fsspec.
+        source: A path or URL, bytes, or a binary file. The path may name an archive's member, as paths in a
+            batch do, such as `shard.tar/cat/1.mp4`.
+        storage_options: Options for fsspec.
+
+    Returns:
+        A `VideoInfo`.
+
+    Raises:
+        UsageError: `source` is of another type.
+        VideoError: The file is empty, truncated, damaged or not a video.
+        StorageError: The file cannot be fetched. This is a `MissingFileError` if it does not exist.
+
+    Example:
+        >>> cp.probe("videos/cat/video_000000.mp4")
+        VideoInfo(num_frames=30, width=64, height=64, fps=30.0, duration=1.0, codec='h264', has_audio=False)
     """
     return describe(open_source(source, storage_options).table)
 
@@ -64,14 +79,28 @@ def read_frames(
     pixels: PixelKind | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> torch.Tensor:
-    """Frames as uint8 RGB (T, C, H, W), pixel-identical to those of a start-to-end decode.
+    """Decode frames of one video, pixel-identical to those of a start-to-end decode.
 
     Args:
-        source: As in `probe`.
-        frames: Numbers from 0, in any order. Repeats are allowed.
-        seconds: In place of `frames`, times from the first frame. Each gives the frame that is then on show.
+        source, storage_options: As in `probe`.
+        frames: Frame numbers from 0, in any order. Repeats are allowed.
+        seconds: Instead of `frames`, times counted from the first frame. Each selects the frame that is
+            displayed at that time.
         pixels: As in `Pipe.decode_clips`.
-        storage_options: For fsspec.
+
+    Returns:
+        A `(T, C, H, W)` tensor of uint8 RGB, or of int32 with one channel for "raw" and "index" pixels.
+
+    Raises:
+        UsageError: Not exactly one of `frames` and `seconds` is given, or a frame or time is out of range.
+        VideoError: A requested frame cannot be decoded.
+        StorageError: As in `probe`.
+
+    Example:
+        >>> cp.read_frames("videos/cat/video_000000.mp4", [20, 3, 3]).shape
+        torch.Size([3, 3, 64, 64])
+        >>> cp.read_frames("videos/cat/video_000000.mp4", seconds=[0.5]).shape
+        torch.Size([1, 3, 64, 64])
     """
     if (frames is None) == (seconds is None):
         raise UsageError("read_frames takes either frames or seconds=: pass one")
@@ -96,7 +125,9 @@ def _on_show(table: FrameTable, times: list[Fraction], name: str) -> list[int]:
     timeline = timeline_of(table)
     end = max(timeline.duration, table.num_frames / timeline.fps)
     if (outside := next((time for time in times if not 0 <= time <= end), None)) is not None:
-        raise UsageError(f"{name}: {float(outside):g} s is out of range; it lasts from 0 to {float(end):g} s")
+        raise UsageError(
+            f"{name}: {float(outside):g} s is out of range; the video runs from 0 to {float(end):g} s"
+        )
     return timeline.frames_on_show(times)
 
 
@@ -108,7 +139,7 @@ def whole_frames(
         if not 0 <= number < table.num_frames:
             raise UsageError(
                 f"{video.reader.name}: frame {number} is out of range; "
-                f"it has {table.num_frames} frames, numbered from 0"
+                f"the video has {table.num_frames} frames, numbered from 0"
             )
     request = Request([Cut(numbers, View.whole(table.height, table.width))], pixels)
     return CpuBackend(frames_first=True).prepare(video, [request])()[0][0]
@@ -119,7 +150,9 @@ def open_source(source: VideoSource, storage_options: Mapping[str, Any] | None) 
         storage, url = Storage(storage_options), urls.normalize(source)
         return VideoFile(open_member(storage, locate(storage, url), url))
     if not isinstance(source, bytes | bytearray | memoryview) and not hasattr(source, "read"):
-        raise UsageError(f"a {type(source).__name__} is no video: pass a path or URL, bytes or a binary file")
+        raise UsageError(
+            f"cannot read a video from a {type(source).__name__}: pass a path or URL, bytes or a binary file"
+        )
     return VideoFile(Reader.of(source))
 
 
