@@ -1,1 +1,1 @@
-"""The stage contract, and what runs stages."""
+"""The stage contract, and the code that runs stages."""

@@ -1,4 +1,4 @@
-"""Start work ahead, and hand over the results in order."""
+"""Prefetch: start work early, and yield the results in order."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -8,9 +8,9 @@ T = TypeVar("T")
 
 
 def look_ahead(started: Iterable[T], is_enough: Callable[[deque[T]], bool]) -> Iterator[T]:
-    """Yield from `started`, whose iteration starts work, once `is_enough` of it is under way.
+    """Yield from `started`, whose iteration starts work, whenever `is_enough` work is in flight.
 
-    An error from further ahead is raised in its turn, after what came before it.
+    An error met while prefetching is raised only after the items before it have been yielded.
     """
     waiting: deque[T] = deque()
     started, failure = iter(started), None

@@ -1,4 +1,4 @@
-"""Which library is reading a pipe. None of them tells its dataset, so only the call stack shows it."""
+"""Detect which library is iterating a pipe. No library tells its dataset, so this inspects the call stack."""
 
 import sys
 from collections.abc import Iterable
@@ -17,14 +17,14 @@ _TORCH_JOINS = ("ChainDataset.__iter__", "ConcaterIterDataPipe.__iter__", "Multi
 
 
 def refuse_plain_trainer() -> None:
-    """Hugging Face's Trainer asks for the length as it is made, and reads through Accelerate."""
+    """Reject Hugging Face's Trainer, which calls `len` in its constructor and iterates via Accelerate."""
     callers = _library_callers()
     trainer = _functions(callers, "transformers.trainer")
     is_made = "Trainer.__init__" in trainer and not _functions(callers, "clippipes.compat.transformers")
     if is_made or (trainer and _functions(callers, "accelerate.data_loader")):
         raise UsageError(
             "Hugging Face's own Trainer would repeat one epoch of a pipe, and lose samples on several ranks: "
-            "use `from clippipes.compat.transformers import Trainer`, and give it a cp.Pipe or cp.Loader"
+            "use `from clippipes.compat.transformers import Trainer`, and pass it a cp.Pipe or cp.Loader"
         )
 
 
@@ -41,24 +41,24 @@ def is_split_by_accelerate() -> bool:
 
 
 def reading_subset() -> Any:
-    """torch's `Subset` that is reading, as after `random_split`, or else None."""
+    """The torch `Subset` that is indexing the pipe, as after `random_split`, or None."""
     reading = (frame for frame in _callers() if _module(frame) == "torch.utils.data.dataset")
     return next((f.f_locals["self"] for f in reading if f.f_code.co_qualname.startswith("Subset.")), None)
 
 
 def joining_wrappers() -> list[Any]:
-    """The objects of torch's `concat`, `mux` and `+` that are reading."""
+    """The wrappers from torch's `concat`, `mux` and `+` that are iterating the pipe."""
     return [f.f_locals["self"] for f in _library_callers() if f.f_code.co_qualname in _TORCH_JOINS]
 
 
 def dataloader_dataset() -> Any:
-    """The dataset of the DataLoader that is fetching, here or as this worker's job, or else None."""
+    """The dataset of the calling DataLoader, in the main process or in a worker, or None."""
     fetching = (frame for frame in _callers() if _module(frame) == "torch.utils.data._utils.fetch")
     return next((frame.f_locals["self"].dataset for frame in fetching), None)
 
 
 def lightning_fetcher() -> Any:
-    """The object that counts batches for the Lightning loop that is calling, or else None."""
+    """The data fetcher, which counts batches, of the calling Lightning loop, or None."""
     fetching = (
         frame
         for frame in _library_callers()
@@ -68,12 +68,12 @@ def lightning_fetcher() -> Any:
 
 
 def _callers() -> list[FrameType]:
-    """Without this module's frames: one that held a list of itself would keep the whole stack alive."""
+    """The stack without this module's frames: a frame that refers to itself would keep the stack alive."""
     return [frame for frame, _ in walk_stack(sys._getframe()) if _module(frame) != __name__]
 
 
 def _library_callers() -> list[FrameType]:
-    """Up to the user's own code, so that a callback is not taken for the loop that runs it."""
+    """The stack up to the first user frame, so that a callback is not mistaken for the loop calling it."""
     return list(takewhile(lambda frame: _module(frame).startswith(_LIBRARIES), _callers()))
 
 

@@ -1,4 +1,4 @@
-"""Hashes of what a value holds, whatever its type."""
+"""Content hashes of values of any type."""
 
 import hashlib
 import os
@@ -24,16 +24,16 @@ from clippipes.storage.local import digest
 
 _MOST_BYTES = 64 << 20
 _DATASET_PARTS = ("dataset", "datasets", "indices", "tensors", "targets")
-"""Where torch's and torchvision's datasets say which examples they have."""
+"""The attributes that identify the examples of torch's and torchvision's datasets."""
 
 
 @dataclass(frozen=True)
 class Hasher:
-    """Hashes numbers, text, arrays and containers of them. `describe` turns anything else into those."""
+    """Hashes numbers, text, arrays and containers. `describe` converts any other value to those types."""
 
     describe: Callable[[Any], Any]
     most_bytes: int = _MOST_BYTES
-    """Of a larger array, evenly spaced rows or elements are hashed."""
+    """A larger array is subsampled: only evenly spaced rows or elements are hashed."""
     sorts_keys: bool = False
 
     def __call__(self, value: Any) -> str:
@@ -46,7 +46,7 @@ class Hasher:
             return str(value)
         if isinstance(value, bytes):
             return hashlib.sha256(value).hexdigest()
-        if id(value) in within:  # It holds itself.
+        if id(value) in within:  # A reference cycle.
             return None
         within = (*within, id(value))
         if isinstance(value, Mapping | set | frozenset):
@@ -64,17 +64,17 @@ class Hasher:
         if isinstance(array, torch.Tensor):
             if array.layout != torch.strided or array.is_meta or array.is_quantized:
                 return None
-            is_narrow = array.is_floating_point() and array.itemsize < 4  # numpy lacks most of those.
+            is_narrow = array.is_floating_point() and array.itemsize < 4  # numpy lacks most such dtypes.
             array = (array.float() if is_narrow else array).numpy(force=True)
         if (step := array.nbytes // self.most_bytes) and len(array.shape) and len(array) >= 16 * step:
-            array = array[:: step + 1]  # Whole rows, so that little of a mapped file is read.
+            array = array[:: step + 1]  # Whole rows, so that little of a memory-mapped file is read.
         elif step:
             array = array.flat[:: step | 1]
         return array.tolist() if array.dtype.hasobject else array.tobytes()
 
 
 def example_of(value: Any) -> Any:
-    """The name and fields that tell a path or a listed example from others, or None."""
+    """The file names and fields that identify a path or a listed example, or None if there are none."""
     if isinstance(value, os.PathLike):
         return os.path.basename(value)
     path = urls.without_query(value.path) if isinstance(value, Video | File | Record) else ""
@@ -85,7 +85,7 @@ def example_of(value: Any) -> Any:
 
 
 def shown_fields(value: Any) -> list[Any]:
-    """A dataclass's fields, without those that it hides from its `repr`."""
+    """The values of a dataclass's fields, except for fields with `repr=False`."""
     return [getattr(value, field.name, None) for field in fields(value) if field.repr]
 
 
@@ -99,7 +99,7 @@ def _stable_parts(value: Any) -> Any:
     if isinstance(value, np.random.Generator | np.random.RandomState | random.Random | torch.Generator):
         state = getattr(value, "get_state", None) or getattr(value, "getstate", None)
         return state() if state else value.bit_generator.state  # type: ignore[union-attr]
-    if hasattr(value, "__array__"):  # Such as a table of pandas or Arrow, or an HDF5 dataset.
+    if hasattr(value, "__array__"):  # Such as a pandas or Arrow table, or an HDF5 dataset.
         with suppress(TypeError, ValueError, LookupError, RuntimeError):
             size = len(value) * np.asarray(value[:1]).nbytes
             return np.asarray(value[:: max(1 + size // _MOST_BYTES, len(value) >> 16)])
@@ -112,4 +112,4 @@ def _stable_parts(value: Any) -> Any:
 
 
 stable_hash = Hasher(_stable_parts, sorts_keys=True)
-"""It is the same in every process, and wherever the files lie."""
+"""A hash that is the same in every process, and does not depend on the dataset's folder."""

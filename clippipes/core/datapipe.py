@@ -29,14 +29,14 @@ from clippipes.stats import Stats
 
 T = TypeVar("T", covariant=True)
 
-_LONGEST_SEARCHED = 256  # A longer list in a wrapper holds data, not pipes.
+_LONGEST_SEARCHED = 256  # A longer list in a wrapper is assumed to hold data, not pipes.
 
 
 class StagePipe(IterDataPipe[T]):
     def __init__(self, source: Iterable[T] | Dataset[T] | Stage) -> None:
         self._stats = Stats()
         self._stage: Stage
-        self._job = Ranks()  # A member, so that a spawned worker learns of the process group.
+        self._job = Ranks()  # An attribute, so that pickling passes the rank to spawned workers.
         self._last_pass = SharedInts(-1)  # The `_epoch_setting` that a DataLoader or Lightning last ran.
         pipes: list[StagePipe[Any]] = []
         if isinstance(source, StagePipe):
@@ -45,7 +45,7 @@ class StagePipe(IterDataPipe[T]):
             self._stage = source
         else:
             self._stage, pipes = _first_stage(source)
-        # One (epoch, when it was set) for this pipe and for each that it came from. The latest counts.
+        # An (epoch, time when set) pair for this pipe and for each upstream pipe. The most recent wins.
         self._epochs: tuple[SharedInts, ...] = (*(e for pipe in pipes for e in pipe._epochs), SharedInts())
 
     @property
@@ -55,19 +55,33 @@ class StagePipe(IterDataPipe[T]):
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next pass."""
+        """The epoch of the next pass, as chosen by `set_epoch`. Iterating does not advance it."""
         return self._epoch_setting[0]
 
     @property
     def _epoch_setting(self) -> tuple[int, int]:
-        """The epoch and when it was set, so it changes with every `set_epoch`."""
+        """The epoch and the time when it was set. The pair changes with every `set_epoch`."""
         return max((shared.get() for shared in self._epochs), key=lambda setting: setting[1])
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass, for this pipe, those built on it, and persistent workers.
+        """Set the epoch of the next pass.
+
+        The epoch also reaches persistent workers, and the pipes and loaders built on this pipe. With a plain
+        `DataLoader`, call this before each pass.
 
         Args:
-            epoch: From 0. With the seeds, it decides the order, the clips and the crops.
+            epoch: Counts from 0. With the seeds, it determines the order, the clips and the crops.
+
+        Raises:
+            UsageError: If `epoch` is not a whole number of at least 0, or the caller is a trainer that would
+                repeat or lose samples.
+
+        Example:
+            >>> pipe = cp.Pipe(range(8)).shuffle_epochs()
+            >>> first = list(pipe)
+            >>> pipe.set_epoch(1)
+            >>> list(pipe) == first, sorted(pipe) == sorted(first)
+            (False, True)
         """
         check_int("epoch", epoch, minimum=0)
         self._check_callers()
@@ -76,26 +90,56 @@ class StagePipe(IterDataPipe[T]):
 
     @property
     def failures(self) -> list[Failure]:
-        """The (path, cause) of each bad file met in this process, or by a `Loader`'s workers."""
+        """A `Failure` for each bad file found so far, in this process or by a `Loader`'s workers."""
         return list({k: v for log in self._stage.facts.logs for k, v in log.failures.items()}.values())
 
     def stats(self) -> dict[str, float]:
-        """Counts and seconds from plain loops over this pipe. A `Loader` keeps its own."""
+        """Return the statistics of plain loops over this pipe. A `Loader` collects its statistics separately.
+
+        Returns:
+            Counts and times in seconds, by name. `Loader.stats` lists the names.
+
+        Example:
+            >>> pipe = cp.list_videos("videos").take(2).sample_clips(cp.RandomClips(2)).decode_clips()
+            >>> samples = list(pipe)
+            >>> pipe.stats()["bytes_read"] > 0
+            True
+        """
         return dict(self._stats)
 
     def __len__(self) -> int:
-        """This rank's steps in an epoch."""
+        """Return the number of items that this rank yields in an epoch. After `batch`, an item is a batch.
+
+        Raises:
+            TypeError: If the pipe is a stream of unknown length.
+        """
         callers.refuse_plain_trainer()
         length = steps_left(self._stage, Start())
         if length is None:
-            raise TypeError("this pipe has no len(): it filters or buckets a stream, or its source has none")
+            raise TypeError(
+                "this pipe has no len(): it filters, skips or buckets items as a stream, or its source has "
+                "no length"
+            )
         return length
 
     def __bool__(self) -> bool:
         return True
 
     def __getitem__(self, index: int) -> T:
-        """Item `index` of this rank's current epoch. Only that item is read and decoded."""
+        """Return one item of this rank's current epoch. Only that item is read and decoded.
+
+        Args:
+            index: The item's position. A negative index counts from the end.
+
+        Raises:
+            IndexError: If `index` is out of range.
+            UsageError: If the pipe is a stream, or `index` is not an integer. Also if torch's `Subset` splits
+                a shuffled pipe after epoch 0, since the parts would mix.
+
+        Example:
+            >>> cp.Pipe(range(10)).batch(4)[-1]
+            [8, 9]
+        """
         if self._stage.facts.stream:
             raise UsageError(f"pipe[i] needs random access, and {self._stage.facts.stream}")
         if not hasattr(index, "__index__"):
@@ -105,7 +149,7 @@ class StagePipe(IterDataPipe[T]):
             raise IndexError(f"pipe[{position}] is out of range: it has {len(stage)} items")
         with self._run() as run:
             subset = callers.reading_subset() if run.epoch and stage.facts.shuffled else None
-            if subset and subset.indices[-1] != len(subset) - 1:  # The first items are only a `take`.
+            if subset and subset.indices[-1] != len(subset) - 1:  # A prefix is allowed, like `take`.
                 raise UsageError(
                     "torch's Subset of a shuffled pipe has other videos in each epoch, so the parts of "
                     "random_split would mix: call split() or take() on the listing, before shuffle_epochs()"
@@ -114,7 +158,7 @@ class StagePipe(IterDataPipe[T]):
         return item  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[T]:
-        # Not a generator, so that the epoch is read now, and torch does not rewrite our errors.
+        # Not a generator, so that the epoch is read at `iter()`, and torch does not rewrite our errors.
         context, info, facts = outer.get(), get_worker_info(), self._stage.facts
         wrappers = None if context else self._wrappers_in_loader()
         run = self._run()
@@ -133,7 +177,7 @@ class StagePipe(IterDataPipe[T]):
     def _items(
         self, run: Run, relabel: Relabel | None, wrappers: list[Any] | None, setting: tuple[int, int]
     ) -> Iterator[T]:
-        # An error in `__iter__` itself would kill a persistent worker, and Lightning would hide it.
+        # Checked here: an error in `__iter__` would kill a persistent worker, and Lightning would hide it.
         if context := outer.get():  # A wrapper such as `islice` calls `iter` before any pass begins.
             run = replace(run, cut_by=context.run.cut_by)
         for join in () if context else callers.joining_wrappers():
@@ -149,9 +193,9 @@ class StagePipe(IterDataPipe[T]):
             yield from (relabel(item) if relabel else item for item in steps if item is not GAP)
 
     def _wrappers_in_loader(self) -> list[Any] | None:
-        """The DataPipes between this pipe and the DataLoader or Lightning loop that is reading it.
+        """The DataPipes between this pipe and the DataLoader or Lightning loop that is iterating it.
 
-        None for a plain loop, and inside a dataset of the user's own, which may shard and set epochs itself.
+        Returns None in a plain loop, and inside a user's dataset, which may shard and set epochs itself.
         """
         dataset = _unwrapped(callers.dataloader_dataset())
         if dataset is None:
@@ -164,31 +208,32 @@ class StagePipe(IterDataPipe[T]):
         return [part for part in found if isinstance(part, IterDataPipe) and not isinstance(part, StagePipe)]
 
     def _check_split(self, wrappers: list[Any], workers: int) -> None:
-        """Refuse a loader that would split the items twice or not at all."""
+        """Raise if the loader would shard the items twice, or not at all."""
         facts = self._stage.facts
         if torch_pipes.shards_items(wrappers):
             if facts.ranks and max(workers, facts.world_size) > 1:
-                raise UsageError("sharding_filter() after shard() would lose samples: remove one")
+                raise UsageError("sharding_filter() after shard() would lose samples: remove either")
             if not any(getattr(part, "num_of_instances", 1) > workers for part in wrappers):
                 self._require_shard()  # torch splits among ranks only in a process group.
         elif not facts.ranks and all(map(torch_pipes.is_torchs, wrappers)):
             if wrappers and workers > 1:
                 raise UsageError(
-                    f"each of the {workers} workers would give all of this pipe: add shard() at its end"
+                    f"each of the {workers} workers would give all of this pipe's items: end the pipe with "
+                    "shard()"
                 )
             if not callers.is_split_by_accelerate():
                 self._require_shard()
         elif workers > 1 and any(torch_pipes.is_torchs(part) and not _pipes_in(part) for part in wrappers):
             raise UsageError(
                 f"the {workers} workers would split this pipe, and not the source that is joined to it: "
-                "pass cp.Pipe(...) of the whole chain"
+                "wrap the whole chain in cp.Pipe(...)"
             )
 
     def _require_shard(self) -> None:
         if not self._stage.facts.ranks and (world_size := self._job.resolve()[1]) > 1:
             raise UsageError(
                 f"this pipe has no shard(), so each of the {world_size} ranks would get all of it: add "
-                "shard(), or shard(world_size=1) if that is meant or the source is this rank's own share"
+                "shard(), or shard(world_size=1) if that is intended or the source is already split by rank"
             )
 
     def _refuse_repeat(self, setting: tuple[int, int]) -> None:
@@ -196,7 +241,7 @@ class StagePipe(IterDataPipe[T]):
             raise UsageError(
                 f"this pass would repeat epoch {setting[0]} of a shuffled pipe, with the same order, clips "
                 "and crops: use cp.Loader, or call pipe.set_epoch(epoch) before each pass, with the same "
-                "epoch if a repeat is meant"
+                "epoch if a repeat is intended"
             )
         self._last_pass.publish(*setting)
 
@@ -212,7 +257,7 @@ class StagePipe(IterDataPipe[T]):
         return Run(epoch=self.epoch, stats=self._stats, report=report, **turns)
 
     def _begin(self, workers: int, position: int = 0) -> None:
-        """What a rank's main process does before a pass, and before it starts workers."""
+        """Prepare for a pass. Runs in the rank's main process, before any workers start."""
         if outer.get() is None:
             self._check_callers()
             for shared in (*self._epochs, self._last_pass):
@@ -223,8 +268,8 @@ class StagePipe(IterDataPipe[T]):
                 stage.before_pass(workers)
 
     def set_seed(self, seed: int) -> None:
-        """Called by `DataLoader` before each pass. The seed is ignored: stages take their own."""
-        if not current_process().daemon:  # Workers call it too, before they have a worker info.
+        """Called by `DataLoader` before each pass. The seed is ignored: stages take their own seeds."""
+        if not current_process().daemon:  # Workers call it too, before `get_worker_info()` is set.
             self._begin(0)
 
     def __repr__(self) -> str:
@@ -240,7 +285,7 @@ def _chain(stage: Stage) -> str:
 
 
 def _unwrapped(dataset: Any) -> Any:
-    """A DataLoader's dataset as it was given, without the wrappers that torch and Accelerate add."""
+    """A DataLoader's original dataset, without the wrappers that torch and Accelerate add."""
     if type(dataset).__name__ == "IterableDatasetShard":
         dataset = dataset.dataset
     while type(dataset).__name__ == "_IterDataPipeSerializationWrapper":
@@ -275,7 +320,7 @@ def _is_iterable(value: Any) -> bool:
 
 
 def _within(value: Any, seen: set[int]) -> Iterator[Any]:
-    """`value` and the iterables that it holds, at any depth, down to pipes of ours."""
+    """Yield `value` and the iterables that it holds, recursively, stopping at any `StagePipe`."""
     members: Iterable[Any] = ()
     if isinstance(value, StagePipe):
         yield value

@@ -1,4 +1,4 @@
-"""Random access where each source item gives any number of items: none or one in a filter, several clips."""
+"""Random access when each source item expands to any number of items: 0 or 1 for a filter, or many clips."""
 
 import numpy as np
 
@@ -7,7 +7,11 @@ from clippipes.sampling.hashing import Ints
 
 
 class Expansion:
-    """`counts` is one number for all source items, or one for each, which costs a pass over them an epoch."""
+    """Maps the positions and ids of expanded items to the source's.
+
+    `counts` is one count for all source items, or an array by source id. An array costs a pass over the
+    source's ids in each epoch.
+    """
 
     def __init__(self, source: Stage, counts: int | Ints) -> None:
         self._source, self._counts = source, counts
@@ -26,7 +30,7 @@ class Expansion:
         )
 
     def split(self, ids: Ints) -> tuple[Ints, Ints]:
-        """Each item's source id, and its number among that source item's."""
+        """Each item's source id, and its index among the items of that source item."""
         if self._ends is None:
             return ids // self._counts, ids % self._counts
         owners = np.searchsorted(self._ends, ids, "right")

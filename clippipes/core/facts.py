@@ -1,4 +1,4 @@
-"""What is known of a stage's items. It flows forward, so that no stage looks back along the chain."""
+"""Facts about a stage's items. They flow downstream, so that no stage has to inspect earlier stages."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -23,18 +23,18 @@ class Facts:
     columns: tuple[str, ...] = ()
     """The names of the annotations' other columns."""
     rows: int | None = None
-    """The size of the listing, which every item's `index` is below."""
+    """The size of the listing. Every item's `index` is less than this."""
     listing: str | None = None
-    """The function that listed it. A user's own list or iterable has none, and may differ by rank."""
+    """The listing function's name. None for a user's list or iterable, which may differ between ranks."""
     storage: Storage | None = None
-    """For byte ranges that are bare tuples. Other items know their own."""
+    """The storage for byte ranges that are plain tuples. Other items carry their own storage."""
 
     # The items.
     stream: str | None = None
-    """The stage that ended random access, and how to avoid it."""
+    """For a stream, error text that names the stage that ended random access, and how to avoid that."""
     gaps: bool = False
     variable: str | None = None
-    """The stage after which an id is no longer the same example in every epoch."""
+    """The name of the first stage whose ids are not stable across epochs."""
     shuffled: bool = False
     batch_size: int = 1
     batched: bool = False
@@ -42,7 +42,7 @@ class Facts:
     class_keys: tuple[Key, ...] = ()
     """The keys that the items were balanced or weighted by. A stand-in must have the same values."""
     user_code: str | None = None
-    """The latest stage that ran the user's own code on the items, which may be random or reshape them."""
+    """The last stage that ran user code on the items. That code may be random, or restructure the items."""
     clips: Any = None
     """The stage that planned the clips."""
     layout: str | None = None
@@ -52,16 +52,16 @@ class Facts:
 
     # The ranks.
     ranks: Ranks | None = None
-    """Those that the items are split among, here or inside a wrapper."""
+    """The ranks that the items are sharded among, in this pipe or inside a wrapper."""
     wrapped: bool = False
-    """Whether the split is inside a wrapper, so that a position counts this rank's items alone."""
+    """Whether `shard` is inside a wrapper. A position then counts only this rank's items."""
     distinct_across_ranks: bool = False
     same_shape_across_ranks: int = 0
-    """The number of buckets, where the ranks of a step share one. Each may drop a last step."""
+    """The number of buckets if all ranks use the same bucket in a step, else 0. Each may drop a last step."""
 
     @property
     def planned_across_ranks(self) -> str | None:
-        """The option that makes a step's batches depend on one another."""
+        """The name of the option, if any, that makes the ranks' batches in a step depend on each other."""
         options = ("distinct_across_ranks", "same_shape_across_ranks")
         return next((name for name in options if getattr(self, name)), None)
 
@@ -77,7 +77,7 @@ class Facts:
     def require_one_rank(self, what: str, fix: str) -> None:
         if self.world_size > 1:
             raise UsageError(
-                f"{what} would leave the {self.world_size} ranks out of step, and hang them: {fix}"
+                f"{what} would leave the {self.world_size} ranks out of step, and hang the job: {fix}"
             )
 
 

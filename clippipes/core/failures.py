@@ -10,11 +10,11 @@ from clippipes.masking import shown
 
 
 class Failure(NamedTuple):
-    """A video that could not be read.
+    """A bad file, as listed in `Pipe.failures` and `Loader.failures`. It is a named tuple.
 
     Attributes:
-        path: Its path or URL, without credentials.
-        cause: What is wrong with it.
+        path: The file's path or URL, without credentials.
+        cause: Why the file could not be read.
     """
 
     path: str
@@ -22,17 +22,17 @@ class Failure(NamedTuple):
 
 
 class FailureReport(NamedTuple):
-    """A failure on its way to the rank's main process."""
+    """A failure, as sent to the rank's main process."""
 
     log: str
     file: str
-    """Tells files apart, which their masked paths may not."""
+    """A unique key for the file. Paths with masked credentials may not be unique."""
     failure: Failure
     budget: int
 
 
 class FailureLog:
-    """Warns of each bad file once, and stops the run when there are more of them than the budget."""
+    """Warns once for each bad file, and raises `DatasetError` when there are more than `max_failures`."""
 
     def __init__(self) -> None:
         self.key = uuid.uuid4().hex
@@ -49,10 +49,10 @@ class FailureLog:
                 f"{len(paths)} videos could not be read, more than max_failures={report.budget}. "
                 f"Commonest causes: {'; '.join(f'{cause} ({count})' for cause, count in commonest)}. "
                 f"First files: {', '.join(paths[:3])}. "
-                "Run `clippipes check` on the dataset, or raise max_failures"
+                "Run `clippipes check` on the dataset, or increase max_failures"
             )
 
 
 def record_failure(logs: Sequence[FailureLog], report: FailureReport) -> None:
-    """A wrapper keeps a log of its own, the first, for any pipe inside it that could not be seen."""
+    """Add `report` to its log. A report from a pipe hidden in a wrapper goes to the wrapper's, `logs[0]`."""
     next((log for log in logs if log.key == report.log), logs[0]).add(report)

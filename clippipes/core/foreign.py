@@ -1,4 +1,4 @@
-"""Iterables that are not ours, and the pipes of ours that they wrap."""
+"""Foreign iterables, such as torch's DataPipes, and the clippipes pipes that they wrap."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +20,7 @@ from clippipes.formats.checkpoint import CONTENT
 
 
 class Outer(NamedTuple):
-    """The pass that a wrapper is being pulled in, and the facts to which it merges its pipes, if it does."""
+    """The run that is iterating a wrapper, and the merged facts if the wrapped pipes must be relabelled."""
 
     run: Run
     merges_to: Facts | None = None
@@ -31,7 +31,7 @@ outer: ContextVar[Outer | None] = ContextVar("outer", default=None)
 
 @contextmanager
 def inside(context: Outer) -> Iterator[None]:
-    """Show `context` to wrapped pipes. Other workers are hidden, or a dataset would be split twice."""
+    """Expose `context` to wrapped pipes. Hide torch's worker info, or a dataset would be sharded twice."""
     info, token = torch_worker._worker_info, outer.set(context)
     torch_worker._worker_info = None
     try:
@@ -42,7 +42,7 @@ def inside(context: Outer) -> Iterator[None]:
 
 
 def facts_through(wrapper: Any, inner: list[Stage]) -> Facts:
-    """What still holds of the `inner` stages' items, after a wrapper whose code is unknown."""
+    """The facts of the `inner` stages that remain true after an arbitrary wrapper."""
     known = merged([stage.facts for stage in inner])
     return replace(
         known,
@@ -59,8 +59,8 @@ def facts_through(wrapper: Any, inner: list[Stage]) -> Facts:
 
 
 def with_cut_by(run: Run, wrapper: Any, inner: list[Stage]) -> Run:
-    """The run for the pipes in `wrapper`. It may leave out items, unless its length shows that it has all."""
-    with suppress(TypeError, NotImplementedError):  # It has no length.
+    """The run for the pipes in `wrapper`. Sets `cut_by` unless `len(wrapper)` shows that it drops nothing."""
+    with suppress(TypeError, NotImplementedError):  # The wrapper has no length.
         items = sum(steps_left(stage, Start()) or 0 for stage in inner)
         if len(wrapper) == -(-items // (getattr(wrapper, "batch_size", None) or 1)):
             return run
@@ -68,25 +68,25 @@ def with_cut_by(run: Run, wrapper: Any, inner: list[Stage]) -> Run:
 
 
 def check_one_numbering(what: str, wrapper: Any, inner: list[Stage]) -> None:
-    """Refuse a wrapper that may deliver one label for two classes."""
+    """Raise if the wrapper could yield the same label for two different classes."""
     numberings = {tuple(own.facts.classes) for own in inner if own.facts.classes}
     if len(numberings) > 1 and not getattr(wrapper, "classes", None):
         raise UsageError(
             f"{what} wraps pipes with different classes, so their labels clash: use cp.concat or cp.mix, "
-            "or list them with the same classes=, or give the wrapper a `classes` attribute of its own"
+            "or list the datasets with the same classes=, or set a `classes` attribute on the wrapper"
         )
 
 
 @dataclass(eq=False, repr=False)
 class Foreign(Stage):
-    """Any other iterable. Every worker runs all of it and keeps its own turns, and a resume replays it."""
+    """An iterable as a stream. Each worker runs all of it and keeps its own steps. A resume replays it."""
 
     NAME = "Pipe"
     iterable: Any
     inner: list[Stage] = field(default_factory=list)
-    """The pipes of ours that it wraps."""
+    """The last stage of each pipe that the iterable wraps."""
     wrappers: list[Any] = field(default_factory=list)
-    """The iterable, and every other that lies between it and those pipes."""
+    """The iterable, and every iterable between it and the wrapped pipes."""
 
     def setup(self) -> None:
         fix = (
@@ -114,18 +114,18 @@ class Foreign(Stage):
             self.facts.require_one_rank("a filter after shard()", "filter before shard()")
         if self.facts.world_size > 1 and not all(stage.facts.ranks for stage in self.inner):
             raise UsageError(
-                f"{self!r} joins a sharded pipe to one that every rank would get whole: shard() both, or "
-                "only the result, or use shard(world_size=1) if that is meant"
+                f"{self!r} joins a sharded pipe to an unsharded one, which every rank would get in full: "
+                "shard() both, or only the result, or use shard(world_size=1) if that is intended"
             )
 
     def before_pass(self, workers: int) -> None:
         self._check_level()
         for stage in (stage for last in self.inner for stage in upstream(last)):
             stage.before_pass(0)
-        warn_of_waste(self, workers, "workers", "write the wrapper with map, flat_map or then")
+        warn_of_waste(self, workers, "workers", "replace the wrapper with map, flat_map or then")
 
     def identity(self) -> dict[str, Any]:
-        # The position counts this rank's items, so the wrapped pipes must keep their step as well.
+        # The position counts this rank's items, so a wrapped pipe's samples per step must match too.
         wrapped = [[stage.facts.step_samples, sequence_of(stage)] for stage in self.inner]
         known = {"wrapped": wrapped, CONTENT: torch_pipes.identity(self.wrappers)}
         return {name: value for name, value in known.items() if value}
@@ -134,7 +134,7 @@ class Foreign(Stage):
         return None
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        if not torch_pipes.keeps_items(self.wrappers):  # It may have left out or changed what is inside.
+        if not torch_pipes.keeps_items(self.wrappers):  # The wrappers may drop or change items.
             return
         for stage in self.inner:
             if len(self.inner) == 1:
@@ -155,7 +155,7 @@ class Foreign(Stage):
     def _pull(self, run: Run) -> Iterator[Any]:
         if self._used and isinstance(self.iterable, Iterator):
             raise UsageError(
-                f"{self!r} was used up by an earlier pass: give Pipe something re-iterable, like a list"
+                f"{self!r} was used up by an earlier pass: give Pipe a re-iterable source, such as a list"
             )
         if not torch_pipes.keeps_positions(self.wrappers):
             run = with_cut_by(run, self.iterable, self.inner)

@@ -33,7 +33,7 @@ class Indexable(Plan):
     NAME = "Pipe"
     values: Any
     inner: list[Stage] = field(default_factory=list)
-    """The pipes of ours that a map-style dataset wraps."""
+    """The last stage of each pipe that a map-style dataset wraps."""
 
     def setup(self) -> None:
         self.facts = replace(facts_through(self.values, self.inner), rows=len(self))
@@ -45,13 +45,13 @@ class Indexable(Plan):
             self._adopt_records()
 
     def _adopt_records(self) -> None:
-        """Listed items know their classes. Those of several listings are merged by name."""
+        """Take the classes from the listed items. Classes of several listings are merged by name."""
         kinds = {id(item.origin.classes): item for item in self.values}
         facts = {
             key: Facts(classes=item.origin.classes, multi_label=getattr(item, "labels", None) is not None)
             for key, item in kinds.items()
         }
-        # A pickled video has a class list of its own, and no catalog.
+        # A pickled video has its own copy of the class list, and no catalog.
         listings = [item.origin for item in kinds.values() if isinstance(item, Record) or item.origin.catalog]
         check_mergeable(repr(self), [[origin.classes] for origin in listings if origin.classes])
         whole = merged(list(facts.values()))
@@ -93,8 +93,10 @@ class Indexable(Plan):
 
     @cached_property
     def _fingerprints(self) -> dict[str, Any]:
-        """`dataset` covers the plain values in a list's first items, `details` all its plain values and
-        listed examples, and `CONTENT` what those miss.
+        """Hashes of the values, for checkpoints.
+
+        `dataset` covers the JSON values in a list's first items. `details` covers all its JSON values and
+        listed examples. `CONTENT` covers whatever those two miss.
         """
         found: dict[str, Any] = {"dataset": type(self.values).__name__}
         misses_some = False
@@ -128,13 +130,13 @@ def _files_of(item: Any) -> list[int]:
 
 
 def _own_data(item: Any) -> Any:
-    """A list's item, with its public attributes if it is an object of the user's own."""
+    """A list's item, with its public attributes if it is a user-defined object."""
     own = {name: part for name, part in getattr(item, "__dict__", {}).items() if name[0] != "_"}
     cached = {name for name in own if isinstance(getattr(type(item), name, None), cached_property)}
-    return item, {name: part for name, part in own.items() if name not in cached}  # A pass fills those.
+    return item, {name: part for name, part in own.items() if name not in cached}  # Caches change in a pass.
 
 
 def _traced_pair(item: Any) -> Any:
-    """A dataset's pairs are (input, label), by torch's convention."""
+    """Mark the label of a pair, which by torch's convention is (input, label)."""
     is_pair = type(item) is tuple and len(item) == 2
     return (item[0], traced_label(item[1])) if is_pair and not getattr(item[1], "ndim", 0) else item

@@ -1,4 +1,4 @@
-"""What stages need to know of an item, whatever its type."""
+"""Helpers for stages to inspect items of any type."""
 
 import dataclasses
 import math
@@ -16,7 +16,7 @@ from clippipes.sampling.hashing import Ints
 
 @dataclasses.dataclass(frozen=True)
 class Extents:
-    """A key for a small number that is computed from videos' frames, microseconds, heights and widths."""
+    """A key whose value is a small number, computed from a video's frame count, microseconds and size."""
 
     of: Callable[[Ints, Ints, Ints, Ints], Any]
 
@@ -26,7 +26,7 @@ Key = str | int | Callable[[Any], Any] | Extents
 ROW = "_row"
 """The key of a video's `index`, even where a column has that name."""
 FILE = "_file"
-"""The key, for `column_of` alone, of the `hash` of a video's URL, offset and entry. Other items have 0."""
+"""A key for `column_of` only: the `hash` of a video's URL, offset and entry, or 0 for other items."""
 
 
 def field_of(item: Any, key: Key) -> Any:
@@ -47,13 +47,13 @@ def field_of(item: Any, key: Key) -> Any:
         except (LookupError, TypeError):
             raise UsageError(
                 f"key={key!r} is not a field of these {type(item).__name__} items: "
-                "pass one that is, or a function"
+                "pass the name of a field, or a function"
             ) from None
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def as_class(value: Any, key: Any) -> Hashable:
-    """`value` in a form that is equal for equal classes, which tensors are not. None if it is unlabelled."""
+    """`value` as a class that hashes by value, which a tensor does not. None means unlabelled."""
     if type(value) not in (int, str):
         if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
             value = value.item()
@@ -61,7 +61,8 @@ def as_class(value: Any, key: Any) -> Hashable:
             return tuple(as_class(part, None) for part in value)
         if hasattr(value, "shape") or not isinstance(value, Hashable):
             raise UsageError(
-                f"key={key!r} gives {reprlib.repr(value)}, which cannot be a class: give one number or name"
+                f"key={key!r} gives {reprlib.repr(value)}, which cannot be a class: use a key that gives "
+                "a single number or name"
             )
     return None if value != value or value == "" or (value == -1 and key == "label") else value
 
@@ -92,7 +93,7 @@ def has_valid_flag(item: Any) -> bool:
 
 
 def as_padding(item: Any) -> Any:
-    """A sample or batch with `valid` False."""
+    """A copy of a sample or batch, with `valid` set to False."""
     if isinstance(item, list):
         return [as_padding(sample) for sample in item]
     if type(item) is tuple:

@@ -1,4 +1,4 @@
-"""`Map`: a stage that gives one item for each of its parent's."""
+"""`Map`: a stage that yields one item for each item of its parent."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,10 +15,17 @@ from clippipes.sampling.hashing import Ints, key_of
 
 
 class Map(Stage):
-    """The base of a stage that changes each item. Define `apply`, and add it with `Pipe.then`.
+    """Base class for a stage that transforms each item. Subclass it, and add an instance with `Pipe.then`.
 
-    It runs only in the rank and worker that own the item. If the stage has a `seed` attribute that is not
-    None, torch, `random` and numpy are seeded for each item, from that seed, the epoch and the item.
+    The stage runs only in the rank and worker that own the item. A subclass defines:
+
+    - `apply(item)`, which returns the new item.
+    - Optionally `setup()`, which is called once `parent` is set. In it, `self.declare(classes=[...])` sets
+      new class names.
+
+    Attributes:
+        seed: Optional. If it is set and not None, each call of `apply` is seeded as in `Pipe.map`.
+        parent: The previous stage, which has `len()` and `items(positions, run)`.
 
     Example:
         >>> class Scale(cp.Map):
@@ -31,7 +38,7 @@ class Map(Stage):
     """
 
     def apply(self, item: Any) -> Any:
-        """The new item. After `batch` it gets a list, and after `collate_clips` a dict of tensors."""
+        """Return the transformed item. `item` is a list after `batch`, and a dict after `collate_clips`."""
         raise UsageError(f"{self.stage_name} is a cp.Map with no apply(self, item): define it")
 
     def process(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
@@ -52,7 +59,7 @@ class Map(Stage):
         return self.with_parents(self.parent.resumed(start))
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        if self.facts.batched:  # It expects whole batches, and may drop some of their samples.
+        if self.facts.batched:  # `apply` expects whole batches, and may drop some of their samples.
             return super().stand_ins(item, run, any_class)
         keys = (key_of("stand-in", item.index, number) for number in count())
         return self._mapped(self.parent.stand_ins(item, run, any_class), keys, run)
@@ -76,7 +83,7 @@ class Map(Stage):
 
 
 class BatchMap(Map):
-    """A `Map` that sees every item as a list of samples, and may look ahead. A gap is an empty list."""
+    """A `Map` that receives every item as a list of samples, and may prefetch. A gap is an empty list."""
 
     keeps_examples = False
 

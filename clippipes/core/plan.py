@@ -1,4 +1,4 @@
-"""`Plan`: a stage that chooses which of its parent's items come, and in what order."""
+"""`Plan`: a stage that chooses which of its parent's items to yield, and in what order."""
 
 from typing import Any, Self
 
@@ -8,11 +8,20 @@ from clippipes.formats.checkpoint import CONTENT
 
 
 class Plan(Stage):
-    """The base of a stage that reorders, repeats, drops or combines items. Add it with `Pipe.then`.
+    """Base class for a stage that reorders, repeats, drops or combines items. Add it with `Pipe.then`.
 
-    Define `items(positions, run)`, and `__len__` if it differs from `len(self.parent)`. `positions` is an
-    int64 array. Give one item for each, made from `self.parent.items(other_positions, run)`. An item must
-    depend only on its position, `run.epoch` and the stage's attributes.
+    A subclass defines `items`, and optionally the other methods:
+
+    - `items(positions, run)` returns an iterable with one item for each of `positions`, an int64 array. An
+      item may depend only on its position, `run.epoch` and the stage's attributes. Request many positions in
+      each call of `self.parent.items`, so that the parent can prefetch.
+    - `__len__()` returns the number of items in an epoch. The default is the parent's length.
+    - `identity()` returns a dict of JSON values that a checkpoint must match. The default covers the length,
+      and the numbers, text, arrays, random generators and containers in the attributes after `setup`.
+    - `setup()` is called once `parent` is set. In it, `self.declare(classes=[...])` sets new class names.
+
+    Attributes:
+        parent: The previous stage, which has `len()` and `items(positions, run)`.
 
     Example:
         >>> class EveryOther(cp.Plan):
@@ -26,7 +35,7 @@ class Plan(Stage):
 
     def after(self, *parents: Stage) -> Self:
         stage = super().after(*parents)
-        if type(stage).identity is Plan.identity:  # Now, before a pass fills any cache of the stage's.
+        if type(stage).identity is Plan.identity:  # Hash before a pass fills any of the stage's caches.
             own = {k: v for k, v in vars(stage).items() if k not in ("parents", "facts", "_identity")}
             plain = {
                 k: v for k, v in settings_of(stage).items() if type(v) in (bool, int, float, str) and v == v
@@ -35,7 +44,7 @@ class Plan(Stage):
         return stage
 
     def identity(self) -> dict[str, Any]:
-        """By default the length, and the data in its attributes: numbers, text, arrays and containers."""
+        """The JSON values that a checkpoint must match: by default, the length and the attributes' data."""
         plain, content = vars(self).get("_identity", ({}, None))
         return {"settings": plain, "length": len(self), "batch_size": self.facts.batch_size, CONTENT: content}
 

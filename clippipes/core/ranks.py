@@ -1,4 +1,4 @@
-"""Which rank this is, and a way for ranks to compare notes that cannot hang."""
+"""Find this process's rank, and exchange values between ranks without risk of a hang."""
 
 import json
 import os
@@ -48,20 +48,21 @@ def _of_launcher() -> tuple[int, int] | None:
         if rank_name == "SLURM_PROCID" and int(world_size) > 1 and "SLURM_PTY_PORT" in os.environ:
             raise UsageError(
                 f"`srun --pty` started {world_size} tasks, and this program may be running in only one: "
-                "pass world_size=1 if so, or else rank= and world_size=, or set RANK and WORLD_SIZE"
+                "pass world_size=1 if so; otherwise pass rank= and world_size=, or set RANK and WORLD_SIZE"
             )
         return int(rank), int(world_size)
     return None
 
 
 def _members_of(group: Any) -> list[int]:
-    """The global ranks that get different data, in order, this one among them."""
+    """The global ranks of this rank's data-parallel group, in order."""
     if _in_group() and isinstance(group, dist.ProcessGroup):
         return dist.get_process_group_ranks(group)
-    # `new_group` gives a number, in place of a group, to the ranks that it leaves out.
+    # On ranks outside the group, `new_group` returns an int instead of a group.
     if not _in_group() or not isinstance(group, DeviceMesh) or (place := group.get_coordinate()) is None:
         raise UsageError(
-            f"group={group!r} is not a process group with this rank in it: pass one that is, or a DeviceMesh"
+            f"group={group!r} is not a process group with this rank in it: pass a process group or "
+            "DeviceMesh that includes this rank"
         )
     names = group.mesh_dim_names or ("",) * group.ndim
     if group.ndim > 1 and not set(names) <= {*_DATA_DIMENSIONS, *_MODEL_DIMENSIONS}:
@@ -83,7 +84,7 @@ def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
 class Ranks:
     """Rank and world size: from arguments, else the process group, else the launcher's variables.
 
-    They are looked up on use, since frameworks make the process group after the pipes.
+    Both are resolved lazily, since frameworks create the process group after the pipes are built.
     """
 
     def __init__(self, rank: int | None = None, world_size: int | None = None, group: Any = None) -> None:
@@ -94,13 +95,13 @@ class Ranks:
         self._rank, self._world_size = 0 if world_size == 1 and rank is None else rank, world_size
         self._parents: tuple[int, int] | None = None
         self._members: list[int] | None = None
-        self.begins_at: str | None = None  # Where this rank's latest pass began, for the others to compare.
+        self.begins_at: str | None = None  # Where this rank's latest pass began, compared across ranks.
         self.is_default = rank is None and world_size is None and group is None
         if group is not None:
             self.split_among(_members_of(group), dist.get_rank())
 
     def split_among(self, members: list[int], global_rank: int) -> None:
-        """Take these global ranks in place of the whole job."""
+        """Shard among the global ranks in `members`, instead of the whole job."""
         self._members, self._parents = members, (members.index(global_rank), len(members))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -109,14 +110,16 @@ class Ranks:
 
     @property
     def is_alone(self) -> bool:
-        """Whether one rank was asked for, whatever the job has."""
+        """Whether `world_size=1` was passed, regardless of the job's world size."""
         return self._world_size == 1
 
     def resolve(self) -> tuple[int, int]:
         is_given = self._rank is not None and self._world_size is not None
         rank, world_size = (0, 1) if is_given else self._of_group() or _of_launcher() or (0, 1)
         if self._rank is None and self._world_size not in (None, world_size):
-            raise UsageError(f"world_size={self._world_size} is not the job's own: pass rank= with it")
+            raise UsageError(
+                f"world_size={self._world_size} differs from the job's world size: pass rank= with it"
+            )
         rank, world_size = rank if self._rank is None else self._rank, self._world_size or world_size
         if rank >= world_size:
             raise UsageError(f"rank={rank} is not valid with world_size={world_size}: ranks count from 0")
@@ -125,12 +128,12 @@ class Ranks:
     def exchange(
         self, topic: str, value: Any, timeout: float, *, withdraw: bool = False, if_late: Any = None
     ) -> dict[int, Any] | None:
-        """Post a JSON value, and collect those that ranks post within `timeout` seconds, by rank.
+        """Post a JSON value, and return the values that the ranks post within `timeout` seconds, by rank.
 
-        This uses the job's key-value store and no collective, so an absent rank costs only the wait.
-        A rank that comes later still finds the post, or `if_late` where that is given. With `withdraw`, an
-        exchange that is incomplete leaves no trace, and gives None for each rank that did come.
-        Returns None where these ranks are not those of a process group.
+        This uses the job's key-value store and no collective, so an absent rank costs only the timeout.
+        A late rank still reads this rank's value, or `if_late` if that is given. With `withdraw`, an
+        incomplete exchange is undone, and the result has None for each rank that did post.
+        Returns None if there is only one rank, or the ranks do not match the process group.
         """
         rank, world_size = self.resolve()
         if world_size == 1 or not _in_group() or self._of_group() != (rank, world_size):
@@ -140,7 +143,7 @@ class Ranks:
         _exchanges[topic] += 1
         *keys, readers = (f"{topic}/{_exchanges[topic]}/{name}" for name in (*range(world_size), "readers"))
         store, posts = dist.distributed_c10d._get_default_store(), {rank: value}
-        with suppress(dist.DistNetworkError):  # The store has gone with its rank, which counts as absent.
+        with suppress(dist.DistNetworkError):  # The store's host exited, and counts as absent.
             store.set(keys[rank], json.dumps(value))
             complete = _wait_for(lambda: store.check(keys), timeout)
             present = [other for other, key in enumerate(keys) if complete or store.check([key])]
@@ -153,7 +156,7 @@ class Ranks:
             values = store.multi_get([keys[other] for other in present])
             posts = {other: json.loads(value) for other, value in zip(present, values, strict=True)}
             store.add(readers, 1)
-            if dist.get_rank() == 0:  # It may hold the store, and be about to exit.
+            if dist.get_rank() == 0:  # Rank 0 may host the store, so it must not exit before others read.
                 _wait_for(lambda: store.add(readers, 0) >= len(present), _LINGER_SECONDS)
         return posts
 

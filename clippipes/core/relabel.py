@@ -1,4 +1,4 @@
-"""Renumber the items of one dataset, so that they can stand beside those of others."""
+"""Renumber a dataset's labels and indices, so that it can be combined with other datasets."""
 
 import re
 from collections.abc import Sequence
@@ -37,9 +37,12 @@ _LIKE_A_LABEL = re.compile(r"(?i)(y|labels?|targets?|class|cls|one_?hot)(_ids?|_
 
 
 def check_mergeable(what: str, datasets: Sequence[Sequence[list[str]]]) -> None:
-    """Refuse classes that names cannot merge. Each dataset gives its class list, after any within it."""
+    """Raise if the classes cannot be merged by name.
+
+    Each entry of `datasets` holds the class lists of any nested datasets, followed by the dataset's own.
+    """
     numbered = {frozenset(id(own) for own in lists if all(map(str.isdecimal, own))) for lists in datasets}
-    if len(numbered - {frozenset()}) > 1:  # Parts of one listing have the very same list.
+    if len(numbered - {frozenset()}) > 1:  # Parts of one listing share one list object.
         raise UsageError(
             f"{what} joins datasets whose classes are only numbers: name them with classes=, or give "
             "cp.concat or cp.mix labels='shared' if a number means the same in each, else labels='separate'"
@@ -55,10 +58,10 @@ def check_mergeable(what: str, datasets: Sequence[Sequence[list[str]]]) -> None:
 
 
 class Relabel:
-    """Turns items with the facts `own` into items with the facts `whole`.
+    """Converts items with the facts `own` to items with the facts `whole`.
 
-    `first_row` is added to their index. Given a `dataset_index`, they also get that, and None in any column
-    that they lack. `stage` is where the items come from.
+    `first_row` is added to each item's index. If `dataset_index` is given, items also get that field, and
+    None for any column that they lack. `stage` is the stage that yields the items.
     """
 
     def __init__(
@@ -77,7 +80,7 @@ class Relabel:
         self._num_classes = len(own.classes or ())
         self._same_labels, self._user_code = own.classes == whole.classes, own.user_code
         self._columns, self._batched = own.columns, own.batched
-        if self._same_labels:  # A name may stand twice.
+        if self._same_labels:  # A class name may occur twice.
             self._labels[:-1] = np.arange(self._num_classes)
         self._renumbers = (self._labels[:-1] != np.arange(self._num_classes)).any()
         self._widens = whole.multi_label and not own.multi_label
@@ -86,7 +89,7 @@ class Relabel:
         )
 
     def tracing(self, run: Run) -> Run:
-        """The run in which to ask for the items. It traces any labels that will change."""
+        """The run to request the items with. It marks their labels if the classes will change."""
         return run if self._same_labels else replace(run, traces_labels=True)
 
     def __call__(self, item: Any, keeps_tracing: bool = False) -> Any:
@@ -99,15 +102,15 @@ class Relabel:
             cause = "" if is_lost else f" ({list(copied or ())} is a converted copy of one)"
             raise UsageError(
                 "combining these datasets renumbers their labels, which cannot all be found in the "
-                f"{type(item).__name__} that {self._user_code} gives{cause}: combine the pipes first, or "
-                "pass the label on as it is, or list the datasets with the same classes="
+                f"{type(item).__name__} that {self._user_code} returns{cause}: combine the pipes first, or "
+                "pass the label through unchanged, or list the datasets with the same classes="
             )
         return result
 
     def _copy_in(self, item: Any) -> Place | None:
-        """Where the user's code put a number that equals the label, in this item and in others.
+        """Find a place where user code put a number that equals the label, in this item and in others.
 
-        It takes two different labels to tell such a copy from a constant.
+        Items with two different labels are needed to distinguish such a copy from a constant.
         """
         if not self._user_code or self._stage is None or self._num_classes < 2:
             return None
@@ -127,10 +130,11 @@ class Relabel:
         return None
 
     def _part(self, value: Any, name: Any, seen: set[str], keeps_tracing: bool, *, in_sample: bool) -> Any:
-        """`value` renumbered. A sample has a `label`; a deeper key of that name is in one of its columns.
+        """`value` with its labels renumbered, recursively.
 
-        `seen` gains "traced" for a label outside any sample, "number" for other numbers there, and "copy" for
-        numbers that are named like a label and cannot be renumbered.
+        A container with a `label` key is a sample. A `label` key nested in a sample is part of a column.
+        Adds to `seen`: "traced" for a marked label outside any sample, "number" for other numbers outside a
+        sample, and "copy" for numbers that are named like a label but cannot be renumbered.
         """
 
         def inner(name: Any, part: Any) -> Any:
@@ -166,7 +170,7 @@ class Relabel:
         return self._sample(value) if is_sample and isinstance(value, dict) else value
 
     def _could_be_label(self, value: Any) -> bool:
-        """Whether it is a number or a one-hot row, or a batch of either. Token ids and pixels are not."""
+        """Whether `value` is a number, a one-hot row or a batch of either. Token ids and pixels are not."""
         if isinstance(value, str | bytes | bool | None):
             return False
         shape = (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
@@ -187,14 +191,14 @@ class Relabel:
             return False
         if not is_row and values.is_floating_point() and is_rows_of_classes(values):
             return True
-        if values.is_floating_point():  # A float row is renumbered, and a score needs nothing.
+        if values.is_floating_point():  # A float row is renumbered, and a score is left alone.
             return not (is_row and hasattr(label, "shape")) and bool(
                 values.numel() and (values % 1 == 0).all()
             )
         return is_row and values.ndim > self._batched and set(values.flatten().tolist()) == {0, 1}
 
     def label(self, label: Any) -> Any:
-        """A label, or a list, array or tensor of them, or a multi-hot tensor, in the merged classes."""
+        """Map a label, a list, array or tensor of labels, or a multi-hot tensor, to the merged classes."""
         if isinstance(label, list | tuple):
             return type(label)(map(self.label, label))
         if self._same_labels or not isinstance(label, Integral | np.ndarray | torch.Tensor):
@@ -202,7 +206,7 @@ class Relabel:
         if isinstance(label, np.ndarray) and label.dtype.kind == "f":
             return self.label(torch.tensor(label)).numpy()
         if isinstance(label, torch.Tensor) and label.is_floating_point():
-            if label.shape[-1:] != (self._num_classes,):  # A score, and no class.
+            if label.shape[-1:] != (self._num_classes,):  # A score, not a row of classes.
                 return label
             wider = label.new_zeros(*label.shape[:-1], len(self._whole.classes or ()))
             return wider.index_add_(-1, torch.from_numpy(self._labels[:-1]), label)
@@ -234,7 +238,7 @@ class Relabel:
         return replace(item, **changes)
 
     def _sample(self, item: Any) -> Any:
-        """The other keys of a decoded sample or a collated batch. A user's own dict has none."""
+        """Update the index, columns and multi-hot label of a decoded sample or batch. Skip a user's dict."""
         index = "video_index" if "video_index" in item else "index"
         if index not in item or "valid" not in item or "label" not in item:
             return item
@@ -258,6 +262,6 @@ def _with_parts(value: Any, changes: dict[Any, Any]) -> Any:
         for name, part in changes.items():
             object.__setattr__(value, name, part)
         return value
-    value = copy(value) if hasattr(value, "update") else dict(value)  # A `BatchEncoding` stays one.
+    value = copy(value) if hasattr(value, "update") else dict(value)  # Keeps a `BatchEncoding`'s type.
     value.update(changes)
     return value

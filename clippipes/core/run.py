@@ -1,4 +1,4 @@
-"""One worker's pass over one epoch: where it starts, whose turn a step is, and its threads and counts."""
+"""One worker's pass over one epoch: its start, its share of the steps, its threads and its statistics."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ from clippipes.process import thread_pool
 from clippipes.sampling.hashing import Ints
 from clippipes.stats import Stats
 
-_CHUNK_SAMPLES = 16384  # Planned at once: enough to hide numpy's overhead, too few to delay the first batch.
+_CHUNK_SAMPLES = 16384  # Planned at once: amortises numpy's overhead without delaying the first batch.
 
 
 class Gap(Enum):
@@ -23,18 +23,18 @@ class Gap(Enum):
 
 
 GAP = Gap.GAP
-"""Stands for a step whose item was dropped, so that steps can still be counted and kept in order."""
+"""A placeholder for a step whose item was dropped, so that steps can still be counted and kept in order."""
 
 
 class Start(NamedTuple):
     """Where in an epoch a pass begins."""
 
     position: int = 0
-    """The samples that all ranks together have delivered."""
+    """The number of samples that all ranks together have delivered."""
     pending: tuple[int, ...] = ()
-    """Samples that are still due, where ranks stopped part-way through the results of a `flat_map`.
+    """The samples still to be delivered, if ranks stopped part-way through the results of a `flat_map`.
 
-    With `same_shape_across_ranks`, the batches that each bucket has given.
+    With `same_shape_across_ranks`, the number of batches that each bucket has delivered.
     """
     world_size: int = 1
     """Set by `shard`, for the stages before it."""
@@ -42,7 +42,7 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """Workers take turns at `turn` steps each. Leaving its `with` block ends its threads."""
+    """One worker's pass. Workers take turns of `turn` steps. Leaving a `with` block stops its threads."""
 
     epoch: int
     start: Start = field(default_factory=Start)
@@ -50,11 +50,11 @@ class Run:
     workers: int = 1
     turn: int = 1
     padding: bool = False
-    """Whether the items asked for only pad the last step."""
+    """Whether the requested items are only padding for the last step."""
     traces_labels: bool = False
-    """Whether labels must be found again after the user's code, since `concat` will renumber them."""
+    """Whether to mark labels, so that `concat` can find and renumber them after user code."""
     cut_by: str | None = None
-    """A wrapper that leaves out some of the items, perhaps by their position."""
+    """For error messages, a wrapper that may drop some of the items by position."""
     head_start: HeadStart | None = None
     stats: Stats = field(default_factory=Stats)
     report: Callable[[FailureReport], None] = lambda _: None
@@ -74,20 +74,20 @@ class Run:
         self._exits.close()
 
     def threads(self, name: str, count: int) -> ThreadPoolExecutor:
-        """A pool that lasts for the pass. Stages that ask for the same one share it."""
+        """A thread pool that lasts for the pass. Stages that ask for the same name and count share a pool."""
         if (name, count) not in self._pools:
             self._pools[name, count] = self._exits.enter_context(thread_pool(count, name))
         return self._pools[name, count]
 
     def whole(self) -> "Run":
-        """The same pass with every step, for a stage that must see them all."""
+        """The same pass as a single worker, for a stage that must see every step."""
         return replace(self, worker=0, workers=1, turn=1)
 
     def own(self, items: Iterable[Any]) -> Iterator[Any]:
         return (item for step, item in enumerate(items) if step // self.turn % self.workers == self.worker)
 
     def own_steps(self, steps: int, samples_each: int) -> Iterator[Ints]:
-        """This worker's steps among `steps`, in chunks."""
+        """Yield this worker's share of `range(steps)`, in chunks."""
         chunk = max(1, min(steps, _CHUNK_SAMPLES // samples_each))
         for first in range(0, steps, chunk):
             turns, within = np.divmod(np.arange(first, first + chunk), self.turn)

@@ -1,4 +1,4 @@
-"""Run a stage: turn a worker's steps into positions, or follow a stream."""
+"""Run a stage: turn a worker's steps into positions, or iterate a stream."""
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
@@ -13,7 +13,7 @@ from clippipes.sampling.hashing import key_of
 
 
 def run_pass(stage: Stage, run: Run) -> Generator[Any, None, None]:
-    """`steps`, and then the end of the run's threads, however the pass ends."""
+    """Yield from `steps`, and stop the run's threads however the pass ends."""
     with run:
         yield from steps(stage, run)
 
@@ -29,12 +29,12 @@ def steps(stage: Stage, run: Run) -> Iterator[Any]:
 
 
 def steps_left(stage: Stage, start: Start) -> int | None:
-    """This rank's steps from `start` on, if they are known."""
+    """The number of this rank's steps from `start` on, or None if it is unknown."""
     return stage.stream_length(start) if stage.facts.stream else len(stage.resumed(start))
 
 
 def start_at(stage: Stage, epoch: int, began: Start, position: int) -> Start:
-    """Where to carry on from `position`, in a pass that had the start `began`."""
+    """The `Start` that resumes from `position`, in a pass that started at `began`."""
     ranks = began._replace(world_size=stage.facts.world_size)
     marks = (own.pending_at(ranks, position, epoch) for own in upstream(stage))
     return Start(position, next(filter(None, marks), ()))
@@ -53,10 +53,10 @@ def all_items(stage: Stage, run: Run) -> Iterator[Any]:
 
 
 def own_share(stage: Stage, steps: Iterator[Any], run: Run, ranks: int = 1) -> Iterator[Any]:
-    """This worker's turns among `steps`, all of which every worker and each of the `ranks` makes for itself.
+    """This worker's share of `steps`, a stream that every worker on each of the `ranks` computes in full.
 
-    They must all make the same. So where items are dropped as they come, the global generators are seeded
-    alike for each step, from the stages' seeds. A foreign iterable sees to its own seeds.
+    All must compute the same stream. So if items are dropped on the fly, the global generators are seeded
+    identically for each step, from the stages' seeds. A foreign iterable must seed itself.
     """
     chain = list(upstream(stage))
     if ranks * run.workers == 1 or chain[0].facts.stream or not any(before.facts.gaps for before in chain):
@@ -75,7 +75,7 @@ def own_share(stage: Stage, steps: Iterator[Any], run: Run, ranks: int = 1) -> I
 
 
 def replay(items: Iterable[Any], run: Run, stage: Stage) -> Iterator[Any]:
-    """Skip to `run.start` the slow way, for a stage with no random access."""
+    """Skip to `run.start` by discarding items, for a stage with no random access."""
     skipped = run.start.position // stage.facts.step_samples
     if skipped and run.worker == 0:
         message = (
@@ -86,7 +86,7 @@ def replay(items: Iterable[Any], run: Run, stage: Stage) -> Iterator[Any]:
 
 
 def warn_of_waste(stage: Stage, sharers: int, who: str, fix: str) -> None:
-    """Once for a stream stage that has each of several ranks or workers decode all of its input."""
+    """Warn once if a stream stage makes each of several ranks or workers decode all of its input."""
     if stage.facts.decoded and sharers > 1 and not any("_warned" in vars(s) for s in upstream(stage)):
         vars(stage)["_warned"] = True
         message = (

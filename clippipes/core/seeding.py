@@ -1,4 +1,4 @@
-"""Seed the global generators that users' functions draw on."""
+"""Seed the global random generators that users' functions use."""
 
 import random
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ def seed_generators(seed: int) -> None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch, `random` and numpy, and then put them back.
+    """Seed torch, `random` and numpy, and restore their states on exit.
 
-    Use it only on the thread that iterates: the generators are shared with the training loop.
+    Use it only on the iterating thread: the generators are shared with the training loop.
     """
     states: Any = torch.get_rng_state(), random.getstate(), np.random.get_state()
     seed_generators(seed)

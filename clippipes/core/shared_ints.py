@@ -1,4 +1,4 @@
-"""Pairs of integers that a process writes and its workers read, however they were started."""
+"""Pairs of integers in shared memory, which a process writes and its forked or spawned workers read."""
 
 import mmap
 import os
@@ -16,7 +16,7 @@ _ARENA_BYTES = 16 << 20  # Sparse: only pages that hold pairs take memory.
 
 
 class _Arena:
-    """One mapped file for all of a process's pairs, so that a pipe costs no descriptor."""
+    """One memory-mapped file for all of a process's pairs, so that a pipe needs no file descriptor."""
 
     def __init__(self, descriptor: int | None = None) -> None:
         if descriptor is None:
@@ -42,9 +42,9 @@ _inherited: dict[int, _Arena] = {}
 
 
 class SharedInts:
-    """Shared with child processes until one of them writes to it, which first takes a copy.
+    """A pair of integers shared with child processes. A child that calls `set` or `claim` gets its own copy.
 
-    So a rank's workers follow the rank, and ranks forked from one parent do not follow each other.
+    So a rank's workers see the rank's writes, but ranks forked from one parent stay independent.
     """
 
     def __init__(self, first: int = 0, second: int = 0) -> None:
@@ -59,7 +59,7 @@ class SharedInts:
         self.publish(first, second)
 
     def publish(self, first: int, second: int) -> None:
-        """Write in place, so that a worker's parent and its later workers see it too."""
+        """Write in place, with no copy, so that a worker's parent and later workers see the values too."""
         _PAIR.pack_into(self._arena.memory, self._offset, first, second)
 
     def claim(self) -> None:

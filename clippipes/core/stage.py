@@ -1,8 +1,8 @@
 """The contract between stages.
 
-A stage has a length, and gives the items at any positions of an epoch. So a worker computes only its own
-steps, wherever `shard` stands, and a checkpoint is only a position. A stage whose `facts.stream` is set has
-no random access, and gives its steps in order instead.
+A stage has a length, and yields the items at any positions of an epoch. So a worker computes only its own
+steps, wherever `shard` is in the chain, and a checkpoint is only a position. A stage whose `facts.stream` is
+set has no random access, and yields its steps in order instead.
 """
 
 from collections.abc import Iterable, Iterator
@@ -31,28 +31,28 @@ class Stage:
     """Whether ids are stable across epochs, if the parents' are."""
 
     def setup(self) -> None:
-        """Called once `parents` are set, to check them and to `declare` what this stage changes."""
+        """Called once `parent` is set. Override it to validate the parent, or to call `declare`."""
 
     def __len__(self) -> int:
         return len(self.parent)
 
     def items(self, positions: Ints, run: Run) -> Iterable[Any]:
-        """The items at `positions` of epoch `run.epoch`, lazily and in that order."""
+        """Yield the items at `positions` of epoch `run.epoch`, lazily and in that order."""
         positions = np.asarray(positions, np.int64)
         if len(positions) and not 0 <= positions.min() <= positions.max() < len(self):
             raise UsageError(
                 f"{self!r} has {len(self)} items, and the next stage asked for positions {positions.min()} "
-                f"to {positions.max()}: mend that stage's __len__ or items"
+                f"to {positions.max()}: fix the next stage's __len__() or items()"
             )
         items = self.by_id(self.ids_at(positions, run.epoch), run)
         return map(traced, items) if run.traces_labels else items  # A user's `Plan` gets its items here.
 
     def identity(self) -> dict[str, Any]:
-        """This stage's own part in fixing the sequence of samples, as JSON values, for checkpoints."""
+        """This stage's settings that determine the sequence of samples, as JSON values for checkpoints."""
         return {}
 
-    # A stage that keeps examples apart from their order defines these in place of `items`. Then it can be
-    # filtered, split and balanced once, and not in every epoch.
+    # A stage whose ids identify examples independently of their order defines these instead of `items`. It
+    # can then be filtered, split and balanced once, rather than in every epoch.
 
     def ids_at(self, positions: Ints, epoch: int) -> Ints:
         return positions
@@ -61,12 +61,12 @@ class Stage:
         return self.items(ids, run)
 
     def column_of(self, key: Key, epoch: int) -> Any:
-        """`key` of every item, by id, as an array or a list."""
+        """The value of `key` for every item, in id order, as an array or a list."""
         if key == FILE:
             return self.parent.column_of(key, epoch) if self.parents else np.zeros(len(self), np.int64)
         return [field_of(item, key) for item in every_item(self, epoch)]
 
-    # The rest has defaults that suit most stages.
+    # The remaining methods have defaults that suit most stages.
 
     def resumed(self, start: Start) -> "Stage":
         """This stage without the steps before `start`."""
@@ -74,34 +74,34 @@ class Stage:
         return _Rest(skipped).after(self) if skipped else self
 
     def pending_at(self, start: Start, position: int, epoch: int) -> tuple[int, ...]:
-        """What a checkpoint at `position` needs besides, in a pass that began at `start`."""
+        """The `Start.pending` for a checkpoint at `position`, in a pass that began at `start`."""
         return ()
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
         """Candidates to replace the unreadable `item`, in an order that depends on it and the epoch.
 
-        They are this stage's own items, so nothing that it leaves out can come back. A stage may ask its
-        parent instead only if it passes on everything, or removes from the answer what it leaves out.
-        `any_class` asks for videos of other listed classes too.
+        By default they are this stage's own items, so an item that the stage drops cannot come back. A stage
+        may delegate to its parent only if it drops nothing, or filters the parent's candidates likewise.
+        `any_class` also allows videos of other listed classes.
         """
         found = in_any_order(self, item.stand_in_key(run.epoch), run)
         return (other for other in found if any(may_replace(v, item, any_class) for v in samples_in(other)))
 
     def epoch_samples(self) -> int | None:
-        """The samples in an epoch, over all ranks and before any are dropped or padded, if known."""
+        """The number of samples in an epoch, over all ranks and before dropping or padding, if known."""
         return self.parent.epoch_samples()
 
     def before_pass(self, workers: int) -> None:
-        """Called in the rank's main process, when the process group is known."""
+        """Called before each pass, once the process group is known. A `DataLoader`'s workers call it too."""
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
-        """Without random access: an item or a `GAP` for each of this worker's steps."""
+        """For a stream, yield an item or a `GAP` for each of this worker's steps."""
         raise NotImplementedError
 
     def stream_length(self, start: Start) -> int | None:
         return None
 
-    # For stages to use.
+    # Helpers for subclasses.
 
     @property
     def parent(self) -> "Stage":
@@ -112,7 +112,7 @@ class Stage:
         return getattr(type(self), "NAME", type(self).__name__)
 
     def declare(self, **facts: Any) -> None:
-        """Say how this stage's items differ from its parent's, as in `declare(classes=[...])`."""
+        """Declare how this stage's items differ from its parent's, as in `declare(classes=[...])`."""
         vars(self)["facts"] = replace(self.facts, **facts)
 
     def after(self, *parents: "Stage") -> Self:
@@ -141,7 +141,7 @@ class Stage:
 
 
 class PassThrough(Stage):
-    """A stage that only reorders or groups its parent's items, so any of those may stand in."""
+    """A stage that only reorders or groups its parent's items, so the parent supplies the stand-ins."""
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
         return self.parent.stand_ins(item, run, any_class)
@@ -170,14 +170,18 @@ def settings_of(stage: Stage) -> dict[str, Any]:
 
 
 def every_item(stage: Stage, epoch: int = 0) -> Iterator[Any]:
-    """All of a stage's items, by id."""
+    """All of a stage's items, in id order."""
     with Run(epoch=epoch) as run:
         for ids in run.own_steps(len(stage), stage.facts.batch_size):
             yield from exactly(stage.by_id(ids, run), len(ids), stage)
 
 
 def may_replace(other: Any, item: Video, any_class: bool) -> bool:
-    """Whether `other` is another file, or video of the same listed class, or is neither yet."""
+    """Whether `other` may stand in for `item`.
+
+    It must be a different file, and a video must have the same listed class unless `any_class` is set. An
+    item that is not yet a `Video` or `File` is accepted.
+    """
     if not isinstance(other, Video):
         return not isinstance(other, File) or other.file_key != item.file_key
     return other.file_key != item.file_key and (any_class or other.listed_class == item.listed_class)
@@ -196,19 +200,19 @@ def in_any_order(stage: Stage, key: int, run: Run) -> Iterator[Any]:
 
 
 def exactly(items: Iterable[Any], count: int, stage: Stage) -> Iterator[Any]:
-    """`items`, which must number `count`. One too few or too many would shift every later sample."""
+    """Yield `items`, and raise unless there are `count`. A wrong count would shift every later sample."""
     items, found = iter(items), 0
     for found, item in enumerate(islice(items, count), 1):  # noqa: B007
         yield item
     if found < count or any(True for _ in items):
         raise UsageError(
             f"{stage!r}, or a stage before it, gave {found if found < count else 'more'} items for {count} "
-            "positions: items() must give one for each"
+            "positions: items() must yield exactly one item for each position"
         )
 
 
 def upstream(stage: Stage) -> Iterator[Stage]:
-    """`stage` and all before it, sources first."""
+    """Yield `stage` and every stage before it, sources first."""
     for parent in stage.parents:
         yield from upstream(parent)
     yield stage
@@ -219,6 +223,6 @@ def seeds_of(stage: Stage) -> list[str]:
 
 
 def sequence_of(stage: Stage) -> list[dict[str, Any]]:
-    """All that fixes the global sequence of samples."""
+    """The identities of `stage` and the stages before it, which determine the global sequence of samples."""
     before = [entry for parent in stage.parents for entry in sequence_of(parent)]
     return [*before, {"stage": stage.stage_name, **known}] if (known := stage.identity()) else before

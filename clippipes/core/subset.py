@@ -20,10 +20,10 @@ class Subset(Plan):
     keeps_examples = True
 
     def keep(self, chosen: NDArray[np.bool_]) -> None:
-        """Call it in `setup`, with a flag for each of the parent's ids."""
+        """Select the examples. Call this in `setup`, with a boolean mask over the parent's ids."""
         self.kept = np.empty(np.count_nonzero(chosen), np.min_scalar_type(len(chosen)))
         done = 0
-        for first in range(0, len(chosen), _BLOCK):  # All at once, they would take 8 bytes each.
+        for first in range(0, len(chosen), _BLOCK):  # In blocks, to avoid an int64 array of all the ids.
             ids = first + np.flatnonzero(chosen[first : first + _BLOCK])
             self.kept[done : (done := done + len(ids))] = ids
         self._expansion = Expansion(self.parent, chosen.astype(np.int64)) if self.facts.shuffled else None
@@ -39,7 +39,7 @@ class Subset(Plan):
         return self.parent.by_id(self.kept[ids].astype(np.int64), run)
 
     def column_of(self, key: Key, epoch: int) -> Any:
-        if callable(key):  # It may not be meant for the items that were left out.
+        if callable(key):  # The function may fail on the items that were dropped.
             return super().column_of(key, epoch)
         return rows_of_column(self.parent.column_of(key, epoch), self.kept)
 

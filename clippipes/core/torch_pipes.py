@@ -1,4 +1,4 @@
-"""What is known of torch's own DataPipes. No other module imports them."""
+"""Recognise and control torch's own DataPipes. No other module imports them."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -25,7 +25,7 @@ _KEEPING = {*_JOINING, "Shuffler", "Batcher", "UnBatcher", "ShardingFilter", "It
 
 
 def _kind(cls: type) -> str | None:
-    """The name under which torch exports the class, if it is one of its DataPipes."""
+    """The name under which torch exports the class, or None if it is not a torch DataPipe."""
     return cls.__name__.removesuffix("IterDataPipe") if cls.__module__.startswith(_PACKAGE) else None
 
 
@@ -58,7 +58,7 @@ def shards_items(wrappers: list[Any]) -> bool:
 
 
 def identity(wrappers: list[Any]) -> list[Any]:
-    """Those of torch's wrappers that decide which items come, and in what order."""
+    """The kind and buffer size of each torch wrapper that affects which items are yielded, or their order."""
     kinds = ((_kind(type(wrapper)), getattr(wrapper, "buffer_size", None)) for wrapper in wrappers)
     return [list(kind) for kind in kinds if kind[0] not in (None, "Mapper", "Collator", "IterableWrapper")]
 
@@ -69,14 +69,14 @@ def keeps_items(wrappers: list[Any]) -> bool:
 
 
 def keeps_positions(wrappers: list[Any]) -> bool:
-    """Whether the wrappers leave out no item because of where it stands."""
+    """Whether the wrappers never drop an item because of its position."""
     return all(
         _kind(type(wrapper)) in {*_KEEPING, "Mapper", "Collator", "Filter", "Zipper"} for wrapper in wrappers
     )
 
 
 class Shufflers:
-    """Seeds shufflers alike in every rank and worker. Left alone, each draws a seed from the global RNG."""
+    """Seeds shufflers identically in every rank and worker. By default each seeds from the global RNG."""
 
     def __init__(self, wrappers: list[Any]) -> None:
         found = [
@@ -87,14 +87,14 @@ class Shufflers:
         self._shufflers = [(shuffler, getattr(shuffler, "_seed", None)) for shuffler in found]
 
     def set_epoch(self, epoch: int) -> None:
-        """A seed that the user has set serves as it is for epoch 0."""
+        """Seed each shuffler from the epoch. A seed that the user set is used unchanged for epoch 0."""
         for number, (shuffler, given) in enumerate(self._shufflers):
             derived = key_of(given or 0, epoch, "shuffler", number) >> 1
             shuffler.set_seed(derived if given is None or epoch else given)
 
 
 def undo_worker_sharding(wrappers: list[Any]) -> None:
-    """`DataLoader` splits any `sharding_filter` among its workers, which we do after the wrapper."""
+    """Undo `DataLoader`'s split of a `sharding_filter` among workers. `Foreign` splits after the wrapper."""
     info = get_worker_info()
     for wrapper in wrappers:
         if info and shards_items([wrapper]):

@@ -1,4 +1,4 @@
-"""Mark labels, so that they can be found in whatever the user's code makes of a sample."""
+"""Mark labels, so that they can be found after user code has restructured a sample."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,16 +15,16 @@ from clippipes.sources.tfrecords.table import Record
 from clippipes.sources.videos.video import Video
 
 _SAMPLE_KEYS = ("index", "video_index", "clip_index", "dataset_index", "frame_indices", "pts_seconds")
-"""The library's own numbers, which are never copies of a label."""
+"""Keys of numbers that the library adds, which are never copies of a label."""
 
-_IGNORED_LABEL = -100  # torch's `ignore_index`, which may stand in a copy for some labels.
+_IGNORED_LABEL = -100  # torch's `ignore_index`, which may replace some labels in a copy.
 
 Place = tuple[Any, ...]
 """The keys that lead to a part of an item."""
 
 
 class _Label(int):
-    """A label on its way through the user's code, which can be found wherever that puts it."""
+    """A marked label, which can be recognised wherever user code puts it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
@@ -42,7 +42,7 @@ def traced_label(label: Any) -> Any:
 
 
 def traced(item: Any) -> Any:
-    """A sample or batch whose labels can be told from any other numbers."""
+    """A copy of a sample or batch with its labels marked, to distinguish them from other numbers."""
     if isinstance(item, list):
         return [traced(sample) for sample in item]
     if isinstance(item, Video | File | Record | Digit):
@@ -54,7 +54,7 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     """A container's parts, by key, field or position."""
     if isinstance(value, list | tuple):
         if isinstance(value, list) and all(type(part) in (int, float) for part in value[:16]):
-            return None  # As token ids.
+            return None  # A list of numbers, such as token ids, is a leaf.
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in fields(value)}
@@ -62,7 +62,7 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
 
 
 def equal_to_label(item: Any, columns: tuple[str, ...]) -> tuple[set[float], set[Place]]:
-    """An item's labels, and the places of unmarked numbers that equal them, if only by chance."""
+    """An item's labels, and the places of unmarked numbers that equal them, perhaps by chance."""
     leaves = {at: value for at, value in _leaves(item, ()) if at and at[-1] not in (*_SAMPLE_KEYS, *columns)}
     own = [at for at, value in leaves.items() if is_traced(value) or at[-1] == "label"]
     labels = next(_readings(leaves[own[0]]), set()) if own else set()
@@ -80,12 +80,12 @@ def _leaves(value: Any, path: Place) -> Iterator[tuple[Place, Any]]:
 
 
 def _readings(value: Any) -> Iterator[set[float]]:
-    """The labels that a number or a small array may stand for: as numbers, and as one-hot or soft rows."""
+    """The labels that a number or small array may encode, read as numbers and as one-hot or soft rows."""
     if (
         isinstance(value, int | float | list | np.number | np.ndarray | torch.Tensor)
         and getattr(value, "ndim", 0) < 3
     ):
-        with suppress(TypeError, ValueError, RuntimeError):  # It holds more than numbers.
+        with suppress(TypeError, ValueError, RuntimeError):  # The value is not purely numeric.
             if (values := torch.as_tensor(value)).dtype != torch.bool:
                 yield set(values.flatten().tolist())
                 if is_rows_of_classes(values):
