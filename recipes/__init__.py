@@ -1,4 +1,4 @@
-"""Ready pipelines. Each file uses public names only, so a copy of it runs and can be changed."""
+"""Ready-made pipelines. Each recipe's file uses only public names, so you can copy and edit it."""
 
 from clippipes.recipes import balanced, captioned, kinetics, qmnist, robots
 from clippipes.recipes.checked import checked

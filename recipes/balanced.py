@@ -41,17 +41,40 @@ def balanced_batches(
     group: Any = None,
     **listing: Any,
 ) -> cp.Pipe[Any]:
-    """Sharded P×K batches.
+    """Build a sharded pipe of batches with exactly P classes and K examples of each.
 
-    Videos give batches like those of `kinetics_train`, and digits like those of `qmnist_digits`. TFRecords
-    give lists of records with their `data`, and anything else gives lists of its items.
+    This is `Pipe.batch_by_class`, then `Pipe.shard`, then any reading and decoding that the source needs.
 
     Args:
-        source: Whatever `list_videos` takes, or any labelled pipe, list or map-style dataset.
-        classes_per_batch: With the arguments up to `distinct_across_ranks`, as in `Pipe.batch_by_class`.
-        num_frames: With the arguments after it, as in `kinetics_train` and with its defaults. One that the
-            source has no use for is refused.
-        **listing: For `list_videos`.
+        source: A path, or a list of paths or (path, label) pairs, for `list_videos`; or any labelled list,
+            map-style dataset or pipe with random access. Wrap (text, label) pairs in `cp.Pipe`, or the
+            texts are taken for video paths.
+        classes_per_batch, examples_per_class, key, small_classes, num_batches, distinct_across_ranks: As in
+            `Pipe.batch_by_class`.
+        num_frames, stride, fps, size, flip, sampler, spatial, layout, seed: As in `kinetics_train`, whose
+            defaults replace None.
+        augment, transform, pixels, audio, on_error, max_failures, threads, hwaccel: As in
+            `Pipe.decode_clips`. `on_error=None` means "replace".
+        rank, world_size, group: As in `Pipe.shard`.
+        **listing: Options for `list_videos`.
+
+    Returns:
+        A pipe of batches, whose form depends on the source.
+
+        - Paths, videos or clips: a dict like that of `kinetics_train`.
+        - Digits: a dict like that of `qmnist_digits`.
+        - TFRecords: a list of records with their `data`, ready for `Pipe.parse_records`.
+        - Anything else: a list of its items, ready for `map(default_collate)`.
+
+    Raises:
+        UsageError: As in `Pipe.batch_by_class`, or an option does not apply to the source, such as
+            `num_frames` to a list of dicts.
+        DatasetError: As in `Pipe.batch_by_class` and `list_videos`.
+
+    Example:
+        >>> pipe = cp.recipes.balanced_batches("videos", classes_per_batch=2, examples_per_class=2, size=32)
+        >>> pipe[0]["label"]
+        tensor([0, 0, 1, 1])
     """
     clip = {"num_frames": num_frames, "stride": stride, "fps": fps, "sampler": sampler}
     crop = {"size": size, "flip": flip, "spatial": spatial, "layout": layout}
@@ -69,10 +92,10 @@ def balanced_batches(
     }
 
     def take(*names: str) -> dict[str, Any]:
-        """Move options out of `given`, so that those that no stage took are left there."""
+        """Pop these options from `given`, which ends up holding only the unused options."""
         return {name: given.pop(name) for name in names if name in given}
 
-    one_split: dict[str, Any] = {"split": "?"}  # It refuses to mix held-out rows in.
+    one_split: dict[str, Any] = {"split": "?"}  # "?" raises if the source has several splits.
     pipe: cp.Pipe[Any] = (
         cp.list_videos(source, **one_split | take(*listing)) if names_videos(source) else cp.Pipe(source)
     )
@@ -97,14 +120,14 @@ def balanced_batches(
         pipe = pipe.collate_clips(**take("layout"))
     if given:
         raise cp.UsageError(
-            f"{', '.join(given)} would have no effect on a source that already gives {type(first).__name__} "
-            "items: leave it out, or set it where the source is made"
+            f"{', '.join(given)} would have no effect on a source of {type(first).__name__} items: "
+            "remove it, or set it where the source is built"
         )
     return pipe.collate_digits() if isinstance(first, cp.Digit) else pipe
 
 
 def names_videos(source: Any) -> bool:
-    """A path, paths and (path, label) pairs do. Anything else holds its own examples."""
+    """Whether `source` is for `list_videos`: a path, a mapping, or a list of paths or (path, label) pairs."""
     first: Any = source[0] if isinstance(source, list | tuple) and source else None
     path = first[0] if type(first) in (list, tuple) and len(first) == 2 else first
     return isinstance(source, str | os.PathLike | Mapping) or isinstance(path, str | os.PathLike)

@@ -40,22 +40,43 @@ def captioned_clips(
     group: Any = None,
     **listing: Any,
 ) -> cp.Pipe[dict[str, Any]]:
-    """Shuffled batches of frames from all over each video, with a list of texts as `caption`.
+    """Build a training pipe of shuffled clips with captions, for video-language models.
+
+    Frames span the whole video or segment, and the random crop keeps 70% to 100% of the area. No column is
+    used as the label unless `columns` names one.
 
     Args:
-        source: Whatever `list_videos` takes, or a pipe of videos. Only `columns` makes a label.
-        caption: The column of texts, or a dotted name such as "captions.0.content". By default the first of
-            caption, captions, text, txt, sentence, description, sentences, query and prompt; or else the
-            videos' sidecars. Where it holds a list, each epoch takes one at random.
-        num_frames: One from each of this many equal parts of the video.
+        caption: The caption column, or a dotted name such as "captions.0.content". None takes the first of
+            `caption`, `captions`, `text`, `txt`, `sentence`, `description`, `sentences`, `query` and
+            `prompt`, ignoring case, or else reads the videos' sidecars. If a cell holds a list, each epoch
+            picks one text at random. A video with no text gets "".
+        num_frames: The video is divided into this many equal parts, and one frame is drawn from each.
         uneven: As in `Pipe.collate_clips`, for a `sampler` such as `FramesAtRate`.
-        **listing: For `list_videos`. The other arguments are those of `kinetics_train`.
+        source, batch_size, size, sampler, spatial, layout, seed, tail: As in `kinetics_train`.
+        augment, transform, pixels, audio, on_error, max_failures, threads, hwaccel: As in
+            `Pipe.decode_clips`.
+        rank, world_size, group: As in `Pipe.shard`.
+        **listing: Options for `list_videos`.
+
+    Returns:
+        A pipe of batches like those of `kinetics_train`, with a list of strings as `caption`.
+
+    Raises:
+        UsageError: As in `kinetics_train`, or no caption column is found.
+        DatasetError: As in `kinetics_train`, or a caption is not text. Captions after the first 100 examples
+            are checked during iteration.
+
+    Example:
+        >>> rows = [{"path": cp.list_videos("videos")[0].path, "caption": "A cat."}]
+        >>> batch = cp.recipes.captioned_clips(rows, batch_size=1, size=32)[0]
+        >>> batch["video"].shape, batch["caption"]
+        (torch.Size([1, 3, 8, 32, 32]), ['A cat.'])
     """
     if not isinstance(caption, str | None):
         raise cp.UsageError(f"caption={caption!r} is not valid: pass the name of a column")
     if not isinstance(source, cp.Pipe):
         listing["columns"] = {"label": None, **(listing.get("columns") or {})}
-        listing["split"] = listing.get("split") or "?"  # It refuses to mix held-out rows in.
+        listing["split"] = listing.get("split") or "?"  # "?" raises if there are several splits.
     elif given := [name for name, value in listing.items() if value]:
         raise cp.UsageError(f"{given[0]} would have no effect on a pipe: pass it to list_videos")
     videos: cp.Pipe[cp.Video] = source if isinstance(source, cp.Pipe) else cp.list_videos(source, **listing)
@@ -65,7 +86,7 @@ def captioned_clips(
         columns = _caption_columns(videos, caption)
     if not columns:
         raise cp.UsageError(
-            f"no column of captions is among {list(videos[0].extras)}: name one with caption=, put x.txt "
+            f"no caption column was found among {list(videos[0].extras)}: name one with caption=, put x.txt "
             'beside each x.mp4, or pass a list of dicts: [{"path": "a.mp4", "caption": "A kite."}, ...]'
         )
     return (
@@ -91,7 +112,7 @@ def captioned_clips(
 
 
 def _caption_columns(videos: cp.Pipe[cp.Video], caption: str | None) -> list[str]:
-    """The names to look for, in order. What is no text is refused now, as far as the first examples show."""
+    """The caption columns to try, in order. Raises if a caption in the first 100 examples is not text."""
     first = [videos[at] for at in range(min(len(videos), 100))]
 
     def repeats(name: str) -> bool:
@@ -104,16 +125,17 @@ def _caption_columns(videos: cp.Pipe[cp.Video], caption: str | None) -> list[str
         present = sorted(first[0].extras, key=str.islower, reverse=True)
         columns = [name for usual in _COLUMNS for name in present if name.lower() == usual]
         if len({(v.path, v.start_seconds, v.start_frame) for v in first}) > len({v.path for v in first}):
-            columns.sort(key=repeats)  # A segment's own text comes before that of its whole video.
+            columns.sort(key=repeats)  # Prefer a segment's own caption to that of its whole video.
     for video in first:
         _captions(video.path, video.extras, columns)
     return columns
 
 
 def _captions(path: str, record: Mapping[str, Any], columns: list[str]) -> str | list[str]:
-    """Datasets in a mix may each have another of the `columns`."""
+    """The text in the first non-empty column. Each dataset in a mix may use a different one of `columns`."""
     for name in columns:
-        cell = cp.get_field(record, f"extra_{name}") or cp.get_field(record, name)  # As `label` is renamed.
+        # A column whose name is taken, such as `label`, has the prefix `extra_`.
+        cell = cp.get_field(record, f"extra_{name}") or cp.get_field(record, name)
         texts = [
             text for text in (cell if isinstance(cell, list) else [cell]) if text is not None and text == text
         ]
@@ -128,7 +150,7 @@ def _captions(path: str, record: Mapping[str, Any], columns: list[str]) -> str |
 
 
 def _advice(name: str, cell: Any) -> str:
-    """The longest text of a dict, or of a list's first and last items."""
+    """Suggest dotted names for the longest text in a dict, or in a list's first and last items."""
     found = {}
     for prefix in (f"{name}.0", f"{name}.-1")[: len(cell)] if isinstance(cell, list) else (name,):
         keys = [*re.findall(r"""["'](\w+)["']\s*:""", str(cp.get_field({name: cell}, prefix))), "0"]
@@ -137,7 +159,7 @@ def _advice(name: str, cell: Any) -> str:
             longest = max(texts, key=lambda key: len(texts[key]))
             found[longest] = texts[longest]
     choices = " or ".join(f'caption="{key}" for {text[:40]!r}' for key, text in found.items())
-    return f"pass {choices or 'a dotted name that reaches one as caption='}"
+    return f"pass {choices or 'the dotted name of a text field as caption='}"
 
 
 def with_one_caption(columns: list[str], samples: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Advice on a recipe's options. It is put around the recipes as they are exported, and a copy needs none."""
+"""Checks of a recipe's options. They wrap the exported recipes, and a copied recipe works without them."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -19,7 +19,7 @@ _REPLACED = {
 
 
 def checked(recipe: Callable[P, R]) -> Callable[P, R]:
-    """`recipe`, refusing an option that it does not have, and warning of one that another overrules."""
+    """Wrap `recipe` to reject unknown options, and to warn about options that another overrides."""
     own = signature(recipe).parameters
     known = list(dict.fromkeys([*own, *(signature(list_videos).parameters if "listing" in own else ())]))
     known = [name for name in known if name != "listing"]
@@ -31,7 +31,7 @@ def checked(recipe: Callable[P, R]) -> Callable[P, R]:
         _warn_of_overruled(options)
         return recipe(*arguments, **options)
 
-    checking.__module__ = __package__  # Where pickle finds it.
+    checking.__module__ = __package__  # Pickle looks the wrapper up in this module.
     return checking
 
 
@@ -39,7 +39,7 @@ def _advice(name: str, known: list[str]) -> str:
     if name in signature(Loader).parameters:
         return "pass it to Loader"
     close = get_close_matches(name, known, 1)
-    return f"did you mean {close[0]}?" if close else f"it takes {', '.join(known)}"
+    return f"did you mean {close[0]}?" if close else f"the options are {', '.join(known)}"
 
 
 def _warn_of_overruled(options: Mapping[str, Any]) -> None:
@@ -47,5 +47,5 @@ def _warn_of_overruled(options: Mapping[str, Any]) -> None:
         for name in names if options.get(owner) is not None else ():
             value = options.get(name)
             if value and value != getattr(options[owner], name, None):
-                message = f"{name}={value!r} has no effect, since {owner}= replaces it: set it there"
+                message = f"{name}={value!r} has no effect, since {owner}= replaces it: set it in that object"
                 warnings.warn(message, ClipPipesWarning, stacklevel=3)

@@ -37,26 +37,43 @@ def kinetics_train(
     group: Any = None,
     **listing: Any,
 ) -> cp.Pipe[dict[str, Any]]:
-    """Shuffled batches of random clips, randomly cropped: `video` is uint8 (B, C, T, H, W).
+    """Build a training pipe of shuffled random clips, each with a random resized crop.
 
     Args:
-        source: Whatever `list_videos` takes, or a pipe of videos.
-        batch_size: Clips in a batch, on each rank.
-        num_frames: Frames in a clip, `stride` apart after resampling to `fps`.
-        size: The output's side, or (height, width). `flip` mirrors half of the clips.
-        clips_per_video: A video's clips are neighbours in the batch, and share one decoding pass.
-        tail: With `rank`, `world_size` and `group`, as in `Pipe.shard`.
-        seed: Decides the order, the clips and the crops.
-        sampler: In place of the random clips.
-        spatial: In place of the random resized crop.
+        source: Any source that `list_videos` accepts, or a pipe of videos.
+        batch_size: The clips in a batch, on each rank.
+        num_frames, stride, fps: A clip has `num_frames` frames, `stride` apart after resampling to `fps`.
+            `fps=None` keeps each video's own rate.
+        size: The output size, as a number or (height, width).
+        flip: Mirror half of the clips. This corrupts labels that distinguish left from right.
+        clips_per_video: The clips to draw from each video. They are consecutive, and those in one batch
+            share a decoding pass.
+        seed: Determines the order, clips, crops and augmentations.
+        sampler: Replaces the recipe's clip sampler, and with it `num_frames`, `stride`, `fps` and
+            `clips_per_video`. Passing one of those with a conflicting value gives a warning.
+        spatial: Likewise replaces the recipe's crop, and with it `size` and `flip`.
+        augment, transform, pixels, audio, on_error, max_failures, threads, hwaccel: As in
+            `Pipe.decode_clips`.
         layout: As in `Pipe.collate_clips`.
-        on_error: With `augment`, `transform`, `pixels`, `audio`, `max_failures`, `threads` and `hwaccel`, as
-            in `Pipe.decode_clips`. By default a bad file is replaced by a video of its class.
-        **listing: For `list_videos`.
+        tail, rank, world_size, group: As in `Pipe.shard`. `tail="drop"` also drops a short last batch.
+        **listing: Options for `list_videos`, such as `annotations`, `split`, `classes` or `cache`.
+
+    Returns:
+        A sharded pipe of batches, in which `video` is uint8 (B, C, T, H, W) by default.
+
+    Raises:
+        UsageError: An option is unknown or invalid, a listing option is passed with a pipe, or the dataset
+            is too small for one step.
+        DatasetError: The source cannot be listed, or has several splits and `split` does not choose one.
+
+    Example:
+        >>> pipe = cp.recipes.kinetics_train("videos", batch_size=4, num_frames=8, stride=2, size=32)
+        >>> len(pipe), pipe[0]["video"].shape
+        (3, torch.Size([4, 3, 8, 32, 32]))
     """
     clips = cp.RandomClips(num_frames, stride=stride, fps=fps, clips_per_video=clips_per_video)
     return (
-        videos_of(source, listing, default_split="?")  # It refuses to mix held-out rows in.
+        videos_of(source, listing, default_split="?")  # Raises if there are several splits.
         .shuffle_epochs(seed)
         .sample_clips(sampler or clips, seed=seed)
         .batch(batch_size, drop_last=tail == "drop")
@@ -105,17 +122,36 @@ def kinetics_eval(
     group: Any = None,
     **listing: Any,
 ) -> cp.Pipe[dict[str, Any]]:
-    """Every video once, in order: `video` is uint8 (B, V, C, T, H, W), with each clip's crops together.
+    """Build an evaluation pipe that yields every video once, in order, as evenly spaced clips × crops.
 
-    Padding and bad files have `valid` False, and no video ever stands in for another.
+    Padding and bad files have `valid` False. No video ever stands in for another, so `on_error="replace"`
+    means "mark".
 
     Args:
-        source: Whatever `list_videos` takes, or a pipe of videos.
-        batch_size: Videos in a batch, on each rank.
-        resize: The short side is scaled to this, by default `size`.
-        clips_per_video: Evenly spaced clips.
-        crops: 1 or 3 of each clip.
-        **listing: For `list_videos`. The other arguments are those of `kinetics_train`.
+        batch_size: The videos in a batch, on each rank.
+        resize: The short side, or (height, width), to scale to before cropping. None means the short side
+            of `size`.
+        clips_per_video: The number of evenly spaced clips.
+        crops: 1 for a centre crop, or 3 for crops along the long side.
+        spatial: Replaces the crop, and with it `size`, `resize` and `crops`.
+        source, num_frames, stride, fps, size, seed, sampler, layout: As in `kinetics_train`.
+        augment, transform, pixels, audio, on_error, max_failures, threads, hwaccel: As in
+            `Pipe.decode_clips`.
+        rank, world_size, group: As in `Pipe.shard`.
+        **listing: Options for `list_videos`.
+
+    Returns:
+        A sharded pipe of batches, in which `video` is uint8 (B, V, C, T, H, W) by default. V is clips ×
+        crops, and a clip's crops are consecutive.
+
+    Raises:
+        UsageError: An option is unknown or invalid, or a listing option is passed with a pipe.
+        DatasetError: The source cannot be listed.
+
+    Example:
+        >>> pipe = cp.recipes.kinetics_eval("videos", num_frames=4, size=32, clips_per_video=2)
+        >>> len(pipe), pipe[0]["video"].shape
+        (6, torch.Size([2, 6, 3, 4, 32, 32]))
     """
     if crops not in (1, 3):
         raise cp.UsageError(f"crops={crops!r} is not valid: pass one of 1, 3")

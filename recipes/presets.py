@@ -10,12 +10,18 @@ from clippipes import CenterCrop, ClipSampler, Normalize, SpacedClips, ThreeCrop
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """How a published model was evaluated.
+    """The settings with which a published model was evaluated.
 
-    Attributes:
-        sampler: For `kinetics_eval`.
-        spatial: For `kinetics_eval`.
-        normalize: For `Loader`.
+    Args:
+        sampler: The clip sampler, for `kinetics_eval(sampler=...)`.
+        spatial: The resize and crop, for `kinetics_eval(spatial=...)`.
+        normalize: The normalisation, for `Loader(normalize=...)`. Only this applies to training too.
+
+    Example:
+        >>> preset = cp.recipes.PRESETS["r2plus1d_18"]
+        >>> pipe = cp.recipes.kinetics_eval("videos", sampler=preset.sampler, spatial=preset.spatial)
+        >>> preset.normalize(pipe[0]["video"]).shape
+        torch.Size([2, 5, 3, 16, 112, 112])
     """
 
     sampler: ClipSampler
@@ -25,7 +31,7 @@ class Preset:
 
 @dataclass(frozen=True, kw_only=True)
 class _SpacedOnStride(SpacedClips):
-    """Keeps every `stride`-th frame of the video first, and spaces the clips among those."""
+    """Evenly spaced clips that start on multiples of `stride`, as if the video were subsampled first."""
 
     def frames(self, timeline: Timeline, clip_index: int, fraction: float) -> list[int]:
         latest = max(0, timeline.num_frames - self.span) // self.stride
@@ -33,6 +39,11 @@ class _SpacedOnStride(SpacedClips):
         return [min(frame, timeline.num_frames - 1) for frame in range(start, start + self.span, self.stride)]
 
 
+#: The `Preset` of each model, by name. All resize bilinearly with no antialiasing, as their publishers do.
+#:
+#: - "r2plus1d_18": 16 frames at 15 fps; 5 clips with a centre crop; resized to 128×171 and cropped to 112.
+#: - "slow_8x8": 8 frames with stride 8 at 30 fps; 10 clips × 3 crops; short side and crop 256.
+#: - "videomae_16x4": 16 frames with stride 4; 5 clips × 3 crops; short side and crop 224.
 PRESETS: Mapping[str, Preset] = MappingProxyType(
     {
         # torchvision's R2Plus1D_18_Weights.KINETICS400_V1.

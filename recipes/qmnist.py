@@ -26,17 +26,43 @@ def qmnist_digits(
     world_size: int | None = None,
     group: Any = None,
 ) -> cp.Pipe[dict[str, Any]]:
-    """Batches of `image`, uint8 (B, 1, 28, 28), `label`, `index`, `valid` and QMNIST's `extended_label`.
+    """Build a sharded pipe of plain or class-balanced batches of QMNIST or a related dataset.
 
     Args:
-        root: With `split`, `dataset`, `download`, `download_url` and `storage_options`, as in `list_digits`.
-            Or a pipe of digits.
-        batch_size: 256 by default.
-        shuffle: Shuffled batches are all full. Otherwise every example comes once, in file order: the last
-            batch is short on one rank, and padded on several.
-        classes_per_batch: With `examples_per_class`, gives P×K batches by `key`, such as "writer".
-        seed: Decides the order.
-        rank: With `world_size` and `group`, as in `Pipe.shard`.
+        root: A folder, as in `list_digits`, or a pipe of digits.
+        split, dataset, download, download_url, storage_options: As in `list_digits`.
+        batch_size: The examples in a batch, on each rank. None means 256, or P × K for balanced batches.
+        shuffle: True shuffles, and drops the remainder so that all batches are full. False yields every
+            example once, in file order. The last batch is then short on one rank, and padded on several.
+        classes_per_batch, examples_per_class: P and K, for balanced batches as in `Pipe.batch_by_class`.
+        key: What to balance, as a column name such as "writer", or a function of a `cp.Digit`.
+        seed: Determines the order.
+        rank, world_size, group: As in `Pipe.shard`.
+
+    Returns:
+        A pipe of dicts with these keys.
+
+        - `image`: uint8 (B, 1, 28, 28).
+        - `label`: int64 (B,), the class.
+        - `index`: int64 (B,), the row in the split.
+        - `valid`: bool (B,), False for padding.
+        - `extended_label`: int64 (B, 8), for QMNIST only. Its columns are `label`, `series`, `writer`,
+          `writer_index`, `nist_class`, `nist_index`, `duplicate` and an unused one.
+
+    Raises:
+        UsageError: An option is invalid, only one of P and K is given, or options conflict, such as P and K
+            with `shuffle=False`.
+        StorageError: As in `list_digits`.
+        DatasetError: As in `list_digits` and `Pipe.batch_by_class`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from struct import pack
+        >>> (root := Path("tiny_mnist")).mkdir()
+        >>> _ = (root / "train-images-idx3-ubyte").write_bytes(pack(">4i1568x", 0x803, 2, 28, 28))
+        >>> _ = (root / "train-labels-idx1-ubyte").write_bytes(pack(">2i2B", 0x801, 2, 7, 3))
+        >>> cp.recipes.qmnist_digits(root, batch_size=2)[0]["image"].shape
+        torch.Size([2, 1, 28, 28])
     """
     if (classes_per_batch is None) != (examples_per_class is None):
         raise cp.UsageError("balanced batches need both classes_per_batch and examples_per_class: pass both")

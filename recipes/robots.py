@@ -1,4 +1,4 @@
-"""Steps of robot episodes, batched as LeRobot's policies take them."""
+"""Steps of robot episodes, batched in the form that LeRobot's policies expect."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -38,25 +38,45 @@ def lerobot(
     world_size: int | None = None,
     group: Any = None,
 ) -> cp.Pipe[dict[str, Any]]:
-    """Shuffled batches of steps with LeRobot's keys, shapes and values, and `valid` and `failed`.
+    """Build a sharded pipe of robot steps, batched with the keys, shapes and values of `LeRobotDataset`.
 
     Args:
-        source: A dataset's folder on any URL, or a `cp.LeRobot`; or a list of those, which are mixed.
-        delta_timestamps: With `cameras` and `drop_last_steps`, as in `LeRobot.steps`.
-        episodes: With `split`, `storage_options` and `cache`, as in `cp.LeRobot`.
-        size: Each camera's short side, or (height, width). By default, its own size.
-        weights: Each dataset's share of an epoch. By default every step comes once.
-        shuffle: False keeps the episodes' order.
-        spatial: In place of `size`: one option for all the cameras, or a dict with one for each.
-        pixels: For cameras that hold masks or depth and are not marked as depth, as in `Pipe.decode_clips`.
-        augment: Drawn apart for each colour camera. A dict has a list for some of them.
-        transform: Takes and returns one colour camera's uint8 (T, C, H, W). The other arguments are those
-            of `kinetics_train`.
+        source: A dataset's folder at any URL or a `cp.LeRobot`, or a list of those to mix. Mixed datasets
+            need the same `cameras`, and batches keep the features that all have. Those features must have
+            the same shape, and must not name the same components in a different order.
+        batch_size: The steps in a batch, on each rank.
+        delta_timestamps, cameras, drop_last_steps: As in `LeRobot.steps`.
+        episodes, split, storage_options, cache: As in `cp.LeRobot`.
+        size: Each camera's short side, or (height, width). None keeps the stored size.
+        weights: Each dataset's share of an epoch, as in `cp.mix`. None yields every step once.
+        shuffle: False keeps the steps in order. For evaluation, also pass `tail="pad", on_error="mark"`, and
+            count only the steps that are `valid`.
+        spatial: Replaces `size` with one spatial option for all cameras, or a dict with one for each.
+        augment: Augmentations, drawn independently for each colour camera, or a dict of them by camera.
+        transform: Takes each colour camera's uint8 (T, C, H, W), with independent random draws, and returns
+            that layout. It is not applied to depth, so crop and flip with `spatial`.
+        pixels: A dict of `Pipe.decode_clips` values, for mask or depth cameras that are not marked as depth.
+        seed, tail, on_error, max_failures, threads, hwaccel, rank, world_size, group: As in `kinetics_train`.
+
+    Returns:
+        A pipe of batches, which also have `valid` and `failed`. Colour cameras are uint8.
+
+    Raises:
+        UsageError: An option is invalid, `episodes` is passed with several datasets, `weights` is passed
+            with `shuffle=False`, or the datasets' cameras or features do not match.
+        DatasetError: As in `cp.LeRobot` or, during iteration, rows are missing or contradict the metadata.
+
+    Example:
+        >>> from clippipes.testing import write_lerobot
+        >>> source = write_lerobot("robot_batches")
+        >>> batch = cp.recipes.lerobot(source, batch_size=4, delta_timestamps={"action": [0, 1 / 30]})[0]
+        >>> batch["observation.images.top"].shape, batch["action"].shape
+        (torch.Size([4, 3, 48, 64]), torch.Size([4, 2, 2]))
     """
     sources = list(source) if isinstance(source, list | tuple) else [source]
     if episodes is not None and len(sources) > 1:
         raise cp.UsageError(
-            "episodes would apply to every dataset: pass each as cp.LeRobot(source, episodes=...)"
+            "episodes would apply to every dataset: pass each dataset as cp.LeRobot(source, episodes=...)"
         )
     if not sources or (weights is not None and not shuffle):
         raise cp.UsageError("weights need shuffle=True" if sources else "source is empty: pass a dataset")
@@ -74,7 +94,9 @@ def lerobot(
         planned = planned.shuffle_epochs(seed) if shuffle else planned
     _check_features(datasets, cameras if spatial is None and size is None else ())
     if not isinstance(pixels, Mapping | None):
-        raise cp.UsageError(f"pixels={pixels!r} is not valid: pass a dict with a value for some cameras")
+        raise cp.UsageError(
+            f"pixels={pixels!r} is not valid: pass a dict from camera names to values such as 'raw'"
+        )
     pixels = {**(pixels or {}), **{key: "raw" for key in cameras if key in datasets[0].depth_cameras}}
     colour = [camera for camera in cameras if pixels.get(camera) in (None, "rgb")]
     if spatial is None and size is not None:
@@ -115,7 +137,7 @@ def _shared_cameras(datasets: list[cp.LeRobot], chosen: Sequence[str] | None) ->
     ]
     if any(own != kinds[0] for own in kinds):
         shared = [key for key, kind in kinds[0].items() if all(own.get(key) == kind for own in kinds)]
-        raise cp.UsageError(f"the datasets differ in their cameras: pass cameras={shared}, which all have")
+        raise cp.UsageError(f"the datasets differ in their cameras: pass cameras={shared}, which they share")
     return datasets[0].cameras if chosen is None else chosen
 
 
@@ -127,23 +149,26 @@ def _check_features(datasets: list[cp.LeRobot], unscaled: Sequence[str]) -> None
             if ours["shape"] != theirs["shape"] and (key in unscaled or key not in first.cameras):
                 fix = "pass size=(height, width)" if key in unscaled else "mix datasets of one kind of robot"
                 raise cp.UsageError(
-                    f"`{key}` is {ours['shape']} in {first}, and {theirs['shape']} in {other}: {fix}"
+                    f"`{key}` has the shape {ours['shape']} in {first}, and {theirs['shape']} in {other}: "
+                    f"{fix}"
                 )
             names = [re.findall(r"[^][{}:,'\s]+", str(own.get("names"))) for own in (ours, theirs)]
             if key not in first.cameras and names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
                 raise cp.UsageError(
-                    f"`{key}` has its parts in another order in {other} than in {first}: make them agree"
+                    f"`{key}` lists its components in another order in {other} than in {first}: "
+                    "reorder them in one of the datasets"
                 )
 
 
 def with_lerobots_keys(
     datasets: list[cp.LeRobot], cameras: Sequence[str], deltas: dict[str, Any], batch: dict[str, Any]
 ) -> dict[str, Any]:
-    """Of several datasets, only the features that all have are kept."""
+    """Convert a batch to LeRobot's keys and shapes, keeping only the features that all datasets have."""
     first, steps = datasets[0], {}
     for key in first.features:
         if key not in first.cameras and all(key in own.features for own in datasets):
-            values = batch.get(f"extra_{key}", batch[key])  # As one called `label` is renamed.
+            # A feature whose name is taken, such as `label`, has the prefix `extra_`.
+            values = batch.get(f"extra_{key}", batch[key])
             steps[f"extra_{key}" if key in ("valid", "failed") else key] = values
     for camera in cameras:
         frames, count = batch["video"][camera], len(deltas.get(camera, ()))
@@ -152,7 +177,7 @@ def with_lerobots_keys(
             frames = torch.stack(
                 [datasets[n].millimetres(camera, f) for n, f in zip(owners, frames, strict=True)]
             )
-        # LeRobot gives a video with a single offset no time axis.
+        # LeRobot omits the time axis for a video with a single offset.
         has_time = count > 1 or (count == 1 and first.features[camera]["dtype"] == "image")
         steps[camera] = frames if has_time else frames.select(-4, 0)
     others = [*(f"{key}_is_pad" for key in deltas), "task", "dataset_index", "valid", "failed"]

@@ -1,4 +1,4 @@
-"""The functions that make one pipe of several."""
+"""Functions that combine several pipes into one."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -14,15 +14,24 @@ T = TypeVar("T")
 
 
 def concat(pipes: Iterable[Pipe[T]], *, labels: Labels | None = None) -> Pipe[T]:
-    """All the items of several pipes, one pipe after another.
+    """Concatenate several pipes.
 
-    Classes merge by name, in the order in which they first come. Items keep their own storage and index.
-    Each gets a `dataset_index`, an `index` that is unique in the result, and None in a column that it lacks.
+    Classes are merged by exact name, in order of first appearance, and labels are renumbered. Items keep
+    their own storage and index file. Each gets a `dataset_index`, an `index` that is unique in the result,
+    and None in any column that its dataset lacks.
 
     Args:
-        pipes: Pipes with random access that are not sharded yet.
-        labels: "shared" makes one class of equal names or numbers. "separate" keeps each pipe's classes
-            apart, as "0/cat" and "1/cat". One of them is needed where classes are only numbers.
+        pipes: Unsharded pipes with random access.
+        labels: "shared" merges equal names or numbers into one class. "separate" keeps each pipe's classes
+            distinct, as "0/cat" and "1/cat". Required if two datasets' classes are only numbers, or differ
+            only in spelling.
+
+    Returns:
+        A pipe of all the items, one pipe after another.
+
+    Raises:
+        UsageError: `pipes` is empty, a pipe is a stream, is sharded or contains a scheduled mix, only some
+            pipes are batched, or `labels` is required.
 
     Example:
         >>> list(cp.concat([cp.Pipe([1, 2]), cp.Pipe([3])]))
@@ -39,17 +48,26 @@ def mix(
     seed: int = 0,
     labels: Labels | None = None,
 ) -> Pipe[T]:
-    """A shuffled epoch in which each pipe has exactly its share. Items are renumbered as in `concat`.
+    """Mix several pipes into a shuffled epoch in which each has a fixed share.
 
-    All of a pipe comes before any of it comes again, across epochs too. A repeated video gives a new clip.
+    Each share is rounded once to whole items, and spread evenly over the epoch. No item of a pipe repeats
+    until all have been used, even across epochs. A repeated video gets another random clip and crop. Classes
+    and indices are merged as in `concat`.
 
     Args:
-        pipes: Pipes with random access that are not sharded yet.
-        weights: Their shares of an epoch, in any unit. By default, their lengths. Or a schedule: a dict
-            from a sample's position in the run to the weights from there on.
-        num_samples: The items in an epoch. By default, the sum of their lengths.
-        seed: Decides the order.
-        labels: As in `concat`.
+        pipes, labels: As in `concat`.
+        weights: The pipes' relative shares. None means their lengths. A dict is a schedule, which maps a
+            sample's position in the whole run, starting at 0, to the weights from that position on. Use a
+            schedule for weights that change, or for a very large `num_samples`.
+        num_samples: The items in an epoch. None means the sum of the pipes' lengths.
+        seed: Determines the order.
+
+    Returns:
+        A pipe of `num_samples` items.
+
+    Raises:
+        UsageError: As in `concat`, or `weights` or `num_samples` is invalid.
+        DatasetError: A pipe with a positive weight is empty.
 
     Example:
         >>> sorted(cp.mix([cp.Pipe([0]), cp.Pipe([1])], weights=[3, 1], num_samples=4))
@@ -62,7 +80,7 @@ def mix(
 def _combined(stage: Stage, pipes: Any) -> Pipe[Any]:
     listed = [] if isinstance(pipes, Pipe) or not isinstance(pipes, Iterable) else list(pipes)
     if not listed:
-        raise UsageError(f"{stage.stage_name} takes a list of pipes: pass, say, [a, b]")
+        raise UsageError(f"{stage.stage_name} takes a list of pipes: pass one or more, as in [a, b]")
     parents: list[Pipe[Any]] = [Pipe(pipe) for pipe in listed]
     pipe: Pipe[Any] = Pipe(stage.after(*(parent._stage for parent in parents)))
     pipe._epochs = (*(shared for parent in parents for shared in parent._epochs), *pipe._epochs)

@@ -1,4 +1,4 @@
-"""The functions that list a dataset, and start a pipe."""
+"""Functions that start a pipe by listing a dataset."""
 
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
@@ -43,30 +43,46 @@ def list_videos(
     storage_options: Mapping[str, Any] | None = None,
     cache: DiskCache | StrPath | None = None,
 ) -> Pipe[Video]:
-    """List a dataset now, and give its examples in a fixed order. No video is opened.
+    """List a video dataset, without opening any video.
 
     Args:
-        source: A folder, glob, path list, table, archive or prepared dataset on any fsspec URL; a Python list
-            of paths, (path, label) pairs or dicts; or a `datasets.Dataset`, DataFrame or Arrow table.
-        annotations: A label file, or a folder, pattern or list of them, to match to the videos.
-        annotation_format: Its format, such as "kinetics", where its content does not tell.
-        split: The part to take, such as "train"; or "all".
+        source: A folder, glob, path list, table, archive or prepared dataset at any fsspec URL; a Python
+            list of paths, (path, label) pairs or dicts; or a `datasets.Dataset`, DataFrame or Arrow table.
+        annotations: A label file, or a folder, pattern or list of label files. The rows are matched to the
+            source's videos, and set the order.
+        annotation_format: "path_list", "table", "kinetics", "ucf101", "hmdb51", "something_something",
+            "charades" or "charades_segments". None detects the format.
+        split: The split to take, such as "train". "val", "valid", "validation" and "dev" are synonyms, as
+            are "test" and "eval", unless the dataset has both names. "all" takes every split, unless one
+            has that name.
         fold: The fold to take, as in UCF101.
-        classes: The class names in label order, or a file of them.
-        strict: Raise where the listing would warn, as of a row without a file.
-        columns: A table's column for each role, such as {"path": "vid_name", "label": 2, "end": None}.
-            A dotted name, such as "action.0", takes a part of a cell.
-        records: The key of the records, in JSON with several lists or with lists within its records.
-        sidecars: Read `x.txt` and `x.json` beside `x.mp4`, as in a tar.
-        frame_folders: Take a folder of numbered images for a video, and a lone image for one of one frame.
-            Where names do not prove which: a pattern of the frames, such as "flow_x_*.jpg", or "stills".
-        frame_rate: Their frames a second, by default 30.
-        index: A file that `build_index` wrote. A prepared dataset brings its own.
-        storage_options: For fsspec, such as an endpoint and keys.
-        cache: A local folder or `DiskCache` that keeps remote bytes.
+        classes: The class names in label order, or a file of them. None sorts the names, except that a
+            held-out split takes the classes of the training split.
+        strict: Raise `DatasetError` instead of warning, for example about a row with no file.
+        columns: The table's column for each role, such as `{"path": "vid_name", "label": 2, "end": None}`.
+            A dotted name, such as "action.0", selects part of a cell.
+        records: The key of the records to take, in JSON that has several lists or nested lists.
+        sidecars: Read `x.txt`, `x.json` and `x.cls` beside `x.mp4`.
+        frame_folders: True treats a folder of numbered images as a video, and a lone image as a one-frame
+            video. If the names are ambiguous, pass a pattern for the frames, such as `"flow_x_*.jpg"`, or
+            "stills". A dict of patterns names several streams in one folder.
+        frame_rate: The frame rate of frame folders. None means 30.
+        index: An index file from `build_index`. A prepared dataset includes its own.
+        storage_options: Options for fsspec, such as an endpoint and credentials.
+        cache: A local folder or `DiskCache` that caches remote bytes.
+
+    Returns:
+        A pipe of `cp.Video`, in a fixed order.
+
+    Raises:
+        UsageError: An option is invalid or cannot apply to this source, such as an unknown `fold`.
+        DatasetError: The folder layout, a label file or the index cannot be used.
+        StorageError: The source or a label file is missing or unreadable.
 
     Example:
-        >>> videos = cp.list_videos("k400/val", annotations="val.csv")  # doctest: +SKIP
+        >>> videos = cp.list_videos("videos")
+        >>> len(videos), videos.classes, videos[4].label
+        (12, ['cat', 'dog', 'fox'], 1)
     """
     listing = Listing(
         annotations,
@@ -91,19 +107,30 @@ def list_files(
     storage_options: Mapping[str, Any] | None = None,
     cache: DiskCache | StrPath | None = None,
 ) -> Pipe[File]:
-    """List any files now, such as latents or features, and give them by name. `read_ranges` adds their bytes.
+    """List files of any type, such as latents or features.
 
     Args:
-        source: A file, folder or glob on any URL, or a list of those. A tar or zip stands for its members.
-        pattern: The file names to take, without their folders, such as "*.npz".
-        storage_options: For fsspec.
-        cache: A local folder or `DiskCache` that keeps remote bytes.
+        source: A file, folder or glob at any URL, or a list of those. A tar or zip is listed as its members.
+        pattern: A glob that file names must match, without their folders, such as `"*.npz"`.
+        storage_options, cache: As in `list_videos`.
+
+    Returns:
+        A pipe of `cp.File`, sorted by name. `Pipe.read_ranges` adds their bytes.
+
+    Raises:
+        UsageError: `source` is not a path or a list of paths, or `pattern` contains a slash.
+        MissingFileError: The source has no files.
+        DatasetError: No file matches `pattern`, or an archive cannot be used.
 
     Example:
-        >>> latents = cp.list_files("s3://bucket/latents/*.tar").read_ranges()  # doctest: +SKIP
+        >>> files = cp.list_files("videos", pattern="*.mp4").read_ranges()
+        >>> len(files), files[0].data[4:8]
+        (12, b'ftyp')
     """
     if not isinstance(pattern, str) or "/" in pattern:
-        raise UsageError(f"pattern={pattern!r} is not valid: pass one for a file's own name, such as '*.npz'")
+        raise UsageError(
+            f"pattern={pattern!r} is not valid: pass a glob for file names, with no folder, such as '*.npz'"
+        )
     return Pipe(AnyFiles(FileTable(source, Storage(storage_options, cache), pattern)).after())
 
 
@@ -116,15 +143,34 @@ def list_digits(
     download_url: str = QMNIST_URL,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Pipe[Digit]:
-    """The examples of QMNIST, MNIST, Fashion-MNIST, KMNIST or EMNIST, in file order.
+    """List the examples of QMNIST, MNIST, Fashion-MNIST, KMNIST or EMNIST.
 
     Args:
-        root: A folder on any URL. The IDX files lie in it, in `raw/` or in `*/raw/`.
-        split: "train" or "test", or QMNIST's "test10k", "test50k" or "nist".
-        dataset: Which of several there, such as "emnist-letters". By default QMNIST.
-        download: Fetch the QMNIST files that the split lacks, and check their checksums.
-        download_url: The folder that they come from.
-        storage_options: For fsspec.
+        root: A folder at any URL, with the IDX files in it, in `raw/` or in `*/raw/`.
+        split: "train" or "test". QMNIST also has "test10k" (the first 10,000 test rows, which are MNIST's),
+            "test50k" (the rest) and "nist".
+        dataset: Chooses among several datasets under `root`, such as "FashionMNIST" or "emnist-letters".
+            None takes the only one, or else QMNIST.
+        download: Download the split's missing QMNIST files. A file is kept only if its MD5 checksum matches.
+        download_url: The folder to download from, such as a mirror.
+        storage_options: As in `list_videos`.
+
+    Returns:
+        A pipe of `cp.Digit`, in file order.
+
+    Raises:
+        UsageError: `split` or `dataset` is invalid, or `dataset` is needed to choose among several.
+        StorageError: The files are missing, or cannot be read or downloaded.
+        DatasetError: A file is damaged, or the image and label counts differ.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from struct import pack
+        >>> (root := Path("idx_files")).mkdir()
+        >>> _ = (root / "train-images-idx3-ubyte").write_bytes(pack(">4i1568x", 0x803, 2, 28, 28))
+        >>> _ = (root / "train-labels-idx1-ubyte").write_bytes(pack(">2i2B", 0x801, 2, 7, 3))
+        >>> [(digit.label, digit.image.shape) for digit in cp.list_digits(root)]
+        [(7, (28, 28)), (3, (28, 28))]
     """
     storage, fetch_from = Storage(storage_options), download_url if download else None
     return Pipe(Digits(load_digits(storage, urls.normalize(root), split, dataset, fetch_from)).after())
@@ -138,14 +184,35 @@ def list_tfrecords(
     storage_options: Mapping[str, Any] | None = None,
     cache: DiskCache | StrPath | None = None,
 ) -> Pipe[Record]:
-    """List the records of TFRecord files now, as byte ranges, and give them in file order.
+    """List the records of TFRecord files as byte ranges.
+
+    By default each file is a class, named after the file without its suffix and numbered in file order.
+    Labels from pairs or from `label` keep their values if they are numbers, and are sorted if they are names.
 
     Args:
-        source: A file, folder or glob on any URL, or a list of those or of (path, label) pairs.
-        label: Turns a record's bytes into a number or name. Without it or pairs, each file is a class.
+        source: A file, folder or glob at any URL, or a list of those. (path, label) pairs give a class
+            several files, as in `[("a/*.tfrecord", "ant"), ("b", "bee")]`.
+        label: Takes a record's bytes, and returns its label as a number, a name or None. Listing then reads
+            all the data.
         classes: The class names in label order, or a file of them.
-        storage_options: For fsspec.
-        cache: A local folder or `DiskCache` that keeps remote bytes.
+        storage_options, cache: As in `list_videos`.
+
+    Returns:
+        A pipe of `cp.Record`, in file order. `Pipe.read_ranges` adds their bytes.
+
+    Raises:
+        UsageError: An argument is invalid, only some paths have labels, or pairs are combined with `label`.
+        MissingFileError: A path has no TFRecord files.
+        DatasetError: A file is damaged or compressed, there are no records, or a label is invalid.
+
+    Example:
+        >>> from tfrecord import TFRecordWriter
+        >>> writer = TFRecordWriter("ant.tfrecord")
+        >>> writer.write({"legs": (6, "int")})
+        >>> writer.close()
+        >>> records = cp.list_tfrecords("ant.tfrecord")
+        >>> len(records), records.classes
+        (1, ['ant'])
     """
     storage = Storage(storage_options, cache)
     return Pipe(Records(load_records(source, storage, label, resolve_classes(classes, storage))).after())

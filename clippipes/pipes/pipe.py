@@ -56,11 +56,19 @@ Augments = Augment | Sequence[Augment] | None
 
 
 class Pipe(StagePipe[T]):
-    """A chain of stages, and a torch `IterDataPipe`. Each method returns a new pipe, and leaves this one be.
+    """A chain of stages, which is also a torch `IterDataPipe`.
+
+    Each method returns a new pipe and leaves this one unchanged. Pipes are re-iterable and picklable.
+    `len(pipe)` is this rank's number of items in an epoch, and `pipe[i]` reads and decodes only item `i`
+    of this rank's current epoch. `print(pipe)` shows the stages and their settings.
 
     Args:
-        source: A list or map-style dataset, which gives random access, or any other iterable, which every
-            worker runs whole and a resume replays.
+        source: A list or map-style dataset, which has random access. Any other iterable is a stream.
+            Every worker runs the whole stream and keeps its own steps, and a resume replays the stream,
+            with a warning.
+
+    Raises:
+        UsageError: `source` is a string, a mapping or not iterable.
 
     Example:
         >>> pipe = cp.Pipe(range(10)).filter(lambda n: n % 2).map(str).batch(2)
@@ -69,22 +77,35 @@ class Pipe(StagePipe[T]):
     """
 
     def then(self, stage: Map | Plan) -> "Pipe[Any]":
-        """Add a stage of your own.
+        """Add a custom stage.
 
         Args:
-            stage: An instance of a subclass of `cp.Map` or `cp.Plan`. It is copied, so it can be used again.
-                A `Plan` sees the whole epoch even after `shard`, and the ranks share what it gives.
+            stage: An instance of a `cp.Map` or `cp.Plan` subclass. It is copied, so it can be reused. A
+                `Plan` sees the whole epoch even after `shard`, and its output is split among the ranks.
+
+        Returns:
+            A pipe of the stage's output.
+
+        Raises:
+            UsageError: `stage` has another type, or is a `Plan` that lacks `items` or follows a stream.
+
+        Example:
+            >>> class Double(cp.Map):
+            ...     def apply(self, item):
+            ...         return 2 * item
+            >>> list(cp.Pipe([1, 2]).then(Double()))
+            [2, 4]
         """
         if not isinstance(stage, Map | Plan):
             raise UsageError(
-                f"then takes an instance of a cp.Map or cp.Plan subclass, not {stage!r}: for a function, "
-                "use map"
+                f"then() takes an instance of a cp.Map or cp.Plan subclass, not {stage!r}: for a function, "
+                "use map()"
             )
         if isinstance(stage, Map):
             return self._add(stage)
         if type(stage).items is Plan.items and type(stage).by_id is Plan.by_id:
             raise UsageError(
-                f"{stage.stage_name} is a cp.Plan with no items(self, positions, run): define it"
+                f"{stage.stage_name} is a cp.Plan with no items method: define items(self, positions, run)"
             )
         self._require_random_access(stage.stage_name)
         is_sharded = self._stage.facts.ranks is not None
@@ -93,23 +114,41 @@ class Pipe(StagePipe[T]):
         return self._ending_in(with_cut(last, stage.stage_name) if len(plan) != len(plan.parent) else last)
 
     def map(self, fn: Callable[[T], U], *, seed: int | None = None) -> "Pipe[U]":  # type: ignore[override]
-        """Apply a function to each item, in the rank and worker that own it.
+        """Apply a function to each item, in the rank and worker that own the item.
 
         Args:
-            fn: Takes an item, which after `batch` is a list, and returns the new one.
-            seed: Seeds torch, `random` and numpy for each item, from this, the epoch and the item. The
-                results are then the same after a resume, and for any workers.
+            fn: Takes an item, which is a list after `batch`, and returns its replacement.
+            seed: Seeds torch, `random` and numpy for each call, from this seed, the epoch and the item.
+                Results are then the same after a resume and for any number of workers. None seeds nothing.
+
+        Returns:
+            A pipe of the results.
+
+        Raises:
+            UsageError: `fn` is not callable, or `seed` is not a non-negative integer.
+
+        Example:
+            >>> list(cp.list_videos("videos").take(2).map(lambda video: video.index))
+            [0, 1]
         """
         return self._add(MapFunction(fn, seed))
 
     def flat_map(self, fn: Callable[[T], Iterable[U]], count: int, *, seed: int | None = None) -> "Pipe[U]":
         """Turn each item into exactly `count` items.
 
+        After `shard`, an item's results stay on its rank.
+
         Args:
-            fn: Takes an item, and returns or yields the new ones. It is called once for those that are
-                neighbours in a batch or in a worker's steps. After `shard`, they stay on their item's rank.
-            count: How many it gives.
+            fn: Takes an item, and returns or yields its results. One call serves all the results that are
+                consecutive in a batch or in a worker's steps.
+            count: The number of results for each item.
             seed: As in `map`.
+
+        Returns:
+            A pipe that is `count` times as long.
+
+        Raises:
+            UsageError: An argument is invalid or, during iteration, `fn` returns another number of items.
 
         Example:
             >>> list(cp.Pipe([1, 2]).flat_map(lambda n: [n, -n], count=2))
@@ -123,11 +162,23 @@ class Pipe(StagePipe[T]):
     def filter(self, fn: Callable[[T], Any] | Expression) -> "Pipe[T]":  # type: ignore[override]
         """Keep the items that pass a test.
 
+        On a listing or its clips, shuffled or not, the test runs once, in this call, and `len()` stays
+        exact. After batching, decoding or a stage whose examples differ by epoch, such as `mix`, the test
+        runs on every pass, and the result is a stream with no `len()`.
+
         Args:
-            fn: The test. On a listing or its clips it runs once, now, and the pipe keeps its `len`. After
-                mixing, batching or decoding it runs on each pass, and the pipe has no `len`. After `shard`
-                it is refused for several ranks. On `list_videos` it may be a `pyarrow.compute` expression
-                over the columns, which is far faster.
+            fn: A predicate. On `list_videos`, it may be a `pyarrow.compute` expression over the listing's
+                columns, which is much faster.
+
+        Returns:
+            A pipe of the items that pass.
+
+        Raises:
+            UsageError: The filter follows `shard` on several ranks, or the expression cannot be applied.
+
+        Example:
+            >>> len(cp.list_videos("videos").filter(lambda video: video.label != 0))
+            8
         """
         if isinstance(fn, Expression):
             return self._add(FilterRows(fn))
@@ -135,15 +186,25 @@ class Pipe(StagePipe[T]):
         return self._add(FilterStream(fn) if facts.stream or facts.variable else FilterOnce(fn))
 
     def take(self, count: int) -> "Pipe[T]":
-        """The first items of each epoch, or all if there are fewer.
+        """Keep the first items of each epoch.
 
         Args:
-            count: How many. After `shard`, it counts each rank's own.
+            count: The maximum number of items. After `shard`, it applies to each rank.
+
+        Returns:
+            A pipe of at most `count` items.
+
+        Raises:
+            UsageError: `count` is not a non-negative integer, or the pipe contains a scheduled `mix`.
+
+        Example:
+            >>> list(cp.Pipe(range(10)).take(3))
+            [0, 1, 2]
         """
         check_int("count", count, minimum=0)
         if scheduled_mix_in(self._stage):
             raise UsageError(
-                "take would leave out most of a mix's schedule in each epoch: lower its num_samples"
+                "take() would skip part of a scheduled mix in each epoch: lower the mix's num_samples instead"
             )
         facts = self._stage.facts
         stage = TakeSteps(int(count), facts.ranks) if facts.stream or facts.ranks else Take(int(count))
@@ -160,43 +221,73 @@ class Pipe(StagePipe[T]):
         stratify: Key | None = None,
         by_row: bool = False,
     ) -> "list[Pipe[T]]":
-        """Disjoint random parts, the same in every epoch and on every rank. Each keeps all the class names.
+        """Split into disjoint random parts, which are the same in every epoch and on every rank.
 
-        A video's clips and segments stay in one part, so sizes are exact only where each video comes once.
+        A video's clips and segments stay in one part, so sizes are exact only if each video appears once.
+        After `sample_clips`, sizes are shares of the videos, so the parts do not depend on the sampler.
 
         Args:
-            sizes: Fractions that add up to 1, or whole numbers that add up to the length.
-            seed: Decides which example goes where.
-            by: A field, column or function. Examples with one value stay in one part, so sizes are near
-                rather than exact.
-            stratify: The same, such as "label". Each part takes its share of every value.
-            by_row: Place each example by itself, so that one video can be in several parts.
+            sizes: Fractions that sum to 1, or counts that sum to the pipe's length.
+            seed: Determines each example's part.
+            by: A field, column or function. Examples with the same value stay in one part, so sizes are
+                accurate to within one group.
+            stratify: A field, column or function, such as "label". Each part gets its share of every value.
+            by_row: Assign each example independently. Sizes are exact, but a video may be in several parts.
+
+        Returns:
+            A pipe for each size. Each keeps all the class names.
+
+        Raises:
+            UsageError: `sizes` is invalid, `by` is combined with `stratify` or `by_row`, or the pipe is a
+                stream or is already mixed, batched, sharded or decoded.
+            DatasetError: There are fewer videos or groups than parts, or an example has no value for `by`.
 
         Example:
-            >>> [len(part) for part in cp.Pipe(range(10)).split([0.8, 0.2])]
-            [8, 2]
+            >>> train, val = cp.list_videos("videos").split([0.75, 0.25], stratify="label")
+            >>> len(train), [video.label for video in val]
+            (9, [0, 1, 2])
         """
         self._require_examples("split")
         if variable := self._stage.facts.variable:
-            raise UsageError(f"split needs the same examples in every epoch: call it before {variable}()")
+            raise UsageError(f"split() needs the same examples in every epoch: call it before {variable}()")
         sizes = list(sizes) if isinstance(sizes, Iterable) else sizes
         parts = parts_of(self._stage, sizes, seed, by, stratify, by_row)
         return [self._add(Part(part, parts)) for part in range(len(sizes))]
 
     def batch(self, batch_size: int, drop_last: bool = False) -> "Pipe[list[T]]":  # type: ignore[override]
-        """Group items into lists.
+        """Group consecutive items into lists.
 
         Args:
-            batch_size: The items in each.
-            drop_last: Leave out a last, short list.
+            batch_size: The number of items in a list.
+            drop_last: Drop the last list if it is short.
+
+        Returns:
+            A pipe of lists.
+
+        Raises:
+            UsageError: `batch_size` is not a positive integer.
+
+        Example:
+            >>> list(cp.Pipe(range(5)).batch(2))
+            [[0, 1], [2, 3], [4]]
         """
         return self._add(Batch(batch_size, drop_last))
 
     def shuffle_epochs(self, seed: int = 0) -> "Pipe[T]":
-        """A full shuffle, new each epoch and the same on every rank.
+        """Shuffle the whole pipe, differently in each epoch and identically on every rank.
 
         Args:
-            seed: With the epoch, it decides the order. A mix with a schedule keeps its own order.
+            seed: Determines the order, together with the epoch.
+
+        Returns:
+            The shuffled pipe. A scheduled `mix` is already shuffled, and keeps its order.
+
+        Raises:
+            UsageError: `seed` is invalid, or the pipe is a stream or is already sharded.
+
+        Example:
+            >>> list(cp.Pipe(range(5)).shuffle_epochs())
+            [2, 1, 4, 3, 0]
         """
         self._require_unsharded("shuffle_epochs")
         shuffled = self._add(Shuffle(seed))
@@ -205,12 +296,24 @@ class Pipe(StagePipe[T]):
     def sample_clips(
         self, sampler: ClipSampler | Mapping[str, ClipSampler], *, seed: int = 0, as_views: bool = False
     ) -> "Pipe[Clip]":
-        """Plan each video's clips.
+        """Plan each video's clips, without decoding them.
 
         Args:
-            sampler: Which frames make a clip, such as `RandomClips(16, stride=4)`. A dict gives named views.
-            seed: Decides random clips and crops, and seeds the transform.
+            sampler: Chooses a clip's frames, such as `RandomClips(16, stride=4)`. A dict makes named views.
+            seed: Determines random clips, crops and augmentations, and seeds the transform.
             as_views: Keep a video's clips together, as the views of one sample.
+
+        Returns:
+            A pipe of `cp.Clip`.
+
+        Raises:
+            UsageError: `sampler` is invalid, `as_views` is set and videos have different numbers of clips,
+                or the pipe is a stream or is already sharded. During iteration, an item is not a video.
+
+        Example:
+            >>> clips = cp.list_videos("videos").sample_clips(cp.SpacedClips(8, clips_per_video=2))
+            >>> len(clips), clips[1].clip_index
+            (24, 1)
         """
         self._require_unsharded("sample_clips")
         return self._add(SampleClips(sampler, seed, as_views))
@@ -226,21 +329,46 @@ class Pipe(StagePipe[T]):
         num_batches: int | None = None,
         distinct_across_ranks: bool = False,
     ) -> "Pipe[list[T]]":
-        """Shuffled batches of exactly P distinct classes with K examples each, whatever the input order.
+        """Plan shuffled batches of exactly P distinct classes with K examples each, for any input order.
 
-        Classes take even turns, and each epoch takes a class's least recently used examples.
+        Classes take even turns, and each epoch uses a class's least recently used examples. A class's K
+        examples are consecutive in the batch.
 
         Args:
-            classes_per_batch: P.
-            examples_per_class: K.
-            key: What a class is: a field, a column, a function, or a sequence of every example's class.
-            seed: Decides the order.
-            small_classes: A class with fewer than K examples repeats them, is dropped, or raises.
-            num_batches: An epoch's batches over all ranks. By default N // (P * K).
-            distinct_across_ranks: The ranks of a step share no class.
+            classes_per_batch, examples_per_class: P and K.
+            key: Defines an example's class. None, NaN, empty text and a label of -1 mean unlabelled. A field
+                or function reads every item once, in this call, so pass the classes if items are costly.
+
+                - "label": the item's `label` entry or attribute, or the second element of a pair.
+                - Another name: that entry, attribute or extra column, such as QMNIST's "writer".
+                - An integer: that index of a tuple.
+                - A function: its result, which is a number, name, one-element tensor or tuple of those.
+                - A list, array or tensor: every example's class, in order. Not for videos or a mix.
+            seed: Determines the order.
+            small_classes: How to handle a class with fewer than K examples. "repeat" repeats its examples
+                evenly, and a random sampler draws another clip for each repeat. "drop" leaves the class out,
+                and "raise" raises.
+            num_batches: The batches in an epoch, over all ranks. None means `N // (P * K)`, where N counts
+                the examples outside dropped classes.
+            distinct_across_ranks: Give the W ranks of a step disjoint classes, for losses that gather across
+                ranks. This needs P × W classes, and only one-to-one stages, such as `map`, before `shard`.
+
+        Returns:
+            A pipe of lists of P × K items.
+
+        Raises:
+            DatasetError: There are too few classes, an example is unlabelled, or a class is smaller than K
+                with `small_classes="raise"`.
+            UsageError: An argument is invalid, the dataset is smaller than one batch, or the pipe is a
+                stream or a scheduled mix, or is already batched, sharded or decoded.
+
+        Example:
+            >>> batches = cp.list_videos("videos").batch_by_class(2, 3)
+            >>> [video.label for video in batches[0]]
+            [1, 1, 1, 0, 0, 0]
         """
         self._require_examples("batch_by_class", ", or use bucket_by_class")
-        self._refuse_schedule("batch_by_class", "call it on each source, and mix their batches")
+        self._refuse_schedule("batch_by_class", "call it on each source, and then mix the batches")
         options = (classes_per_batch, examples_per_class, small_classes, num_batches, distinct_across_ranks)
         return self._add(BatchByClass(key, seed, *options))
 
@@ -254,22 +382,37 @@ class Pipe(StagePipe[T]):
         seed: int = 0,
         same_shape_across_ranks: bool = False,
     ) -> "Pipe[list[Clip]]":
-        """Shuffled batches of random clips, each batch of one shape. Decode them with no spatial option.
+        """Plan shuffled batches of random clips, with one shape in each batch.
 
-        A video goes to the nearest aspect, and there to the longest shape that it can fill.
+        A video goes to the bucket with the nearest aspect ratio and the most frames that the video can fill.
+        The bucket sets the crop, so call `decode_clips` without `spatial`.
 
         Args:
             shapes: The buckets, as (frames, height, width).
-            batch_size: One for all of them, or a list or dict with one for each.
-            stride: With `fps`, as in `RandomClips`.
-            seed: Decides the order and the clips.
-            same_shape_across_ranks: The ranks of a step share a bucket, so that none waits for a larger one.
+            batch_size: One size for all buckets, or a list or dict with a size for each.
+            stride, fps: As in `RandomClips`.
+            seed: Determines the order and the clips.
+            same_shape_across_ranks: Give all ranks the same bucket in a step, so that none waits for a
+                larger batch. Each bucket then drops the batches that do not fill a last step.
+
+        Returns:
+            A pipe of lists of `cp.Clip`.
+
+        Raises:
+            DatasetError: No bucket can fill a batch.
+            UsageError: An argument is invalid, or the pipe is not an unsharded pipe of single videos with
+                random access.
+
+        Example:
+            >>> batches = cp.list_videos("videos").batch_by_shape([(8, 32, 32), (16, 32, 32)], batch_size=4)
+            >>> batches.decode_clips().collate_clips()[0]["video"].shape
+            torch.Size([4, 3, 16, 32, 32])
         """
         self._require_examples("batch_by_shape")
         kind = ScheduledShapes if isinstance(self._stage, ScheduledMix) else BatchByShape
         if kind is BatchByShape:
             self._refuse_schedule(
-                "batch_by_shape", "call it on the mix itself, and map or filter before mixing"
+                "batch_by_shape", "call it directly on the mix, and map or filter before mixing"
             )
         return self._add(kind(shapes, batch_size, stride, fps, seed, same_shape_across_ranks))
 
@@ -282,14 +425,32 @@ class Pipe(StagePipe[T]):
         buffer_size: int = 10_000,
         when_full: WhenFull = "raise",
     ) -> "Pipe[list[T]]":
-        """Exact P×K batches from any stream, endless ones too. What is lost is warned of, and in `stats()`.
+        """Make batches of exactly P classes with K examples each from any stream, including an endless one.
+
+        Examples queue by class until P classes have K each. Those still queued when the input ends are
+        dropped with a warning, and counted in `stats()` as `bucket_left_over`.
 
         Args:
-            classes_per_batch: P.
-            examples_per_class: K.
-            key: What a class is: a field, a column or a function.
-            buffer_size: The most examples that are held.
-            when_full: A full buffer raises, or drops one example for each that arrives.
+            classes_per_batch, examples_per_class: P and K.
+            key: A field or function, as in `batch_by_class`. A sequence of classes is not accepted.
+            buffer_size: The maximum number of queued examples.
+            when_full: "raise" raises when the buffer fills. "drop" warns, drops one example for each
+                arrival, and counts it as `bucket_dropped`. It drops the oldest example of the largest class
+                above K or, if there is none, of the least recently seen class below K.
+
+        Returns:
+            A stream of lists of P × K items, with no `len()`.
+
+        Raises:
+            UsageError: An argument is invalid, or the pipe is already sharded among several ranks.
+            DatasetError: During iteration, the buffer fills with `when_full="raise"`, `buffer_size` examples
+                are dropped with no batch between, the input ends before the first batch, or an example is
+                unlabelled.
+
+        Example:
+            >>> from itertools import count
+            >>> next(iter(cp.Pipe(count()).bucket_by_class(2, 3, key=lambda n: n % 2)))
+            [0, 2, 4, 1, 3, 5]
         """
         return self._add(BucketByClass(classes_per_batch, examples_per_class, key, buffer_size, when_full))
 
@@ -302,14 +463,32 @@ class Pipe(StagePipe[T]):
         seed: int = 0,
         num_samples: int | None = None,
     ) -> "Pipe[T]":
-        """A shuffled epoch in which rare classes can come more often.
+        """Draw a shuffled epoch in which each class has a chosen share, to within one example.
+
+        No example repeats in an epoch until its whole class has been used, and the next epoch continues
+        through the class. For videos, call this after `sample_clips`, in place of `shuffle_epochs`.
 
         Args:
-            weights: A class's share goes by its size times its weight, given by label or by name.
-            power: Or by its size to this power: 1 is the natural mix, and 0 is uniform.
-            key: What a class is, as in `batch_by_class`.
-            seed: Decides the order.
-            num_samples: The draws in an epoch. By default, the pipe's length.
+            weights: Make a class's share proportional to its size times its weight. Pass a sequence indexed
+                by label, or a mapping from label, class name or key value.
+            power: Make a class's share proportional to its size to this power, from 0 (uniform) to 1 (the
+                natural distribution). Pass exactly one of `weights` and `power`.
+            key: As in `batch_by_class`.
+            seed: Determines the order.
+            num_samples: The draws in an epoch. None means the pipe's length.
+
+        Returns:
+            A pipe of the drawn items.
+
+        Raises:
+            UsageError: An argument is invalid, a class has no weight, or the pipe is a stream or a scheduled
+                mix, or is already batched, sharded or decoded.
+            DatasetError: The pipe is empty, or an example is unlabelled.
+
+        Example:
+            >>> examples = [{"label": 0}] * 900 + [{"label": 1}] * 100
+            >>> sum(example["label"] for example in cp.Pipe(examples).sample_weighted(power=0.5))
+            250
         """
         self._require_examples("sample_weighted")
         self._refuse_schedule("sample_weighted", "call it on each source, before mixing")
@@ -323,14 +502,39 @@ class Pipe(StagePipe[T]):
         group: Any = None,
         tail: Tail = "drop",
     ) -> "Pipe[T]":
-        """Give each rank the same number of items, which its workers take in turns.
+        """Split the items among ranks, so that every rank runs the same number of steps.
+
+        At step s, rank r of W takes item `s * W + r`, and its workers take the steps in turn. A short batch
+        counts as a whole item, so use `batch(n, drop_last=True)` to drop it.
 
         Args:
-            rank: With `world_size`, in place of those of the process group or of the launcher.
-            world_size: 1 alone makes a pipe that one rank runs whole.
-            group: The process group or `DeviceMesh` to split among, if not the default one.
-            tail: What does not fill a last step is dropped, or padded with copies whose `valid` is False.
-                "keep" pads only when there are several ranks.
+            rank, world_size: None takes them from the process group or the launcher, when they are used.
+                `world_size=1` alone makes one rank run the whole pipe.
+            group: The process group or `DeviceMesh` to split among. None means the default group. A mesh's
+                dimensions are interpreted by name.
+
+                - `dp`, `dp_replicate`, `dp_shard`, `fsdp`, `replicate`, `shard` or `data_parallel`: its
+                  ranks get different batches.
+                - `tp`, `cp`, `pp` or `tensor_parallel`: its ranks get the same batches.
+                - Another name, or none: different batches if it is the only dimension. Otherwise the mesh
+                  is rejected, so pass `mesh["name"]`.
+            tail: How to handle the samples that do not fill the last step.
+
+                - "drop": drop them. After a shuffle, they differ in each epoch.
+                - "pad": deliver them, and fill the step with copies whose `valid` is False.
+                - "keep": deliver a short batch if there is one rank, and pad if there are several.
+
+        Returns:
+            A pipe of this rank's items.
+
+        Raises:
+            UsageError: An argument is invalid, the pipe is already sharded, or it is too small for one step.
+                During iteration, padding cannot be marked, or ranks start at different positions.
+            DatasetError: At the start of iteration, the ranks' listings or settings differ.
+
+        Example:
+            >>> [list(cp.Pipe(range(5)).shard(rank=rank, world_size=2)) for rank in range(2)]
+            [[0, 2], [1, 3]]
         """
         return self._add(Shard(Ranks(rank, world_size, group), tail))
 
@@ -344,21 +548,38 @@ class Pipe(StagePipe[T]):
         on_error: OnError = "raise",
         max_failures: int | None = None,
     ) -> "Pipe[Any]":
-        """Fetch ahead what clips, files or records need, or turn (url, start, end) tuples into bytes.
+        """Prefetch the bytes of clips, files, records or `(url, start, end)` tuples.
+
+        Nearby ranges are fetched together. For clips, this stage only sets the options, and `decode_clips`
+        does the fetching. A clip that does not fit in `max_bytes` is read as it is decoded. So are local
+        videos, until most reads take over 0.5 ms, as on a network disk.
 
         Args:
-            concurrency: The requests under way at once.
-            max_bytes: The most that is held ahead.
-            storage_options: In place of the listing's.
-            cache: In place of the listing's.
-            on_error: With `max_failures`, for `list_files`, as in `decode_clips`.
+            concurrency: The maximum number of concurrent requests.
+            max_bytes: The maximum number of prefetched bytes in memory.
+            storage_options, cache: Replace those of the listing. None keeps the listing's.
+            on_error, max_failures: As in `decode_clips`, and only after `list_files`.
+
+        Returns:
+            A pipe of the same items, with `data` set on each `cp.File` or `cp.Record`. Tuples become bytes.
+
+        Raises:
+            UsageError: An argument is invalid or, during iteration, an item has another type.
+            StorageError: During iteration, a read fails or a file is missing.
+            DatasetError: During iteration, a record is damaged or an archive has changed.
+
+        Example:
+            >>> path = cp.list_videos("videos")[0].path
+            >>> list(cp.Pipe([(path, 4, 8)]).read_ranges())
+            [b'ftyp']
         """
         options = concurrency, max_bytes, storage_options, cache
         if self._stage.facts.listing == "list_files":
             return self._add(ReadFiles(*options, on_error, max_failures))
         if (on_error, max_failures) != ("raise", None):
             raise UsageError(
-                "read_ranges takes on_error only after list_files: for clips, pass it to decode_clips"
+                "read_ranges takes on_error and max_failures only after list_files: for clips, pass them to "
+                "decode_clips"
             )
         return self._add(ReadRanges(*options))
 
@@ -377,25 +598,67 @@ class Pipe(StagePipe[T]):
         return_crops: bool = False,
         return_info: bool = False,
     ) -> "Pipe[Any]":
-        """Turn each clip into a dict whose `video` is uint8 (T, C, H, W), or (V, T, C, H, W) for views.
+        """Decode each clip into a dict with its frames as `video`.
+
+        Items may be clips or lists of clips. Within a list, the clips of one video share a decoding pass.
 
         Args:
-            spatial: The crop and size, such as `CenterCrop(224)`. By default, frames are whole. A list
-                gives several crops, and a dict gives named views: then `video` is a dict too. One option
-                takes the same part of each of an example's streams.
-            pixels: "raw" delivers grey of up to 16 bits unchanged, and "index" a palette's numbers, as int32
-                with one channel. Grey of more than 8 bits needs it, or "rgb". A dict has one for each stream.
-            augment: Such as `[RandAugment(4, 7), RandomErasing(0.25)]`. They run in turn on the decode
-                threads, after the crop and before `transform`. A dict has a list for each named view.
-            transform: Takes and returns one (T, C, H, W) view, with the global generators seeded for it.
-                It may return a dict or list of them. A dict has a function for each named view.
-            audio: True or an `Audio` adds the clip's sound.
-            threads: Decode threads in each worker. By default, its share of the cores.
-            on_error: A bad file raises, is skipped, gives way to one of its class, or is marked invalid.
-            max_failures: More bad files than this stop the run. By default 5% of the dataset, or 20.
-            hwaccel: "cuda" or "cuda:N" decodes with NVDEC.
-            return_crops: Add `crop_box`, `crop_scale` and `crop_flip`, so that boxes and masks can follow.
-            return_info: Add `source_size`, `source_fps` and `source_frames`, which describe the whole file.
+            spatial: The crop and size, such as `CenterCrop(224)`. None keeps whole frames. A list makes
+                several crops, and a dict makes named views. A single option takes the same region from each
+                of an example's streams.
+            pixels: The pixel values to deliver. A dict sets them for individual streams.
+
+                - None: 8-bit RGB. Grey of more than 8 bits is rejected, since RGB would lose its precision.
+                - "rgb": 8-bit RGB, from any source.
+                - "raw": the stored values of grey of up to 16 bits, as int32 with one channel.
+                - "index": like "raw", and also the indices of a palette image.
+            augment: Augmentations, such as `[RandAugment(4, 7), RandomErasing(0.25)]`. They run in order on
+                the decode threads, after the crop. A dict has a list for each named view.
+            transform: Takes one uint8 (T, C, H, W) view after `augment`, and returns that layout in any
+                dtype or size, or a dict or list of such tensors. torchvision's v2 transforms work. The
+                global generators are seeded for each call. A dict has a function for each named view.
+            audio: True or a `cp.Audio` adds the clip's sound, as `audio` and `has_audio`.
+            threads: The decode threads in each worker. None shares the usable cores among local ranks and
+                workers, up to 16 threads each. Setting it turns off `Loader`'s automatic workers.
+            on_error: How to handle a video that is missing or cannot be decoded.
+
+                - "raise": raise, after delivering the batches before it.
+                - "replace": deliver a deterministic stand-in of its class, with `failed` True. The class is
+                  the label after your maps, or the `key` after balancing. Nothing that a filter, a split or
+                  another stage before decoding left out can stand in.
+                - "mark": deliver black frames, with `valid` False and `failed` True.
+                - "skip": leave it out, so batches may be short or fewer. Not allowed with several ranks or
+                  class-balanced batches.
+            max_failures: Stop when a rank has met more distinct bad files than this. None means 5% of the
+                dataset, and at least 20.
+            hwaccel: "cuda" or "cuda:N" decodes with NVDEC, through PyAV. This is experimental, and has never
+                been run on a GPU. "cuda" means the GPU of `LOCAL_RANK`, and each thread reuses its decoder.
+                Images are decoded on the CPU, as are files whose frames are matched by checksum, with a
+                warning. Use no workers or spawned ones, since a CUDA context does not survive `fork`.
+            return_crops: Add each view's `crop_box` (left, top, right and bottom, in the upright frame's
+                pixels), `crop_scale` (x and y) and `crop_flip`. A point `p` moves to
+                `(p - crop_box[:2]) * crop_scale`, and is then mirrored if `crop_flip`. These do not include
+                the effect of `transform`.
+            return_info: Add the whole file's `source_size` (height, width), `source_fps` and
+                `source_frames`.
+
+        Returns:
+            A pipe of dicts, or of lists of dicts, with the keys of a batch. `video` is uint8 (T, C, H, W), or
+            (V, T, C, H, W) with several views or crops. With named views or streams, it is a dict of those.
+
+        Raises:
+            UsageError: An argument is invalid, or NVDEC is unavailable. During iteration, an item is not a
+                clip, or the GPU fails or lacks the codec.
+            VideoError: During iteration with `on_error="raise"`, a video cannot be decoded.
+            MissingFileError: During iteration with `on_error="raise"`, a video is missing.
+            StorageError: During iteration, the storage fails. `on_error` does not apply.
+            DatasetError: During iteration, `max_failures` is exceeded, or a class has no stand-in left.
+
+        Example:
+            >>> clips = cp.list_videos("videos").sample_clips(cp.FrameNumbers([0, 10]))
+            >>> sample = clips.decode_clips(cp.CenterCrop(32))[0]
+            >>> sample["video"].shape, sample["frame_indices"]
+            (torch.Size([2, 3, 32, 32]), tensor([ 0, 10]))
         """
         return self._add(
             DecodeClips(
@@ -416,27 +679,80 @@ class Pipe(StagePipe[T]):
     def collate_clips(
         self, layout: str = "CTHW", *, uneven: Uneven | None = None, ragged: Sequence[str] = ()
     ) -> "Pipe[dict[str, Any]]":
-        """Turn each list of decoded clips into one dict of tensors.
+        """Collate each list of decoded clips into one dict of tensors.
 
         Args:
-            layout: The order of a clip's axes. "CTHW" and "TCHW" copy no pixels.
-            uneven: For clips of several shapes, "pad" adds zeros, `frame_mask` and `true_size`, and "list"
-                leaves each clip as it is.
-            ragged: Keys whose tensors differ in shape, such as boxes. Each is a list in every batch.
+            layout: The order of a clip's axes. "CTHW" and "TCHW" copy no pixels, if the clips have one size
+                and no transform.
+            uneven: How to collate clips of different shapes. None rejects them.
+
+                - "pad": add zeros, which `Normalize` treats as black, at the end of T, H and W. The batch
+                  gains `frame_mask`, bool (B, T), and `true_size`, (B, 3) with each clip's T, H and W.
+                  `frame_indices` and `pts_seconds` are padded with -1.
+                - "list": make `video` a list of clips, each in `layout`. `frame_indices`, `pts_seconds`
+                  and tensors that your own stages add are lists too.
+            ragged: The keys whose tensors differ in shape, such as boxes. Each is a list in every batch.
+
+        Returns:
+            A pipe of batches.
+
+        Raises:
+            UsageError: An argument is invalid. During iteration, an item is not a list of decoded clips, or
+                shapes differ and neither `uneven` nor `ragged` covers them.
+
+        Example:
+            >>> clips = cp.list_videos("videos").sample_clips(cp.RandomClips(8)).batch(4)
+            >>> clips.decode_clips().collate_clips("TCHW")[0]["video"].shape
+            torch.Size([4, 8, 3, 64, 64])
         """
         parent = with_frames_first(self._stage) if layout == "TCHW" else self._stage
         return self._ending_in(CollateClips(layout, uneven, ragged or None).after(parent))
 
     def collate_digits(self) -> "Pipe[dict[str, Any]]":
-        """Turn each list of digits into `image`, `label`, `index`, `valid` and QMNIST's `extended_label`."""
+        """Collate each list of `cp.Digit` into one dict of tensors.
+
+        Labels are taken from the `Digit` objects, so an earlier `map` can change them.
+
+        Returns:
+            A pipe of batches with the keys of `recipes.qmnist_digits`.
+
+        Raises:
+            UsageError: During iteration, an item is not a list of digits.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from struct import pack
+            >>> (root := Path("two_digits")).mkdir()
+            >>> _ = (root / "train-images-idx3-ubyte").write_bytes(pack(">4i1568x", 0x803, 2, 28, 28))
+            >>> _ = (root / "train-labels-idx1-ubyte").write_bytes(pack(">2i2B", 0x801, 2, 7, 3))
+            >>> cp.list_digits(root).batch(2).collate_digits()[0]["label"]
+            tensor([7, 3])
+        """
         return self._add(CollateDigits())
 
     def parse_records(self, fn: Callable[[bytes], Any]) -> "Pipe[Any]":
-        """Turn each record into a dict of `label`, `index`, `valid` and more. Lists of records stay lists.
+        """Parse each `cp.Record` into a dict, adding `read_ranges` first if the pipe has none.
 
         Args:
-            fn: Takes a record's bytes, which are read here if the pipe has no `read_ranges`. A dict that it
-                returns is merged in, and anything else goes under `data`.
+            fn: Takes a record's bytes. A dict that it returns is merged into the sample, and any other
+                result is stored under `data`.
+
+        Returns:
+            A pipe of dicts with `label`, `index`, `valid` and the parsed values. Lists of records become
+            lists of dicts.
+
+        Raises:
+            UsageError: `fn` is not callable or, during iteration, an item is not a record.
+            DatasetError: During iteration, a record is damaged.
+
+        Example:
+            >>> from tfrecord import TFRecordWriter, example_pb2
+            >>> writer = TFRecordWriter("legs.tfrecord")
+            >>> writer.write({"legs": (6, "int")})
+            >>> writer.close()
+            >>> sample = cp.list_tfrecords("legs.tfrecord").parse_records(example_pb2.Example.FromString)[0]
+            >>> sample["label"], sample["data"].features.feature["legs"].int64_list.value
+            (0, [6])
         """
         return (self if self._stage.facts.read_ahead else self.read_ranges())._add(ParseRecords(fn))
 
@@ -450,7 +766,7 @@ class Pipe(StagePipe[T]):
 
     def _refuse_schedule(self, method: str, advice: str) -> None:
         if scheduled_mix_in(self._stage):
-            raise UsageError(f"{method} would shuffle a mix across the changes in its weights: {advice}")
+            raise UsageError(f"{method} would shuffle a scheduled mix across its weight changes: {advice}")
 
     def _require_random_access(self, method: str, advice: str = "") -> None:
         if stream := self._stage.facts.stream:
@@ -464,16 +780,17 @@ class Pipe(StagePipe[T]):
     def _require_examples(self, method: str, advice: str = "") -> None:
         self._require_unsharded(method, advice)
         if self._stage.facts.decoded:
-            raise UsageError(f"{method} plans from the listing: call it before decode_clips(){advice}")
+            raise UsageError(f"{method} needs undecoded examples: call it before decode_clips(){advice}")
         if self._stage.facts.batched:
-            raise UsageError(f"{method} needs single examples: call it before batching")
+            raise UsageError(f"{method} needs single examples, not batches: call it before batching")
 
 
 def _chained(method: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(Pipe(source), method)(*args, **kwargs)
 
 
-# So that a chain carries on from any other DataPipe. Names are global, and torch has map, filter and batch.
+# Register these methods on all IterDataPipes, so that a chain can continue from any other DataPipe. The
+# registry is global, and torch already defines map, filter and batch.
 for _method in (
     "flat_map",
     "shuffle_epochs",
