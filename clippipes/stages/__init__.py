@@ -1,1 +1,1 @@
-"""A file for each stage."""
+"""The built-in stages, one in each module."""

@@ -1,4 +1,4 @@
-"""What `on_error` means, for the stages that open files."""
+"""The `on_error` policy, shared by the stages that open files."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -16,7 +16,7 @@ from clippipes.storage.reader import Location
 
 OnError = Literal["raise", "skip", "replace", "mark"]
 
-_MOST_STAND_INS = 1000  # A dataset may have millions of clips of files that are all bad.
+_MOST_STAND_INS = 1000  # Bounds the search, since millions of clips may all come from bad files.
 
 
 class MeetsBadFiles(BatchMap):
@@ -24,7 +24,7 @@ class MeetsBadFiles(BatchMap):
     max_failures: int | None
     log: FailureLog
     cut_by: str | None
-    """A later stage that leaves out the same samples in every epoch. A stand-in could be one of those."""
+    """A later stage that holds out the same samples in every epoch. A stand-in could leak one of them."""
 
     def setup(self) -> None:
         check_choice("on_error", self.on_error, get_args(OnError))
@@ -32,11 +32,13 @@ class MeetsBadFiles(BatchMap):
             self.max_failures = max(20, (self.facts.rows or 0) // 20)
         check_int("max_failures", self.max_failures, minimum=0)
         self.before_pass(0)
-        self._planned = self.parent  # A pass replaces `parent` by what is left of this rank's share.
+        self._planned = self.parent  # During a pass, `parent` is only the rest of this rank's share.
         self.declare(logs=(*self.facts.logs, self.log))
         if self.on_error == "skip":
             skips = f"{self.stage_name}(on_error='skip')"
-            ends = f"{skips} is a stream: call it before that, or pass on_error='replace'"
+            ends = (
+                f"{skips} is a stream: move the call before {self.stage_name}(), or pass on_error='replace'"
+            )
             self.declare(stream=self.facts.stream or ends, gaps=True)
 
     def before_pass(self, workers: int) -> None:
@@ -48,13 +50,13 @@ class MeetsBadFiles(BatchMap):
                 raise UsageError("on_error='skip' would unbalance the classes: pass on_error='replace'")
 
     def _candidates(self, item: Any, taken: set[Any], run: Run) -> Iterator[Any]:
-        """What may stand in for `item`, each once."""
+        """Candidate stand-ins for `item`, without duplicates."""
         wrapper = "torch's Subset" if reading_subset() else None if self.facts.shuffled else run.cut_by
         if cut_by := self.cut_by or wrapper:
             raise UsageError(
-                f"{item.path} cannot be read, and its stand-in could be one that {cut_by} leaves out later: "
-                f"choose the examples before {self.stage_name}(), or pass on_error='mark'. If nothing is "
-                "held out, call shuffle_epochs() first"
+                f"{item.path} cannot be read, and its stand-in could be a sample that {cut_by} leaves out "
+                f"later: select the examples before {self.stage_name}(), or pass on_error='mark'. If no "
+                "samples are meant to be held out, call shuffle_epochs() first"
             )
         tried = set()
         for other in islice(stand_ins_for(item, self._planned, taken, run), _MOST_STAND_INS):
@@ -63,7 +65,7 @@ class MeetsBadFiles(BatchMap):
                 yield other
 
     def _report(self, item: Any, path: str, at: Location, error: Exception, run: Run) -> None:
-        """`path` and `at` are those of the item's file that is to blame."""
+        """Record a failure. `path` and `at` identify which of the item's files failed."""
         run.stats["failures"] += 1
         file = digest(item.origin.storage.token, at.url, at.offset, at.entry)
         run.report(
@@ -72,7 +74,7 @@ class MeetsBadFiles(BatchMap):
 
 
 def with_cut(stage: Stage, name: str) -> Stage:
-    """A copy of the chain, whose stand-ins know that the stage `name` leaves out some of its samples."""
+    """Copy the chain, setting `cut_by` to record that the later stage `name` drops some samples."""
     if not stage.facts.logs or stage.facts.shuffled:
         return stage
     stage = stage.with_parents(*(with_cut(parent, name) for parent in stage.parents))

@@ -42,7 +42,7 @@ class Batch(PassThrough):
         return (list(islice(items, size)) for size in real.sum(axis=1).tolist())
 
     def resumed(self, start: Start) -> Stage:
-        """An id stays the batch's number in the whole epoch over all ranks, since it seeds a later `map`."""
+        """Ids still number the batches of the whole epoch over all ranks, since they seed a later `map`."""
         rest = self.with_parents(self.parent.resumed(start._replace(world_size=1)))
         rank, rest._id_step = self.facts.ranks.resolve() if self.facts.ranks else (0, 1)
         rest._first_id = start.position // self.facts.batch_size + rank
@@ -53,7 +53,7 @@ class Batch(PassThrough):
         return None if items is None else self._batches(items)
 
     def stream_steps(self, run: Run) -> Iterator[Any]:
-        if self.parent.facts.gaps:  # They hide where a batch begins, so a worker cannot take just its own.
+        if self.parent.facts.gaps:  # Gaps hide the batch boundaries, so each worker must read every item.
             return own_share(self, self._lists(all_items(self.parent, run)), run)
         return self._lists(steps(self.parent, replace(run, turn=run.turn * self.batch_size)))
 

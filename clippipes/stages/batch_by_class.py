@@ -52,7 +52,7 @@ class BatchByClass(ByClass):
         self._batches = int(self.num_batches or examples // size)
         if not self._batches:
             raise UsageError(
-                f"the dataset is too small for one batch: it has {examples} examples, and a batch takes "
+                f"the dataset is too small for one batch: it has {examples} examples, and a batch needs "
                 f"{size}. Lower classes_per_batch or examples_per_class, or pass num_batches"
             )
 
@@ -89,19 +89,20 @@ class BatchByClass(ByClass):
         }
 
     def _rings(self, groups: Groups) -> Rings:
-        """The groups' rings, if they can fill a step."""
+        """Return `groups.rings`, after checking that there are enough classes and examples for a step."""
         rings = groups.rings
         if self.small_classes == "raise" and rings.sizes.min() < self.examples_per_class:
             shown = self.named(groups.values[rings.codes[rings.sizes.argmin()]])
             raise DatasetError(
                 f"class {shown!r} has {rings.sizes.min()} examples, fewer than examples_per_class="
-                f"{self.examples_per_class}: lower that, or pass small_classes='repeat' or 'drop'"
+                f"{self.examples_per_class}: lower examples_per_class, or pass small_classes='repeat' or "
+                "'drop'"
             )
         if len(rings.sizes) < self.classes_per_batch * self._ranks:
             on_ranks = f" on each of {self._ranks} ranks" if self._ranks > 1 else ""
-            kept = " once the small ones are dropped" if self.small_classes == "drop" else ""
+            kept = " after small classes are dropped" if self.small_classes == "drop" else ""
             raise DatasetError(
                 f"classes_per_batch={self.classes_per_batch}{on_ranks} needs more classes than the "
-                f"{len(rings.sizes)} that the dataset has{kept}: lower it"
+                f"{len(rings.sizes)} that the dataset has{kept}: lower classes_per_batch"
             )
         return rings

@@ -1,4 +1,4 @@
-"""Planned batches of clips that each have one shape."""
+"""Planned batches in which all clips have the same shape."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ Shape = tuple[int, int, int]
 
 @dataclass(eq=False, repr=False)
 class ShapeBuckets(Plan):
-    """Batches differ in size, so a position counts batches."""
+    """The base of the `batch_by_shape` stages. Batch sizes vary, so a position counts batches."""
 
     NAME = "batch_by_shape"
     shapes: Sequence[Shape]
@@ -44,7 +44,8 @@ class ShapeBuckets(Plan):
         check_int("seed", self.seed, minimum=0)
         if self.facts.clips or self.facts.listing != "list_videos":
             raise UsageError(
-                "batch_by_shape takes videos, and samples their clips itself: call it on list_videos"
+                "batch_by_shape takes videos and samples the clips itself: call it on list_videos, without "
+                "sample_clips"
             )
         self.shapes = _checked(self.shapes)
         self._sizes = _batch_sizes(self.batch_size, self.shapes)
@@ -68,11 +69,11 @@ class ShapeBuckets(Plan):
         return plan | {"seed": int(self.seed), "together": bool(self.same_shape_across_ranks)}
 
     def _assign(self, videos: Stage, epoch: int) -> Ints:
-        """The bucket of each id of `videos`, or -1."""
+        """The bucket of each video, by id, or -1 if the video fits no bucket."""
         return np.asarray(videos.column_of(Extents(self._bucket_of), epoch), np.int16)
 
     def _bucket_of(self, frames: Ints, micros: Ints, heights: Ints, widths: Ints) -> Ints:
-        if self.fps is not None:  # Times may be rounded by 2 ms.
+        if self.fps is not None:  # Allow 2 ms for rounding in the duration.
             frames = np.ceil((micros - 2000) * float(self.fps) / 1e6).clip(frames > 0)
         spans = np.array([sampler.span for sampler in self._samplers])
         return bucket_of(np.array(self.shapes), spans, frames, heights, widths)
@@ -89,7 +90,7 @@ class ShapeBuckets(Plan):
 
 @dataclass(eq=False, repr=False)
 class BatchByShape(ShapeBuckets):
-    """An id is a batch's number, bucket by bucket."""
+    """Ids number the batches of the first bucket, then those of the second, and so on."""
 
     def _plan(self) -> None:
         self._first = buckets = self._assign(self.parent, 0)
@@ -99,13 +100,14 @@ class BatchByShape(ShapeBuckets):
         if not len(self):
             raise DatasetError(
                 f"batch_by_shape cannot fill a batch: its buckets have {members} videos, and {self._unfit} "
-                "fit none. Lower batch_size, or add shorter shapes"
+                "videos fit no bucket. Lower batch_size, or add shorter shapes"
             )
         never = int(self._members[self._counts == 0].sum())
         if self._unfit or never:
             warn(
                 f"batch_by_shape leaves out {self._unfit} of {len(buckets)} videos, which are unreadable "
-                f"or too short for their aspect's shapes, and {never} in buckets that cannot fill one batch"
+                f"or too short for every shape of their aspect ratio, and {never} more in buckets that "
+                "cannot fill one batch"
             )
         self._drawn: tuple[int, Ints, dict[int, Ints]] = (0, buckets, {})
 
@@ -120,7 +122,7 @@ class BatchByShape(ShapeBuckets):
         return rest
 
     def pending_at(self, start: Start, position: int, epoch: int) -> tuple[int, ...]:
-        """The order depends on the number of ranks, so a position alone would not tell what is done."""
+        """The batches done in each bucket. A position is not enough: the order depends on the world size."""
         if not self.same_shape_across_ranks or not position:
             return ()
         rest = self.resumed(start)
@@ -134,7 +136,7 @@ class BatchByShape(ShapeBuckets):
 
     def by_id(self, ids: Ints, run: Run) -> Iterator[list[Clip]]:
         for number, bucket in zip(ids.tolist(), self._buckets(ids).tolist(), strict=True):
-            if number == 0:  # Once an epoch, over all ranks and workers.
+            if number == 0:  # Count once an epoch, across all ranks and workers.
                 used = self._counts // self._together * self._together * self._sizes
                 run.stats.add(
                     {"shape_unfit": self._unfit, "shape_left_over": int((self._members - used).sum())}
@@ -145,7 +147,7 @@ class BatchByShape(ShapeBuckets):
             )
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Clip]:
-        """Videos of the same bucket, beginning with those that are left over, and with its own class."""
+        """Clips from the item's bucket, preferring videos unused in this epoch and of the item's class."""
         ids = self._draw(bucket := self._bucket_for(item), run.epoch)
         is_used = np.arange(len(ids)) < self._counts[bucket] * self._sizes[bucket]
         ids = ids[np.lexsort((mix(item.seed("stand-in"), ids), is_used))]
@@ -154,7 +156,7 @@ class BatchByShape(ShapeBuckets):
 
     def identity(self) -> dict[str, Any]:
         plan = super().identity()
-        together = plan.pop("together")  # The summary's hash depends on the order.
+        together = plan.pop("together")  # Keep this key last: the checkpoint's hash depends on key order.
         return plan | {"buckets": self._fingerprint, "together": together}
 
     @cached_property
@@ -167,8 +169,9 @@ class BatchByShape(ShapeBuckets):
     def _draw(self, bucket: int, epoch: int) -> Ints:
         """The bucket's ids in this epoch's order.
 
-        A mix has other videos in each epoch, and the number of batches must not change. So a short
-        bucket goes on with videos of epoch 0, whose ids are complemented, and first with those that it lacks.
+        A mix draws different videos in each epoch, but the number of batches must not change. So a short
+        bucket is topped up from epoch 0, preferring videos that the bucket does not already contain.
+        The ids of these extra videos are bitwise complemented.
         """
         if self._drawn[0] != epoch:
             is_new = self.parent.facts.variable and epoch
@@ -193,7 +196,7 @@ class BatchByShape(ShapeBuckets):
 
 
 def own_class_first(clips: list[Clip], item: Clip) -> list[Clip]:
-    """Those that may stand in for `item`."""
+    """The clips from files other than `item`'s, with those of `item`'s class first."""
     others = (clip for clip in clips if clip.file_key != item.file_key)
     return sorted(others, key=lambda clip: (clip.label != item.label, clip.listed_class != item.listed_class))
 
@@ -213,7 +216,9 @@ def _checked(shapes: Any) -> list[Shape]:
         and all(np.shape(shape) == (3,) for shape in shapes)
     )
     if not is_valid or len({tuple(shape) for shape in shapes}) < len(shapes):
-        raise UsageError(f"shapes={shapes!r} is not valid: pass a list of different (frames, height, width)")
+        raise UsageError(
+            f"shapes={shapes!r} is not valid: pass a list of distinct (frames, height, width) tuples"
+        )
     for side in (side for shape in shapes for side in shape):
         check_int("shapes", side)
     return [(int(length), int(height), int(width)) for length, height, width in shapes]

@@ -1,4 +1,4 @@
-"""Exact P×K batches from a stream, in a bounded buffer."""
+"""Exact P×K batches from a stream, using a bounded buffer."""
 
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -34,14 +34,14 @@ class BucketByClass(PassThrough):
         size = int(self.classes_per_batch * self.examples_per_class)
         check_int("buffer_size", self.buffer_size, minimum=size)
         check_choice("when_full", self.when_full, get_args(WhenFull))
-        stream = self.facts.stream or "bucket_by_class is a stream: call it before bucket_by_class()"
+        stream = self.facts.stream or "bucket_by_class is a stream: move the call before bucket_by_class()"
         self.declare(stream=stream, gaps=False, batch_size=size, batched=True, balanced=True)
         self.declare(class_keys=(*self.facts.class_keys, self.key))
         self.before_pass(0)
 
     def before_pass(self, workers: int) -> None:
-        self.facts.require_one_rank("bucket_by_class after shard()", "bucket before shard()")
-        warn_of_waste(self, workers, "workers", "bucket before decode_clips()")
+        self.facts.require_one_rank("bucket_by_class after shard()", "call bucket_by_class() before shard()")
+        warn_of_waste(self, workers, "workers", "call bucket_by_class() before decode_clips()")
 
     def identity(self) -> dict[str, Any]:
         sizes = ("classes_per_batch", "examples_per_class", "buffer_size")
@@ -55,12 +55,12 @@ class BucketByClass(PassThrough):
     def _batches(self, items: Iterator[Any], run: Run) -> Iterator[list[Any]]:
         buckets = _Buckets(self.examples_per_class)
         batches = dropped = dropped_in_a_row = 0
-        counts = run.worker == 0  # Every worker sees the whole stream.
+        counts = run.worker == 0  # Every worker sees the whole stream, so only one counts and warns.
         for item in items:
             value = as_class(field_of(item, self.key), self.key)
             if value is None:
                 raise DatasetError(
-                    f"bucket_by_class met an unlabelled example under key={self.key!r}: filter it out"
+                    f"bucket_by_class got an unlabelled example for key={self.key!r}: filter it out"
                 )
             buckets.add(value, item)
             if len(buckets.ready) == self.classes_per_batch:
@@ -88,18 +88,18 @@ class BucketByClass(PassThrough):
         return DatasetError(
             f"bucket_by_class cannot make a batch: {state}, and only {len(buckets.ready)} of "
             f"{self.classes_per_batch} classes have {self.examples_per_class} examples. For input that is "
-            "sorted by class, use batch_by_class, which needs no buffer. For an uneven stream, raise "
+            "sorted by class, use batch_by_class, which needs no buffer. For an imbalanced stream, increase "
             "buffer_size" + (" or pass when_full='drop'" if self.when_full == "raise" else "")
         )
 
 
 class _Buckets:
-    """A queue for each class. It is `ready` when it holds `group` examples."""
+    """A queue for each class. A class is `ready` when its queue holds at least `group` examples."""
 
     def __init__(self, group: int) -> None:
         self.held, self._group = 0, group
         self.ready: dict[Any, deque[Any]] = {}
-        self._filling: OrderedDict[Any, deque[Any]] = OrderedDict()  # The longest unseen comes first.
+        self._filling: OrderedDict[Any, deque[Any]] = OrderedDict()  # Least recently seen class first.
 
     def add(self, value: Any, item: Any) -> None:
         queue = self.ready.get(value) or self._filling.pop(value, None) or deque()
@@ -117,7 +117,10 @@ class _Buckets:
         return batch
 
     def drop_one(self) -> None:
-        """Never unready a class: with many classes, taking from the largest would leave none ever ready."""
+        """Drop one example, but never one that a ready class needs to stay ready.
+
+        With many classes, always dropping from the largest queue would stop any class from becoming ready.
+        """
         self.held -= 1
         largest = max(self.ready.values(), key=len, default=deque())
         if len(largest) > self._group:
@@ -130,4 +133,4 @@ class _Buckets:
 
 
 def _warn(message: str) -> None:
-    warn(f"bucket_by_class: {message}; batch_by_class loses none")
+    warn(f"bucket_by_class: {message}; use batch_by_class to avoid losing examples")

@@ -1,4 +1,4 @@
-"""What `batch_by_class` and `sample_weighted` share: examples grouped by class."""
+"""Grouping of examples by class, shared by `batch_by_class` and `sample_weighted`."""
 
 import reprlib
 from collections.abc import Hashable, Iterator, Sequence
@@ -23,16 +23,16 @@ from clippipes.sources.videos.video import Video
 from clippipes.storage.local import digest
 
 ClassKey = Key | Sequence[Any] | NDArray[Any] | torch.Tensor
-"""A field, a function, or every example's class in order, which spares loading the examples."""
+"""A field, a function, or a sequence of every example's class, which avoids loading the examples."""
 
 
 @dataclass(frozen=True)
 class Groups:
     rings: Rings
     values: list[Hashable]
-    """The class that each of the rings' codes stands for."""
+    """The class value for each code."""
     codes: Ints
-    """Each example's."""
+    """The class code of each example."""
     fingerprint: str
 
 
@@ -43,7 +43,7 @@ class ByClass(Plan):
     _key_is_column = False
 
     def group(self, smallest: int = 1) -> Groups:
-        """Call it in `setup`. Classes with fewer than `smallest` examples are left out."""
+        """Group epoch 0, omitting classes with fewer than `smallest` examples. Call this in `setup`."""
         check_int("seed", self.seed, minimum=0)
         self._smallest = smallest
         self._first = self._grouped(0)
@@ -52,7 +52,7 @@ class ByClass(Plan):
         return self._first
 
     def groups(self, epoch: int) -> Groups:
-        """Only a parent with other examples in each epoch, such as a mix, is grouped again."""
+        """The groups for `epoch`. They are recomputed only if the parent varies by epoch, as a mix does."""
         if self.parent.facts.variable and self._latest[0] != epoch:
             self._latest = epoch, self._grouped(epoch)
         return self._latest[1]
@@ -70,8 +70,8 @@ class ByClass(Plan):
         for at, item, repeat in zip(ids.tolist(), self.parent.by_id(ids, run), repeats.tolist(), strict=True):
             if checks and self._class_of(item) != groups.values[groups.codes[at]]:
                 raise UsageError(
-                    f"an example's class has changed since {self.stage_name} planned with it, so "
-                    f"{self.facts.user_code} is random: pass seed= to it, or put it after {self.stage_name}"
+                    f"an example's class has changed since {self.stage_name} planned the epoch, so "
+                    f"{self.facts.user_code} is random: pass seed= to it, or move it after {self.stage_name}"
                 )
             yield item.repeated(repeat) if isinstance(item, Video) else item
 
@@ -93,11 +93,11 @@ class ByClass(Plan):
     def _grouped(self, epoch: int) -> Groups:
         codes, values = numbered_classes(self._column(epoch), self.key)
         if not len(codes):
-            raise DatasetError(f"{self.stage_name} got no examples: check the source, and any filter")
+            raise DatasetError(f"{self.stage_name} got no examples: check the source and any filters")
         if missing := [code for code, value in enumerate(values) if value is None]:
             raise DatasetError(
                 f"{self.stage_name} needs one class for every example, and {np.isin(codes, missing).sum()} "
-                f"of {len(codes)} are unlabelled or multi-label under key={self.key!r}. Use class folders or "
+                f"of {len(codes)} are unlabelled or multi-label for key={self.key!r}. Use class folders or "
                 "annotations=, filter them out, or pass another key"
             )
         return Groups(
@@ -115,7 +115,7 @@ class ByClass(Plan):
         fits = hasattr(column, "__len__") and len(column) == len(self.parent)
         if not fits or facts.listing == "list_videos" or facts.variable:
             raise UsageError(
-                f"key={reprlib.repr(column)} is not valid: pass a field or a function or, for anything but "
-                f"videos or a mix, the classes of all {len(self.parent)} examples"
+                f"key={reprlib.repr(column)} is not valid: pass a field name or a function. Except for "
+                f"videos or a mix, you can also pass the classes of all {len(self.parent)} examples"
             )
         return column.numpy(force=True) if isinstance(column, torch.Tensor) else column

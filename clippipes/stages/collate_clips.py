@@ -1,4 +1,4 @@
-"""Lists of decoded samples to batches of tensors."""
+"""Collate lists of decoded samples into batches of tensors."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from clippipes.media.buffers import stack
 Uneven = Literal["pad", "list"]
 
 _BY_FRAME = {"frame_indices": -1, "pts_seconds": -1, "frame_mask": False}
-"""With what each is padded."""
+"""The per-frame keys, and the padding value of each."""
 _BY_VIEW = ("crop_box", "crop_scale", "crop_flip", "source_size", "source_fps", "source_frames")
 
 
@@ -59,12 +59,14 @@ class CollateClips(Map):
             batch = {"video": across(partial(self._videos, [s.get("path") for s in samples]), videos)}
         keys = dict.fromkeys(key for sample in samples for key in sample if key != "video")
         if missing := [key for key in self.ragged or () if key not in keys]:
-            raise UsageError(f"ragged names {missing}, and the samples have {list(keys)}: make them agree")
+            raise UsageError(
+                f"ragged= lists {missing}, but the samples only have the keys {list(keys)}: make them agree"
+            )
         has_mask = any(map(_has_mask, samples))
         by_frame = [] if is_list else [key for key in _BY_FRAME if has_mask or key != "frame_mask"]
         for key in keys:
             values = [sample.get(key) for sample in samples]
-            if key == "frame_mask" and has_mask:  # After `mix`, other samplers' frames are all real.
+            if key == "frame_mask" and has_mask:  # In a mix, a sample with no mask has no padded frames.
                 values = [
                     _all_real(s) if mask is None else mask for s, mask in zip(samples, values, strict=True)
                 ]
@@ -97,14 +99,14 @@ class CollateClips(Map):
         if self.uneven == "pad":
             return _padded(videos, fill=0)
         raise UsageError(
-            f"{paths[0]} gives a clip of shape {tuple(clips[0].shape)}, and {paths[odd]} "
+            f"{paths[0]} has a clip of shape {tuple(clips[0].shape)}, but {paths[odd]} has "
             f"{tuple(clips[odd].shape)}: "
             "crop to one size, as with decode_clips(CenterCrop(224)), or pass uneven='pad' or 'list'"
         )
 
 
 def _check_forms(samples: list[dict[str, Any]]) -> None:
-    """Datasets in a mix may differ in the files that an example has."""
+    """Check that `video` has the same structure in every sample. Datasets in a mix may differ."""
 
     def form(sample: dict[str, Any]) -> str:
         if isinstance(sample.get("path"), list):
@@ -117,14 +119,14 @@ def _check_forms(samples: list[dict[str, Any]]) -> None:
 
     if odd := next((sample for sample in samples if form(sample) != form(samples[0])), None):
         raise UsageError(
-            f"`video` cannot be collated: {samples[0].get('path')} gives {form(samples[0])}, and "
-            f"{odd.get('path')} {form(odd)}; give the datasets the same streams, or make lists of all, as "
-            'with columns={"path": ["video"]}'
+            f"`video` cannot be collated: {samples[0].get('path')} has {form(samples[0])}, but "
+            f"{odd.get('path')} has {form(odd)}. Give the datasets the same streams, or make every example a "
+            'list of videos, as with columns={"path": ["video"]}'
         )
 
 
 def _has_mask(sample: dict[str, Any]) -> bool:
-    """Whether its `frame_mask` is a sampler's."""
+    """Whether the sample has a `frame_mask` that was made by a sampler."""
     mask, numbers = sample.get("frame_mask"), sample.get("frame_indices")
     if isinstance(mask, torch.Tensor) and isinstance(numbers, torch.Tensor):
         return mask.dtype == torch.bool and mask.shape == numbers.shape
@@ -136,7 +138,7 @@ def _all_real(sample: dict[str, Any]) -> Any:
 
 
 def _padded(tensors: list[torch.Tensor], fill: int) -> torch.Tensor:
-    """Stacked, with each axis filled at its end."""
+    """Stack the tensors, padding the end of each axis with `fill`."""
     shape = [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)]
     batch = tensors[0].new_full((len(tensors), *shape), fill)
     for row, tensor in zip(batch, tensors, strict=True):
@@ -154,12 +156,12 @@ def _frame_mask(clips: list[torch.Tensor]) -> torch.Tensor:
 
 
 def _collate(key: str, values: list[Any]) -> Any:
-    """A tensor of tensors or numbers, and a list of anything else."""
+    """Stack tensors or numbers into a tensor. Anything else stays a list."""
     if all(isinstance(value, torch.Tensor) for value in values):
         if len(shapes := sorted({tuple(value.shape) for value in values})) > 1:
             raise UsageError(
                 f"`{key}` cannot be collated: it has the shapes {shapes[0]} and {shapes[-1]}; "
-                f"give it one shape, or pass ragged=[{key!r}] to collate_clips for a list"
+                f"give it one shape in all samples, or pass ragged=[{key!r}] to collate_clips to get a list"
             )
         return torch.stack(values)
     if all(isinstance(value, int) for value in values):

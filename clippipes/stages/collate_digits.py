@@ -1,4 +1,4 @@
-"""Lists of digits to batches, gathered from their files."""
+"""Collate lists of digits into batches, gathering the images from the dataset's arrays."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ class Concat(Plan):
             facts = [replace(own, classes=_apart(number, own)) for number, own in enumerate(facts)]
             self.declare(classes=merged(facts).classes)
         if not self.facts.balanced or any(own.class_keys != self.facts.class_keys for own in facts):
-            self.declare(class_keys=())  # One dataset's keys mean nothing for another's stand-ins.
+            self.declare(class_keys=())  # One dataset's keys do not apply to another's stand-ins.
         self._starts = np.cumsum([0, *map(len, self.parents)])
         first_rows = np.cumsum([0, *(own.rows or 0 for own in facts)]).tolist()
         self._relabels = [
@@ -49,18 +49,19 @@ class Concat(Plan):
             raise UsageError(f"{name} needs random access, and {parent.facts.stream}")
         if parent.facts.ranks:
             raise UsageError(
-                f"{name} is sharded already: {self.stage_name} the listings, and then shard the result or "
-                "give it to a recipe"
+                f"{name} is sharded already: call {self.stage_name} on the unsharded listings, then shard "
+                "the result or pass it to a recipe"
             )
         if any(
             isinstance(getattr(own, "weights", None), Mapping) and own.stage_name == "mix"
             for own in upstream(parent)
         ):
             raise UsageError(
-                f"{name} has a schedule, whose positions would mean nothing here: make one mix of all"
+                f"{name} contains a mix with a weight schedule, whose positions would be meaningless inside "
+                f"{self.stage_name}: put all the datasets in one mix"
             )
         if parent.facts.batched != self.facts.batched:
-            raise UsageError(f"{name} has single items, and another has batches: batch all of them or none")
+            raise UsageError(f"{name} is not batched, but another pipe is: batch all of them or none")
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -96,7 +97,7 @@ class Concat(Plan):
         return list(chain.from_iterable(parts))
 
     def _has_column(self, key: Key) -> bool:
-        """Whether the parents' columns give it, with no item made."""
+        """Whether `key` can be read from the parents' columns, without building any items."""
         is_listed = key in ("label", "dataset_index", *self.facts.columns) and not self.facts.multi_label
         return is_listed or key == ROW or isinstance(key, Extents)
 
@@ -126,7 +127,7 @@ class Concat(Plan):
         return sum(parent.epoch_samples() or 0 for parent in self.parents)
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        """Those of the item's own dataset come first."""
+        """Candidates from the item's own dataset come first."""
         own = self.source_of(item)
         for source in sorted(self.sources_in_use(), key=lambda source: source != own):
             yield from self._stand_ins_of(source, item, run, any_class)
@@ -152,6 +153,6 @@ def _apart(number: int, facts: Facts) -> list[str] | None:
 
 
 def _class_lists(stage: Stage) -> list[list[str]]:
-    """The stage's classes, and those of each dataset that was merged into them."""
+    """The stage's class list, and the class list of each dataset that was merged into it."""
     names = set(stage.facts.classes or ())
     return [own for before in upstream(stage) if (own := before.facts.classes) and names.issuperset(own)]

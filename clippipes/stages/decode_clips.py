@@ -1,4 +1,4 @@
-"""Planned clips to samples of pixels, with a policy for bad files."""
+"""Decode planned clips into samples, applying the `on_error` policy to bad files."""
 
 import math
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ from clippipes.sampling.augment import Augment
 from clippipes.stages.bad_files import MeetsBadFiles, OnError
 from clippipes.stages.batch_by_shape import ShapeBuckets
 
-_MOST_THREADS = 16  # Past this, the Python work between decoder calls leaves the threads waiting.
+_MOST_THREADS = 16  # More threads would only wait for the Python code between decoder calls.
 
 
 @dataclass(eq=False, repr=False)
@@ -58,14 +58,14 @@ class DecodeClips(MeetsBadFiles):
     log: FailureLog = field(default_factory=FailureLog, repr=False)
     cut_by: str | None = field(default=None, repr=False)
     frames_first: bool = field(default=False, repr=False)
-    """Whether the batch will be in the order TCHW, so that decoding in that order spares it a copy."""
+    """Whether the batch's layout will be TCHW. Decoding directly into that layout avoids a copy."""
 
     def setup(self) -> None:
         super().setup()
         if not isinstance(self.audio, Audio | None):
-            raise UsageError(f"audio={self.audio!r} is not valid: pass, say, Audio()")
+            raise UsageError(f"audio={self.audio!r} is not valid: pass an Audio, such as Audio(), or None")
         if isinstance(self.facts.clips, ShapeBuckets) and self.spatial is not None:
-            raise UsageError("batch_by_shape sets each clip's size: call decode_clips with no spatial option")
+            raise UsageError("batch_by_shape sets each clip's size: call decode_clips without `spatial`")
         spatial, pixels = spatial_by_name(self.spatial), pixels_by_name(self.pixels)
         transforms, samplers = (
             by_name("transform", self.transform),
@@ -82,8 +82,8 @@ class DecodeClips(MeetsBadFiles):
             check_callable("transform", transform)
         if "" in self._transforms and any(name and kind in ("raw", "index") for name, kind in pixels.items()):
             raise UsageError(
-                "one transform would treat depths and masks as colours: pass a dict, with a function for "
-                "each stream that is to have one"
+                "one transform would treat depths and masks as colours: pass a dict with a function for "
+                "each stream to transform"
             )
         if self.threads is not None:
             check_int("threads", self.threads)
@@ -111,12 +111,12 @@ class DecodeClips(MeetsBadFiles):
         start, limits, local = run.head_start, self.facts.read_ahead, LocalReads()
         if start is not None and start.owner == self.log.key:
             results = start.take_over(batches)
-            for waited in ("read_wait_seconds", "decode_wait_seconds"):  # Nothing waited for those.
+            for waited in ("read_wait_seconds", "decode_wait_seconds"):  # Training did not wait for these.
                 run.stats.pop(waited, None)
             return results
         threads = self.threads or min(_MOST_THREADS, -(-usable_cores() // run.workers))
         readers = limits.concurrency if limits else 1
-        # In this order, so that the pools that it waits for are stopped before a head start's own thread.
+        # Pools stop in reverse order, so a head start's "ahead" thread outlives the pools it waits on.
         pools = run.threads("ahead", 1), run.threads("read", readers), run.threads("decode", threads)
 
         def work(clips: Iterator[list[Clip]]) -> Iterator[list[Decoded]]:
@@ -131,13 +131,13 @@ class DecodeClips(MeetsBadFiles):
         if start is None or not start.is_trial:
             return work(batches)
         head, is_all = _first_batches(batches, threads + readers)
-        run.stats.clear()  # The real pass plans these again, and counts then.
+        run.stats.clear()  # The real pass plans these batches again, and counts them then.
         start.is_current = watch_files(chain(*head), pools[1])
         start.begin(self.log.key, head, is_all, work, pools[0])
         raise Begun
 
     def sample_bytes(self) -> int | None:
-        """Those of the first sample's pixels, if they are known before any file or function is touched."""
+        """The first sample's pixel bytes, if known without opening a file or calling user code."""
         planned = self.facts.clips
         for item in islice(every_item(planned), 1) if planned and not planned.facts.user_code else ():
             clip = next(iter(samples_in(item)))
@@ -146,14 +146,14 @@ class DecodeClips(MeetsBadFiles):
         return None
 
     def has_values(self, name: str) -> bool:
-        """Whether that view's pixels are numbers, such as depths, and not colours."""
+        """Whether the pixels of view `name` are values, such as depths, rather than colours."""
         return self._planner.pixels_of(name) in ("raw", "index")
 
     def _is_plain(self, name: str) -> bool:
         return name not in self._transforms and "" not in self._transforms
 
     def _checked(self, samples: list[Any]) -> list[Clip]:
-        """Only the clips tell the names of their streams."""
+        """Validate the clips and the options' stream names, which cannot be checked until clips arrive."""
         for sample in samples:
             if not isinstance(sample, Clip):
                 raise UsageError(f"decode_clips got a {type(sample).__name__}: call sample_clips before it")
@@ -162,7 +162,9 @@ class DecodeClips(MeetsBadFiles):
             view_names(**given, **self._named)
             has_views = streams or any(self._named["sampler"]) or any(self._named["spatial"])
             if any(self._named["pixels"]) and not has_views:
-                raise UsageError(f"pixels={self.pixels!r} names streams, and there are none: pass one value")
+                raise UsageError(
+                    f"pixels={self.pixels!r} names streams, but the clips have none: pass one value"
+                )
         return samples
 
     def _sample(
@@ -185,14 +187,14 @@ class DecodeClips(MeetsBadFiles):
         return sample_of(clip, arrays, self.facts.classes, valid=valid, failed=failed)
 
     def _keys(self, clip: Clip) -> list[str]:
-        """Those of a list of videos, which must have them even when it is empty."""
+        """The keys that a sample with a list of videos must have, even if the list is empty."""
         if clip.parts is None:
             return []
         sound = ["audio", "has_audio"] if self.audio else []
         return ["video", *self._planner.blank(clip, self._planner.names[0], None)[1], *sound]
 
     def _stand_in(self, clip: Clip, out: Outs, taken: set[Any], run: Run) -> tuple[Clip, Rendered]:
-        """The first readable stand-in."""
+        """Decode and return the first readable stand-in."""
         for other in self._candidates(clip, taken, run):
             [result], stats = decode(self._renderer, [other], [out], Files(other.origin))
             run.stats.add(stats)
@@ -214,11 +216,11 @@ class DecodeClips(MeetsBadFiles):
                 with suppress(*BAD_FILE):
                     table = open_video(clip).table
                     return float(clip.seconds(table, next(iter(clip.frames(table).values()))[0]))
-        raise UsageError("no readable video shows how long a clip lasts: pass Audio(duration=...)")
+        raise UsageError("no video is readable, so the clip duration is unknown: pass Audio(duration=...)")
 
 
 def _first_batches(batches: Iterator[list[Clip]], files: int) -> tuple[list[list[Clip]], bool]:
-    """Enough to have that many files under way beyond the first two, and whether there are no more."""
+    """Take two batches plus enough to cover `files` more files. Also return whether the input ran out."""
     head = []
     for batch in batches:
         head.append(batch)
@@ -228,7 +230,7 @@ def _first_batches(batches: Iterator[list[Clip]], files: int) -> tuple[list[list
 
 
 def with_frames_first(stage: Stage) -> Stage:
-    """A copy of the chain, whose decoding knows that its batches will be in the order TCHW."""
+    """Copy the chain, telling its decoding stage that the batches' layout will be TCHW."""
     if not stage.facts.decoded or not isinstance(stage, Map):
         return stage
     stage = stage.with_parents(with_frames_first(stage.parent))

@@ -30,7 +30,7 @@ _TIMED_ITEMS, _SLOW_SECONDS = 10_000, 10.0
 
 @dataclass(eq=False, repr=False)
 class FilterOnce(Subset):
-    """Tests each example when it is built, so its length is known."""
+    """Tests every example once, when the stage is built, so the length is known."""
 
     NAME = "filter"
     fn: Callable[[Any], Any]
@@ -54,7 +54,7 @@ class FilterOnce(Subset):
         if total > 10 * _TIMED_ITEMS and seconds > _SLOW_SECONDS:
             if self.facts.listing == "list_videos":
                 warn(
-                    f"this filter will take about {seconds:,.0f} s for {total:,} examples, in every rank and "
+                    f"this filter will take about {seconds:,.0f} s for {total:,} examples, on every rank and "
                     'at every start. Expressions, such as pyarrow.compute.field("score") > 5, are far faster'
                 )
             items = track(items, "Filtering", total - _TIMED_ITEMS)
@@ -65,22 +65,22 @@ class FilterOnce(Subset):
         return map(self._checked, items, ids.tolist()) if self.facts.user_code else items
 
     def _checked(self, item: Any, number: int) -> Any:
-        """The user's code makes each item anew. One that is not what was tested is tested again."""
+        """User code rebuilds items in each pass, so retest an item that differs from the one tested."""
         if _hash(item) != self._hashes[number] and not self.fn(item):
             raise UsageError(
                 f"an item that passed filter() now fails it, so {self.facts.user_code} before it is random: "
-                "pass seed= to that, and the filter runs in every epoch, or else filter first"
+                "pass seed= to that stage, which makes the filter run in every epoch, or call filter() first"
             )
         return item
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        """The test is not asked again: by now it may answer otherwise."""
+        """Uses the results recorded in `setup`, since `fn` might answer differently if called again."""
         if _NO_VIDEO not in self._dropped[:1]:
             for other in self.parent.stand_ins(item, run, any_class):
                 at = np.searchsorted(self._dropped, number := _clip_number(other))
                 if number not in self._dropped[at : at + 1]:
                     yield other
-        if self.facts.user_code or not self.facts.listing:  # Items may be no videos, or share a number.
+        if self.facts.user_code or not self.facts.listing:  # Non-videos, or shared clip numbers.
             yield from super().stand_ins(item, run, any_class)
 
 
@@ -92,7 +92,7 @@ class FilterStream(Stage):
     def setup(self) -> None:
         check_callable("fn", self.fn)
         self.before_pass(0)
-        ends = f"a filter after {self.facts.variable}() is a stream: filter before that"
+        ends = f"a filter after {self.facts.variable}() is a stream: filter before {self.facts.variable}()"
         self.declare(stream=self.facts.stream or ends, gaps=True)
 
     def identity(self) -> dict[str, Any]:
@@ -111,12 +111,12 @@ class FilterStream(Stage):
 
 
 def _clip_number(item: Any) -> int:
-    """A number for the listing's row and, in a clip, for its place in the video."""
+    """Pack the item's listing row and clip index into one integer."""
     return item.index << 24 | getattr(item, "clip_index", 0) if isinstance(item, Video | File) else _NO_VIDEO
 
 
 def _parts(value: Any) -> Any:
-    """An object whose content is unknown never has the same hash twice."""
+    """What to hash for `value`. An opaque object gets a random value, so its hash never matches."""
     if is_dataclass(value):
         return shown_fields(value)
     return repr(value) if isinstance(value, PathLike | date | timedelta) else uuid4().hex

@@ -1,4 +1,4 @@
-"""Keep the rows of a listing that an Arrow expression chooses, with no Python for each row."""
+"""Filter a listing's rows with an Arrow expression, without running Python for each row."""
 
 import hashlib
 import pickle
@@ -31,7 +31,7 @@ class FilterRows(Subset):
     def setup(self) -> None:
         listing, *later = upstream(self.parent)
         if not isinstance(listing, Videos):
-            raise UsageError("filter with an expression reads the columns of list_videos: pass a function")
+            raise UsageError("filter with an expression works only on list_videos: pass a function instead")
         for other in (own for own in later if not isinstance(own, Subset | Shuffle)):
             raise UsageError(
                 f"filter with an expression reads a listing's columns: call it before {other.stage_name}"
@@ -43,7 +43,7 @@ class FilterRows(Subset):
         self.keep(chosen)
 
     def _chosen(self, table: pa.Table, key: str | None) -> Any:
-        """A cached shard's answer is cached too, unless a user's function or chance has a part in it."""
+        """The row mask. It is cached for a cached shard, unless the expression is random or uses a UDF."""
         test, functions = partial(self._tested, table), re.findall(r"(\w+)\(", str(self.expression))
         if key and all(hasattr(pc, name) and name != "random" for name in functions):
             expression = hashlib.sha256(pickle.dumps(self.expression)).hexdigest()
@@ -51,7 +51,7 @@ class FilterRows(Subset):
         return np.unpackbits(np.frombuffer(test(), np.uint8), count=len(table)).view(bool)
 
     def _tested(self, table: pa.Table) -> bytes:
-        from pyarrow import acero  # It takes a tenth of a second.
+        from pyarrow import acero  # Imported lazily, since it takes 0.1 s.
 
         table = _with_true_division(table, str(self.expression))
         steps = [
@@ -60,9 +60,7 @@ class FilterRows(Subset):
         ]
         try:
             [answers] = acero.Declaration.from_sequence(steps).to_table(use_threads=False).columns
-            problem = (
-                None if answers.type == pa.bool_() else f"it gives {answers.type}, and not true or false"
-            )
+            problem = None if answers.type == pa.bool_() else f"it returns {answers.type}, not true or false"
         except pa.ArrowException as error:
             problem = str(error).partition(" in label")[0].partition("\n")[0]
         if problem:
@@ -79,7 +77,7 @@ class FilterRows(Subset):
 
 
 def _with_true_division(table: pa.Table, expression: str) -> pa.Table:
-    """Arrow divides whole numbers with no remainder, so that 1280 / 720 is 1. Those columns become floats."""
+    """Cast the integer columns in a division to floats, since Arrow would evaluate 1280 / 720 as 1."""
     for found in re.finditer(r"\bdivide(_checked)?\(", expression):
         rest = expression[found.end() :]
         operands = rest[: [*accumulate((mark == "(") - (mark == ")") for mark in rest), -1].index(-1)]

@@ -58,7 +58,7 @@ class FlatMap(Plan):
         return np.repeat(column, self.count) if key == FILE else column
 
     def identity(self) -> dict[str, Any]:
-        # What follows the shard of a stream is counted for each rank apart.
+        # After a stream is sharded, each rank counts its results independently.
         return {"count": int(self.count), "step_samples": self.parent.facts.step_samples}
 
     def epoch_samples(self) -> int | None:
@@ -78,10 +78,10 @@ class FlatMap(Plan):
 
     def before_pass(self, workers: int) -> None:
         if self.facts.stream:
-            warn_of_waste(self, workers, "workers", "keep random access up to it, or use no workers")
+            warn_of_waste(self, workers, "workers", "keep random access up to flat_map(), or use no workers")
 
     def _split(self, start: Start) -> tuple[int, Start]:
-        """The steps done, and where the parent's item that comes next begins."""
+        """The number of steps done, and the start of the parent item that the next step comes from."""
         done = start.position // self.facts.step_samples
         return done, Start(done // self.count * self.parent.facts.step_samples)
 

@@ -1,4 +1,4 @@
-"""The start of a digits pipeline."""
+"""The source stage of `list_digits`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The start of a pipeline of any files."""
+"""The source stage of `list_files`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -40,7 +40,7 @@ class Episodes(Plan):
 
     def column_of(self, key: Key, epoch: int) -> Any:
         meta = self.reader.meta
-        if key == FILE:  # Episodes that share a file are no more alike than others.
+        if key == FILE:  # Treat each episode as a separate file: sharing a file does not relate episodes.
             return np.array([hash((meta.root, place)) for place in self.places.tolist()], np.int64)
         if key == "label":
             return np.full(len(self), -1)
@@ -57,7 +57,10 @@ class Episodes(Plan):
 
 @dataclass(eq=False, repr=False)
 class Steps(SampleClips):
-    """A clip's `clip_index` is its step's frame. Episodes' lengths are stated, so no video is opened."""
+    """One clip for each step, whose frame number is `clip_index`.
+
+    Episode lengths come from the metadata, so planning opens no video.
+    """
 
     NAME = "steps"
     offsets: Mapping[str, Ints] = field(repr=False)
@@ -106,7 +109,7 @@ class Steps(SampleClips):
 
 
 def _taken(column: Any, rows: Any) -> Any:
-    """A copy, so that nothing that is done to a sample can reach the cached episode."""
+    """Copy `rows` of `column`, so that modifying a sample cannot change the cached episode."""
     if column.dtype.hasobject:
         return column[rows] if isinstance(rows, int) else column[rows].tolist()
     return torch.from_numpy(np.array(column[rows]))

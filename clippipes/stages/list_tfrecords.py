@@ -1,4 +1,4 @@
-"""The start of a TFRecord pipeline."""
+"""The source stage of `list_tfrecords`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The start of a video pipeline."""
+"""The source stage of `list_videos`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Videos(Plan):
         return column.to_pylist() if column.null_count else column.to_numpy()
 
     def _places(self) -> Iterator[tuple[str, int, str | None]]:
-        """Each row's URL, offset and entry, as in its `Location`, which is slower to make."""
+        """Each row's URL, offset and entry. This is faster than building each row's `Location`."""
         for part in self.catalog.table.to_batches(4096):
             names, files, offsets, entries = (
                 cells_of(part, column) for column in ("name", "file", "offset", "entry")

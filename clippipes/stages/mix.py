@@ -21,14 +21,14 @@ from clippipes.sampling.shares import apportion, interleave
 from clippipes.sources.videos.video import Video
 from clippipes.stages.concat import Concat
 
-_MOST_SAMPLES = 1 << 32  # Their order would take 200 GB.
+_MOST_SAMPLES = 1 << 32  # Ordering this many samples would take 200 GB.
 
 
 @dataclass(eq=False, repr=False)
 class Mix(Concat):
-    """A source is gone through in laps that run on across epochs, each in a new order.
+    """Each source is read in laps, which continue across epochs. Every lap is reshuffled.
 
-    Lap n is the source's own epoch n, so whatever is random in it is new each time round.
+    Lap n is the source's own epoch n, so any randomness in the source differs from lap to lap.
     """
 
     NAME = "mix"
@@ -56,7 +56,7 @@ class Mix(Concat):
         self._counts = apportion(weights, int(self.num_samples or self._starts[-1]))
         if len(absent := np.flatnonzero((weights > 0) & (self._counts == 0))):
             message = (
-                f"mix's pipe {absent[0]} has a share of less than one item, and never comes: raise "
+                f"mix's pipe {absent[0]} has a share of less than one item, so it is never sampled: increase "
                 "num_samples"
             )
             warn(message)
@@ -73,7 +73,9 @@ class Mix(Concat):
                 f"{len(self.parents)} pipes, not all 0"
             )
         if len(empty := np.flatnonzero((np.array(given, float) > 0) & (self.sizes == 0))):
-            raise DatasetError(f"mix's pipe {empty[0]} is empty: check its source and filters, or weigh it 0")
+            raise DatasetError(
+                f"mix's pipe {empty[0]} is empty: check its source and filters, or give it a weight of 0"
+            )
         return [float(weight) if isinstance(weight, bool) else weight for weight in given]
 
     def __len__(self) -> int:
@@ -87,7 +89,7 @@ class Mix(Concat):
         return self.of_sources(sources, *self.in_laps(sources, draws, self.sizes[sources]), run)
 
     def in_laps(self, groups: Ints, draws: Ints, sizes: Ints) -> tuple[Ints, Ints]:
-        """For a draw from a group of that size, its lap and the member that it takes."""
+        """For each draw, the lap and the selected member of its group. `sizes` are the groups' sizes."""
         laps, places = np.divmod(draws, sizes)
         return laps, permute(places, sizes, mix(mix(key_of(self.seed, "laps"), groups), laps))
 
@@ -99,7 +101,7 @@ class Mix(Concat):
 
     def _laps(self, source: int, laps: Ints, rows: Ints, run: Run) -> Iterator[Any]:
         first_lap, facts = self._first_lap(source, run.epoch), self.parents[source].facts
-        # A plain listing is the same in every lap, and is quicker to read in one piece.
+        # A plain listing is the same in every lap, so read all laps in one call, which is faster.
         cuts = np.flatnonzero(np.diff(laps)) + 1 if facts.variable or facts.clips else np.zeros(0, np.int64)
         for own_laps, own_rows in zip(np.split(laps, cuts), np.split(rows, cuts), strict=True):
             items = self.of_source(source, own_rows, replace(run, epoch=int(own_laps[0])))
@@ -110,7 +112,7 @@ class Mix(Concat):
         return int(epoch * self._counts[source] // self.sizes[source])
 
     def _draws(self, ids: Ints, epoch: int) -> tuple[Ints, Ints]:
-        """The source at each of `ids`, and how often it has come before, in all epochs."""
+        """The source of each id, and how many times that source was drawn before, over all epochs."""
         if self._order is None or self._order[0] != epoch:
             self._order = epoch, *interleave(self._counts, key_of(self.seed, epoch, "mix"))
         sources = self._order[1][ids]

@@ -1,4 +1,4 @@
-"""Records to dicts, through the user's parser."""
+"""Parse records into dicts with the user's function."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class ParseRecords(BatchMap):
     def _parse(self, record: Any) -> dict[str, Any]:
         if not isinstance(record, Record) or record.data is None:
             raise UsageError(
-                f"parse_records got a {type(record).__name__} with no data: give it what list_tfrecords lists"
+                f"parse_records got a {type(record).__name__} with no data: call it on list_tfrecords"
             )
         try:
             parsed = self.fn(record.data)

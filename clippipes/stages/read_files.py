@@ -1,4 +1,4 @@
-"""`read_ranges` of listed files, any of which may be bad."""
+"""`read_ranges` for listed files, with an `on_error` policy for bad files."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

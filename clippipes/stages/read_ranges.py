@@ -1,4 +1,4 @@
-"""Fetch the bytes of coming files, records and ranges, concurrently, and pass them on in order."""
+"""Prefetch the bytes of files, records and ranges concurrently, and yield them in order."""
 
 import bisect
 from collections import deque
@@ -38,7 +38,7 @@ class _Request(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Consecutive batches, and the requests under way for each file in them."""
+    """Consecutive batches, and the in-flight requests for each file in them."""
 
     batches: list[list[Any]]
     requests: dict[Hashable, list[_Request]]
@@ -48,7 +48,7 @@ class Group(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class ReadRanges(BatchMap):
-    """Clips pass through as values. `decode_clips` fetches their bytes, within the limits declared here."""
+    """Clips pass through unread. `decode_clips` fetches their bytes, within the limits declared here."""
 
     NAME = "read_ranges"
     concurrency: int
@@ -108,7 +108,7 @@ class ReadRanges(BatchMap):
                 key = storage.token, location.url, isinstance(sample, File)
                 files.setdefault(key, (storage, []))[1].append(location)
         for (token, url, is_member), (storage, found) in files.items():
-            # Gaps count against the limit too, so together they may take no more than a quarter of it.
+            # The bytes between merged ranges count towards `max_bytes`, so cap them at a quarter of it.
             gap = min(4 << 10 if urls.is_local(url) else 256 << 10, self.max_bytes // 4 // len(samples))
             ranges = merge_ranges(((at.offset, at.offset + (at.size or 0)) for at in found), gap)
             requests[token, url] = [
@@ -133,13 +133,13 @@ class ReadRanges(BatchMap):
         if len(data) < size:
             raise StorageError(
                 f"{location.url}: bytes {location.offset} to {location.offset + size} "
-                "were asked for, and the file ends before that; was it changed or cut short?"
+                "were requested, but the file ends before that; was it changed or cut short?"
             )
         return data if isinstance(sample, tuple) else replace(sample, data=data)
 
 
 def _grouped(batches: Iterator[list[Any]], most_bytes: int) -> Iterator[list[list[Any]]]:
-    """Runs of batches to plan together, so that near ranges merge even across batches."""
+    """Group consecutive batches for planning, so that nearby ranges merge even across batches."""
     group: list[list[Any]] = []
     count = size = 0
     for samples in batches:
@@ -168,12 +168,12 @@ def _read(
 
 
 def _is_read_whole(location: Location) -> bool:
-    """Whether it is a loose file or a deflated member, and so shares no request."""
+    """Whether `location` is a loose file or a deflated member, which needs a separate request."""
     return location.size is None or location.entry is not None
 
 
 def _read_whole(storage: Storage, location: Location) -> tuple[memoryview, Stats]:
-    """A loose file that has changed is read afresh."""
+    """Read a whole file or member. A loose file that has changed is read again in its current version."""
     verify = partial(_refuse_changed, storage, location) if location.entry else lambda: None
     reader = Reader.at(storage, location, read_entry=read_entry, verify=verify)
     try:
@@ -184,7 +184,7 @@ def _read_whole(storage: Storage, location: Location) -> tuple[memoryview, Stats
 
 
 def _refuse_changed(storage: Storage, archive: Location) -> None:
-    """A member has no checksum to show that a local archive with a new stamp is still the same."""
+    """Raise if a local archive's stamp has changed: no checksum can show that a member is intact."""
     if urls.is_local(archive.url) and storage.info(archive.url) != archive.file:
         raise changed_error(archive.url)
 

@@ -1,4 +1,4 @@
-"""Videos to planned clips."""
+"""Plan the clips of each video."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -53,8 +53,8 @@ class SampleClips(Plan):
             sizes = set(np.unique(counts).tolist()) - {0}
             if len(sizes) > 1:
                 raise UsageError(
-                    f"{self.sampler!r} gives from {min(sizes)} to {max(sizes)} clips a video, which cannot "
-                    "be views of one shape: use a sampler with a fixed number, such as SpacedClips"
+                    f"{self.sampler!r} yields {min(sizes)} to {max(sizes)} clips per video, which cannot "
+                    "be views of one shape: use a sampler with a fixed clip count, such as SpacedClips"
                 )
             self.views = max(sizes, default=1)
             counts = counts // self.views
@@ -73,15 +73,15 @@ class SampleClips(Plan):
                 n for videos in chunks(every_item(self.parent), 256) for n in pool.map(self._count, videos)
             )
             found = np.fromiter(track(counts, "Measuring videos", len(self.parent)), np.int64)
-        # An unreadable video keeps a place in the plan, where `on_error` will meet it.
+        # An unreadable video stays in the plan, so that `on_error` handles it during decoding.
         return np.where(found < 0, found.max(initial=1) if self.as_views else 1, found)
 
     def _count(self, video: Video) -> int:
-        """The video's clips, or -1 if it is unreadable."""
+        """The number of clips in the video, or -1 if the video is unreadable."""
         if video.parts is not None:
             raise UsageError(
-                f"{self.sampler!r} gives each video its own number of clips, and this example is a list of "
-                "videos: use a sampler with a fixed number, such as FramesAtRate"
+                f"{self.sampler!r} gives each video its own number of clips, but this example is a list of "
+                "videos: use a sampler with a fixed clip count, such as FramesAtRate"
             )
         try:
             return self.sampler.count(segment_of(video, open_video(video).table)[1]) or 0
@@ -134,6 +134,7 @@ def _refuse_uncut_times(parent: Stage, column: Any) -> None:
     for stage in upstream(parent):
         if isinstance(stage, Videos) and stage.catalog.was_cut and column in stage.facts.columns:
             raise UsageError(
-                f"at={column!r} counts from the uncut videos, and {stage.catalog.root} has cut ones: prepare "
-                "it without cut, or map the videos to a new column that counts from each cut"
+                f"at={column!r} counts from the uncut videos, but the videos in {stage.catalog.root} were "
+                "cut: prepare the dataset without `cut`, or use map() to add a column of times measured "
+                "from the start of each cut"
             )

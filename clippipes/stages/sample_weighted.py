@@ -75,4 +75,4 @@ class SampleWeighted(ByClass):
         with suppress(LookupError, TypeError, ValueError):
             if isinstance(weights, Mapping) or value >= 0:
                 return float(weights[value])
-        raise UsageError(f"weights has no number for class {value!r}: give every class one")
+        raise UsageError(f"weights has no number for class {value!r}: give every class a weight")

@@ -1,4 +1,4 @@
-"""Several datasets for a whole run, with weights that change on the way."""
+"""A mix whose weights change on a schedule during training."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from clippipes.storage.local import digest
 
 @dataclass(eq=False, repr=False)
 class ScheduledMix(Mix):
-    """Its epochs are consecutive stretches of one endless `Schedule`."""
+    """Epochs are consecutive slices of one infinite `Schedule`."""
 
     def _plan(self) -> None:
         starts = list(self.weights)
@@ -46,13 +46,13 @@ class ScheduledMix(Mix):
         return self.sizes
 
     def source_hashes(self) -> list[str]:
-        """What each source's draws depend on. Appending a source changes none of the others'."""
+        """For each source, a hash of what its draws depend on. Appending a source changes no other hash."""
         return [
             digest(json.dumps(sequence_of(own)), len(own), own.facts.classes)[:16] for own in self.parents
         ]
 
     def drawn(self, start: Start, epoch: int) -> tuple[int, Ints]:
-        """How far the schedule has been used once `start.position` items are, and each source's draws."""
+        """The schedule position after `start.position` items of `epoch`, and each source's draw count."""
         reached = epoch * len(self) + start.position
         return reached, self.schedule.counts(reached)
 
@@ -64,10 +64,10 @@ class ScheduledMix(Mix):
         return len(self) * self.facts.batch_size
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-        """Only of its own dataset, since an item does not say which others had weight in its place."""
+        """Only from the item's own dataset: the item does not record which others had weight when drawn."""
         return self._stand_ins_of(self.source_of(item), item, run, any_class)
 
 
 def scheduled_mix_in(stage: Stage) -> ScheduledMix | None:
-    """The last one that `stage` draws on, or is."""
+    """The last `ScheduledMix` in the chain that ends with `stage`, if any."""
     return next((own for own in reversed([*upstream(stage)]) if isinstance(own, ScheduledMix)), None)

@@ -1,7 +1,8 @@
-"""Shape buckets over a mix with a schedule, in time and memory that do not depend on its length.
+"""Shape buckets over a scheduled mix, in time and memory that do not depend on the mix's length.
 
-One `Schedule` gives each batch its bucket, and one for each bucket gives its places their sources. A source's
-videos in a bucket are gone through in laps of their own, which all advance at the same pace.
+One `Schedule` picks the bucket of each batch, and a `Schedule` for each bucket picks the source of each clip.
+A cell is one source's videos in one bucket. Each cell is read in separate laps, and a source's cells advance
+through their laps at the same pace.
 """
 
 import math
@@ -26,7 +27,7 @@ from clippipes.stages.scheduled_mix import ScheduledMix
 
 @dataclass(eq=False, repr=False)
 class ScheduledShapes(ShapeBuckets):
-    """An id is a bucket's number, plus that of its batch in the whole run times the number of buckets."""
+    """An id is `number * len(shapes) + bucket`, where `number` counts the bucket's batches in all epochs."""
 
     _start = Start()
 
@@ -37,12 +38,13 @@ class ScheduledShapes(ShapeBuckets):
     def _plan(self) -> None:
         if variable := next(filter(None, (own.facts.variable for own in self.mix.parents)), None):
             raise UsageError(
-                f"batch_by_shape over a schedule needs sources that stay the same: drop {variable}()"
+                "batch_by_shape over a schedule needs sources that stay the same in every epoch: "
+                f"remove {variable}()"
             )
         self._assigned = [self._assign(source, 0) for source in self.mix.parents]
         counts = np.array([np.bincount(own + 1, minlength=len(self.shapes) + 1) for own in self._assigned])
         self._cell_sizes, self._cells = counts[:, 1:], dict[tuple[int, int], Ints]()
-        # For each change of weights: its sample, its batch, and the batches that a sample makes from there.
+        # For each change of weights: the first sample, the first batch, and batches per sample from then on.
         self._changes: list[tuple[int, int, float]] = []
         by_change, left_out = [], counts[:, :1].repeat(len(self.mix.schedule.changes), 1)
         for number, (position, shares) in enumerate(self.mix.schedule.changes):
@@ -54,7 +56,7 @@ class ScheduledShapes(ShapeBuckets):
         if lost := int(left_out.max(1).sum()):
             warn(
                 f"batch_by_shape leaves out {lost} of {counts.sum()} videos, which are unreadable, too short "
-                "for their aspect's shapes, or in buckets that cannot fill one batch"
+                "for every shape of their aspect ratio, or in buckets that cannot fill one batch"
             )
         self._weights = [
             (own[1], self._rates(cells)) for own, cells in zip(self._changes, by_change, strict=True)
@@ -71,7 +73,7 @@ class ScheduledShapes(ShapeBuckets):
         self._batches = self._batches_before(len(self.mix))
 
     def _usable(self, position: int, shares: Any) -> Any:
-        """Each source's videos in each bucket that the sources with a share can fill."""
+        """Cell sizes, zeroed for sources with no share and for buckets that cannot fill a batch."""
         cells = self._cell_sizes * (shares > 0)[:, None]
         cells *= cells.sum(0) >= self._sizes
         if len(empty := np.flatnonzero((shares > 0) & ~cells.any(1))):
@@ -83,7 +85,7 @@ class ScheduledShapes(ShapeBuckets):
         return cells
 
     def _rates(self, cells: Any) -> list[float]:
-        """Each bucket's batches for one sample of the mix."""
+        """For each bucket, the number of batches per sample of the mix."""
         return [math.fsum(own) / size for own, size in zip(cells.T, self._sizes.tolist(), strict=True)]
 
     def _batches_before(self, sample: int) -> int:
@@ -105,7 +107,7 @@ class ScheduledShapes(ShapeBuckets):
         return rest
 
     def _begun(self, epoch: int) -> tuple[int, Ints]:
-        """The pass's first run of batches, and what a resume on other ranks adds to each bucket's numbers."""
+        """The pass's first step, and each bucket's batch offset after a resume with another world size."""
         first = epoch * (self._batches // self._together) + self._start.position // self._together
         pending = self._start.pending
         return first, pending - self._runs.counts(first) * self._together if pending else 0 * self._sizes
@@ -117,7 +119,7 @@ class ScheduledShapes(ShapeBuckets):
         return numbers * len(self.shapes) + buckets  # type: ignore[no-any-return]
 
     def pending_at(self, start: Start, position: int, epoch: int) -> tuple[int, ...]:
-        """The order depends on the number of ranks, so a position alone would not tell what is done."""
+        """The batches done in each bucket. A position is not enough: the order depends on the world size."""
         if not self.same_shape_across_ranks or not position:
             return start.pending
         rest: Any = self.resumed(start)
@@ -137,7 +139,7 @@ class ScheduledShapes(ShapeBuckets):
             )
 
     def stand_ins(self, item: Any, run: Run, any_class: bool) -> Iterator[Clip]:
-        """Videos of the same source and bucket."""
+        """Clips from the item's source and bucket."""
         source, bucket = self.mix.source_of(item), self._bucket_for(item)
         ids = self._cell(source, bucket)
         for first in range(0, len(ids), 1024):
@@ -153,7 +155,7 @@ class ScheduledShapes(ShapeBuckets):
 
     @property
     def lap_sizes(self) -> Ints:
-        """Each source's videos that can come."""
+        """For each source, the number of videos that can be drawn."""
         return np.asarray(self._cell_sizes[:, list(self._sources)].sum(1))
 
     def source_hashes(self) -> list[str]:
@@ -162,13 +164,13 @@ class ScheduledShapes(ShapeBuckets):
         return [own + buckets for own, buckets in zip(self.mix.source_hashes(), self._hashes, strict=True)]
 
     def drawn(self, start: Start, epoch: int) -> tuple[int, Ints]:
-        """As the mix's, for a position that counts batches."""
+        """Like `ScheduledMix.drawn`, but `start.position` counts batches."""
         batch = epoch * self._batches + start.position
         if self.same_shape_across_ranks:
             rest: Any = self.resumed(start)
             first, shift = rest._begun(epoch)
             done = rest._runs.counts(first) * start.world_size + shift
-            # A bucket can be a step ahead of where a single rank would be, and so further in the schedule.
+            # With several ranks, a bucket can be a step ahead of the single-rank order in the schedule.
             is_live = (
                 np.array(self._weights[bisect_right(self._weights, batch, key=lambda w: w[0]) - 1][1]) > 0
             )

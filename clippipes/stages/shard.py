@@ -38,9 +38,9 @@ class Shard(Stage):
     rank: Ranks
     tail: Tail
     group: int | None = None
-    """The neighbours that go to one rank, where they are what `flat_map` made of one item."""
+    """How many consecutive `flat_map` outputs, all made from one item, stay on one rank."""
     moved: bool = field(default=False, repr=False)
-    """Whether it was moved past later stages, and left a `_MarkPadding` in its place."""
+    """Whether the shard was moved past later stages, leaving a `_MarkPadding` unless the tail is dropped."""
 
     def setup(self) -> None:
         check_choice("tail", self.tail, get_args(Tail))
@@ -52,7 +52,7 @@ class Shard(Stage):
                     raise UsageError(f"{stage.stage_name}() would undo {option}: call shard() before it")
         self._agreed = False
         self.declare(gaps=False)
-        if not (self.facts.wrapped and self.rank.is_alone):  # The split inside the wrapper still counts.
+        if not (self.facts.wrapped and self.rank.is_alone):  # Otherwise keep the wrapper's split.
             self.declare(ranks=self.rank, wrapped=False)
         self._check_once_only()
         steps_left(self, Start())
@@ -100,7 +100,7 @@ class Shard(Stage):
             self._check_agreement()
 
     def filled(self, item: Any, world_size: int) -> Any:
-        """A short batch with padding, where the tail calls for that."""
+        """Pad a short batch to the batch size, if `tail` requires it."""
         pads = self.tail == "pad" or (self.tail == "keep" and world_size > 1)
         if pads and isinstance(item, list) and 0 < len(item) < self.facts.batch_size:
             return item + self.padding(list(islice(cycle(item), self.facts.batch_size - len(item))))
@@ -111,13 +111,13 @@ class Shard(Stage):
         if (self.facts.listing or self.facts.clips) and not is_marked and not has_valid_flag(item):
             raise UsageError(
                 f"shard(tail={self.tail!r}) cannot mark its padding, since "
-                f"{self.facts.user_code or 'a wrapper'} gives items with no `valid`: keep that key, or call "
-                "shard() earlier, or pass tail='drop'"
+                f"{self.facts.user_code or 'a wrapper'} gives items without a `valid` key: keep that key, "
+                "call shard() earlier, or pass tail='drop'"
             )
         return as_padding(item)
 
     def _deal(self, items: int, start: Start) -> Deal:
-        # Padding that was due on other ranks may now make up whole steps, which are left out.
+        # After a change of world size, pending padding may fill whole steps. Skip those steps.
         steps = chunks(start.pending, self.world_size)
         pending = tuple(number for step in steps if min(step) < items for number in step)
         return Deal(items, self.group or 1, self.world_size, start.position, pending)
@@ -147,7 +147,7 @@ class Shard(Stage):
 
     def _check_agreement(self) -> None:
         """Raise on every rank if they planned different epochs."""
-        # A rank may be looking at another pipe first, so it is enough that either has built the other's.
+        # Ranks may start their pipes in different orders, so accept if either has built the other's plan.
         plan, built = self._plan(), sorted({digest(shard._plan()) for shard in (self, *_alive)})
         mine = {"plan": plan, "digest": digest(plan), "built": built, "start": self.rank.begins_at}
         posts = self.rank.exchange("plan", mine, AGREEMENT_TIMEOUT_SECONDS, if_late=mine | {"start": None})
@@ -168,7 +168,7 @@ class Shard(Stage):
             message = (
                 f"only {len(posts)} of {self.world_size} ranks began this pipe within "
                 f"{AGREEMENT_TIMEOUT_SECONDS:.0f} s, and this rank gets only its own share. "
-                "For a pipe that one rank runs whole, pass world_size=1"
+                "To run the whole pipe on one rank, pass world_size=1"
             )
             warn(message)
         self._agreed = True
@@ -179,7 +179,7 @@ class Shard(Stage):
 
 @dataclass(eq=False, repr=False)
 class _Share(Stage):
-    """One rank's steps. An id is the parent's, or for padding its bitwise complement."""
+    """One rank's steps. An id is the parent's id, bitwise complemented for padding."""
 
     NAME = "shard"
     shard: Shard = field(repr=False)
@@ -209,7 +209,7 @@ class _Share(Stage):
 
 
 class _MarkPadding(Map):
-    """Stands where a shard stood before it was moved, so that the stages in between still see `valid`."""
+    """Takes a moved shard's original place, so that the stages in between still see `valid`."""
 
     NAME = "mark_padding"
 
@@ -222,12 +222,14 @@ def _sharded_twice() -> UsageError:
 
 
 def before_shard(last: Stage, stage: Stage, group: int | None = None) -> Stage:
-    """`stage` after `last`, with the shard among the stages of `last` moved to the end.
+    """Append `stage` to `last`, and move the chain's shard to the end.
 
-    So the stage sees the whole epoch, and what it makes of it does not depend on the number of ranks.
+    `stage` then sees the whole epoch, so its output does not depend on the number of ranks.
     """
     if option := last.facts.planned_across_ranks:
-        raise UsageError(f"{stage.stage_name}() would undo {option}: use map, or leave that out")
+        raise UsageError(
+            f"{stage.stage_name}() would undo {option}: use map() instead, or do not pass {option}"
+        )
     shard = next(found for found in upstream(last) if isinstance(found, Shard))
 
     def without_shard(step: Stage) -> Stage:

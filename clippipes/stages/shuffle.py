@@ -1,4 +1,4 @@
-"""A new order each epoch."""
+"""Shuffle the items differently in each epoch."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,6 +31,6 @@ class Shuffle(PassThrough):
         return self.parent.column_of(key, epoch)
 
     def identity(self) -> dict[str, Any]:
-        # A shuffle of batches is another sequence for each batch size.
+        # When batches are shuffled, the sequence of samples depends on the batch size.
         batched = {"batch_size": self.facts.batch_size} if self.facts.batch_size > 1 else {}
         return {"seed": int(self.seed), **batched}

@@ -33,7 +33,7 @@ class Part(Subset):
 def parts_of(
     stage: Stage, sizes: Sequence[float], seed: int, by: Key | None, stratify: Key | None, by_row: bool
 ) -> Ints:
-    """The part that each of the stage's ids goes to."""
+    """The part that each of the stage's ids is assigned to."""
     check_int("seed", seed, minimum=0)
     check_type("by_row", by_row, bool, "True or False")
     counts = _counts(sizes, len(stage))
@@ -46,24 +46,24 @@ def parts_of(
             split_evenly(classes, counts, seed) if by_row else _by_video(stage, classes, counts, sizes, seed)
         )
     if by_row:
-        raise UsageError("split takes by= or by_row=True: pass one")
+        raise UsageError("split takes by= or by_row=True, not both: pass one")
     if stratify not in (None, False):
-        raise UsageError("split takes by= or stratify=, since whole groups fix the classes' shares: pass one")
+        raise UsageError(
+            "split takes by= or stratify=, since keeping groups whole fixes the class proportions: pass one"
+        )
     codes, groups = numbered_classes(stage.column_of(by, 0), by)
     if None in groups:
         missing = np.isin(codes, [code for code, group in enumerate(groups) if group is None]).sum()
-        raise DatasetError(
-            f"{missing} of {len(codes)} examples have no value under by={by!r}: filter them out"
-        )
+        raise DatasetError(f"{missing} of {len(codes)} examples have no value for by={by!r}: filter them out")
     if len(groups) < np.count_nonzero(counts):
         raise DatasetError(
-            f"by={by!r} gives {len(groups)} groups, too few for {len(counts)} parts: pass another"
+            f"by={by!r} gives {len(groups)} groups, too few for {len(counts)} parts: pass another key"
         )
     return split_groups(codes, counts, seed)
 
 
 def _by_video(stage: Stage, classes: Ints, counts: Ints, sizes: Any, seed: int) -> Ints:
-    """Parts that keep each video's clips and segments together."""
+    """Assign parts so that each video's clips and segments stay together."""
     files = stage.column_of(FILE, 0)
     _, firsts, inverse = np.unique(files, return_index=True, return_inverse=True)
     rows, videos = np.unique(
@@ -74,9 +74,9 @@ def _by_video(stage: Stage, classes: Ints, counts: Ints, sizes: Any, seed: int) 
     if len(rows) < np.count_nonzero(counts):
         raise DatasetError(
             f"split keeps each video's examples in one part, and {len(rows)} videos are too few for "
-            f"{len(counts)} parts: pass by_row=True to divide a video among them"
+            f"{len(counts)} parts: pass by_row=True to let a video's examples go to different parts"
         )
-    if stage.facts.clips:  # Counting clips would give the same seed other videos after another sampler.
+    if stage.facts.clips:  # Count videos, not clips, so that the split does not depend on the sampler.
         return split_evenly(classes[rows], apportion(list(sizes), len(rows)), seed)[videos]
     return split_groups_evenly(videos, classes[rows], counts, seed)
 

@@ -20,9 +20,9 @@ _MOST_PASSED_OVER = 2000
 
 
 def stand_ins_for(clip: Any, stage: Stage, taken: set[Any], run: Run) -> Iterator[Any]:
-    """Clips with the shape and class of `clip`. Those of videos that are not `taken` come first.
+    """Yield clips with the shape and class of `clip`, starting with videos that are not in `taken`.
 
-    It asks the stages before decoding, as they are on one rank that runs the whole epoch. So a stand-in does
+    Candidates come from the stages before decoding, as if one rank ran the whole epoch. So a stand-in does
     not depend on the number of ranks, or on where a pass was resumed.
     """
     stage = _unsharded(stage)
@@ -37,20 +37,20 @@ def stand_ins_for(clip: Any, stage: Stage, taken: set[Any], run: Run) -> Iterato
             may = may_replace(other, clip, any_class or getattr(clip, "spatial", None) is not None)
             if is_due and may and _kind(other, facts) == wanted:
                 yield other
-            # A few videos may have a clip at each of their frames.
+            # Limit the clips skipped, since a few taken videos may have a clip at every frame.
             elif not (is_due or repeats) and (passed_over := passed_over + 1) > _MOST_PASSED_OVER:
                 break
 
 
 def _kind(clip: Clip | File, facts: Facts) -> tuple[Any, ...]:
-    """What a stand-in must share. A shape bucket may have no other video of a class, so it needs none."""
+    """What a stand-in must match. In a shape bucket, which may lack the class, the label need not match."""
     form, spatial = (clip.form, clip.spatial) if isinstance(clip, Clip) else (None, None)
     keys = facts.class_keys or (() if spatial else ("label",))
     return form, spatial, *(_class_of(field_of(clip, key), key) for key in keys)
 
 
 def _class_of(value: Any, key: Any) -> Hashable:
-    """A label that is a score or a tensor is no class."""
+    """The class for `value`, or None for a label that is not a class, such as a score or a tensor."""
     return as_class(value, key) if key != "label" or isinstance(value, Integral | str) else None
 
 

@@ -87,7 +87,7 @@ class TakeSteps(Map):
 
 
 def _taken_first(stage: Stage, item: Any, run: Run, any_class: bool) -> Iterator[Any]:
-    """Stand-ins among the items taken. After a shuffle the others are not held out, and come last."""
+    """Stand-ins from the items taken. After a shuffle nothing is held out, so the other items follow."""
     yield from Stage.stand_ins(stage, item, run, any_class)
     if stage.facts.shuffled:
         yield from stage.parent.stand_ins(item, run, any_class)
