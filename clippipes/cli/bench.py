@@ -46,13 +46,15 @@ def bench(
     clip: ClipOptions,
     size: Size = 224,
     rate: Annotated[
-        float, typer.Option(min=0, metavar="CLIPS", help="Count the cores for this many clips a second.")
+        float,
+        typer.Option(min=0, metavar="CLIPS", help="Estimate the cores needed for this many clips a second."),
     ] = 100,
     num_workers: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Worker processes. By default, Loader chooses.")
     ] = None,
     threads: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Decode threads in each. By default, all cores.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Decode threads in each process. By default, all cores."),
     ] = None,
     cache: Cache = None,
     pixels: Pixels = None,
@@ -145,7 +147,7 @@ def _own_pipe(folder: str | None, module: str, function: str) -> Pipe[Any] | Loa
     pipe = made.pipe if isinstance(made, Loader) else made
     if not isinstance(pipe, Pipe) or not pipe._stage.facts.decoded:
         raise UsageError(
-            f"{module}:{function} gives no decoded clips: name a function that takes no arguments, and "
+            f"{module}:{function} returns no decoded clips: name a function that takes no arguments, and "
             "returns a recipe, a pipe with decode_clips, or its Loader"
         )
     return made if isinstance(made, Loader) else pipe
@@ -166,7 +168,7 @@ def _print(found: Measurement, unit: str, wanted: float, bottleneck: str, advice
     say(f"Scaler: {scaler_name()}.")
     if "kernel" not in scaler_name():
         say(
-            "The compiled kernel is not built. Install again with a C compiler, and scaling is several "
+            "The compiled kernel is not built. Reinstall clippipes with a C compiler to make scaling several "
             "times faster."
         )
     if found.first_batch_seconds > found.seconds / 2:

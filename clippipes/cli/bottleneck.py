@@ -86,13 +86,15 @@ def diagnose(found: Measurement, *, indexed: bool, cached: bool) -> tuple[str, l
     if stats["transform_seconds"] > iterating / 2 > 0:
         bottleneck = "the transform"
         advice.append(
-            f"augment= in place of transform=, which takes {1000 * stats['transform_seconds'] / samples:.0f} "
-            "ms a clip on one thread of each process. Normalise and mix in the Loader, on the device."
+            "Use augment= in place of transform=, which takes "
+            f"{1000 * stats['transform_seconds'] / samples:.0f} ms a clip on one thread of each process. "
+            "Normalise and mix in the Loader, on the device."
         )
     elif "decode_wait_seconds" in found.stats and waits < iterating / 2 and on_threads < iterating:
         bottleneck = "the pipe's own functions"
         advice.append(
-            "Profile what you pass to map, flat_map, then and normalize: it runs on one thread a process."
+            "Profile what you pass to map, flat_map, then and normalize: those functions run on one thread "
+            "in each process."
         )
     elif stats["read_wait_seconds"] > stats["decode_wait_seconds"]:
         # Waiting for reads while every core is busy is the work of opening files, not their storage.
@@ -123,17 +125,19 @@ def diagnose(found: Measurement, *, indexed: bool, cached: bool) -> tuple[str, l
         bottleneck = "decoding"
         if (ratio := stats["frames_decoded"] / max(1, stats["frames_delivered"])) > 1.5:
             advice.append(
-                f"{_PREPARE}: {ratio:.1f} frames are decoded for each one delivered, and it writes small "
-                "frames with close keyframes."
+                f"{_PREPARE}: {ratio:.1f} frames are decoded for each one delivered, and prepared videos "
+                "have small frames and frequent keyframes."
             )
             advice.append("clips_per_video=2 in the recipe: a video's clips share one decoding pass.")
         if stats["scans"] and not indexed:
-            advice.append(f"{index}: {stats['scans']:,.0f} files were read whole to find their frames.")
+            advice.append(
+                f"{index}: {stats['scans']:,.0f} files were scanned in full to locate their frames."
+            )
     if idle and bottleneck != "storage":
         advice.insert(
             int(bottleneck in ("the transform", "the pipe's own functions")),
-            f"Only {found.busy_cores:.1f} of {found.cores} cores were busy: unless others use them, "
-            "raise --num-workers, or leave out --threads.",
+            f"Only {found.busy_cores:.1f} of {found.cores} cores were busy: unless other programs need the "
+            "rest, raise --num-workers, or leave out --threads.",
         )
     elif not idle:
         advice.append("More cores: the ones here are busy, so more workers would not help.")

@@ -123,7 +123,7 @@ def _summary(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     spacing = report["frames_per_keyframe"]
     yield "Keyframes", "every {min:,.0f} to {max:,.0f} frames; median {median:,.0f}".format(**spacing)
     if spacing["median"] > 60:
-        yield "", "far apart, so clips are slow to reach: `clippipes prepare` would help"
+        yield "", "far apart, so seeking to a clip is slow: `clippipes prepare` would help"
     yield "Audio", f"in {count_of(report['with_audio'], 'video')}"
 
 

@@ -19,17 +19,22 @@ SOURCE_HELP = (
 
 Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Seed = Annotated[int, Option(min=0, metavar="N", help="Decides the order, the clips and the crops.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds the order, the clips and the crops.")]
 Size = Annotated[int, Option(min=1, metavar="PIXELS", help="The height and width of the output.")]
 BatchSize = Annotated[int, Option(min=1, metavar="N", help="Clips in a batch.")]
-Cache = Annotated[str | None, Option(metavar="FOLDER", help="Keep remote bytes in this local folder.")]
+Cache = Annotated[str | None, Option(metavar="FOLDER", help="Cache remote bytes in this local folder.")]
 Workers = Annotated[
     int | None, Option(min=0, metavar="N", help="Processes to use. By default, one for each core.")
 ]
 Rank = Annotated[
-    int | None, Option(min=0, metavar="N", help="Which share to do, from 0. Under torchrun, this is set.")
+    int | None,
+    Option(
+        min=0, metavar="N", help="This process's share of the job, from 0. Set automatically under torchrun."
+    ),
 ]
-WorldSize = Annotated[int | None, Option(min=1, metavar="N", help="How many shares there are, with --rank.")]
+WorldSize = Annotated[
+    int | None, Option(min=1, metavar="N", help="How many ranks share the job. Use with --rank.")
+]
 StorageOptions = Annotated[
     list[str] | None,
     Option(
@@ -44,22 +49,31 @@ ColumnsOption = Annotated[
     Option(
         "--columns",
         metavar="ROLE=COLUMN",
-        help="A table's columns, such as path=0,label=verb,end=none; path.NAME= gives a stream.",
+        help="A table's columns, such as path=0,label=verb,end=none; path.NAME=COLUMN adds a named stream.",
     ),
 ]
 Records = Annotated[
-    str | None, Option(metavar="KEY", help="Where the records are, in JSON with several lists.")
+    str | None,
+    Option(metavar="KEY", help="The key that holds the records, in a JSON file with several lists."),
 ]
-FrameFolders = Annotated[bool, Option("--frame-folders", help="Take folders of images for videos.")]
+FrameFolders = Annotated[bool, Option("--frame-folders", help="Treat each folder of images as a video.")]
 Frames = Annotated[
     str | None,
-    Option(metavar="PATTERN", help="Which images are frames, such as 'img_*.jpg'; or stills, for none."),
+    Option(
+        metavar="PATTERN",
+        help="Which images are frames, such as 'img_*.jpg'; or stills, if all are separate pictures.",
+    ),
 ]
 Pixels = Annotated[
     str | None,
-    Option(metavar="KIND", help="raw or index, for depths or masks; or by stream, as depth=raw,mask=index."),
+    Option(
+        metavar="KIND",
+        help="raw for depth maps, or index for masks. Set it by stream as depth=raw,mask=index.",
+    ),
 ]
-FrameRate = Annotated[float | None, Option(metavar="RATE", help="Their frames a second. By default, 30.")]
+FrameRate = Annotated[
+    float | None, Option(metavar="RATE", help="The frame rate of image folders. By default, 30.")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,15 +84,17 @@ class SourceOptions:
         str | None, Option(metavar="PATH", help="The label file, or folder of them, for SOURCE's videos.")
     ] = None
     annotation_format: Annotated[
-        str | None, Option(metavar="NAME", help="Its format, where the content does not tell.")
+        str | None, Option(metavar="NAME", help="The label file's format, if it cannot be detected.")
     ] = None
-    split: Annotated[str | None, Option(metavar="NAME", help="Such as train or val. By default, all.")] = None
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="The split, such as train or val. By default, all.")
+    ] = None
     fold: Annotated[int | None, Option(min=0, metavar="N", help="The fold, as in UCF101 and HMDB51.")] = None
     classes: Annotated[
         str | None, Option(metavar="PATH", help="A file of class names that fixes the label order.")
     ] = None
     strict: Annotated[
-        bool, Option("--strict", help="Refuse a row without a file, or a file without a row.")
+        bool, Option("--strict", help="Fail if a label row has no video, or a video has no label row.")
     ] = False
     columns: ColumnsOption = None
     records: Records = None

@@ -19,10 +19,15 @@ def prepare(
     ],
     listing: SourceOptions,
     short_side: Annotated[
-        int, Option(min=0, metavar="PIXELS", help="Scale larger videos down to this. 0 keeps their size.")
+        int, Option(min=0, metavar="PIXELS", help="Scale videos down to this short side. 0 keeps their size.")
     ] = 256,
     gop: Annotated[int, Option(min=1, metavar="N", help="Frames from one keyframe to the next.")] = GOP,
-    crf: Annotated[int, Option(min=1, max=51, metavar="N", help="Lower is better and larger.")] = CRF,
+    crf: Annotated[
+        int,
+        Option(
+            min=1, max=51, metavar="N", help="The encoder's CRF: lower means better quality and larger files."
+        ),
+    ] = CRF,
     fps: Annotated[
         float | None, Option(metavar="RATE", help="Resample to this rate. By default, every frame is kept.")
     ] = None,
@@ -30,7 +35,7 @@ def prepare(
     sample_rate: Annotated[int, Option(metavar="HZ", help="With --audio.")] = Audio.sample_rate,
     channels: Annotated[int, Option(min=1, max=2, metavar="N", help="With --audio.")] = Audio.channels,
     pixels: Pixels = None,
-    format: Annotated[job.Format, Option(help="Loose files, or shards.")] = "files",
+    format: Annotated[job.Format, Option(help="Write loose files, or shards.")] = "files",
     shard_mib: Annotated[int, Option(min=1, metavar="N", help="A shard's size.")] = job.SHARD_BYTES >> 20,
     copy: Annotated[bool, Option("--copy", help="Keep each video's bytes, and only repack.")] = False,
     cut: Annotated[bool, Option("--cut", help="Write each segment as a video of its own.")] = False,

@@ -136,7 +136,8 @@ class Trainer(_Base):  # type: ignore[misc]
         loader, path = self._training.loader, Path(self._checkpoint, STATE_FILE)
         if not path.exists():
             raise UsageError(
-                f"{path} is missing, so the data cannot resume; set ignore_data_skip to begin its epoch again"
+                f"{path} is missing, so the data cannot resume; set ignore_data_skip to restart the "
+                "interrupted epoch"
             )
         loader.load_state_dict(json.loads(path.read_text()))
         left = steps_left(loader.pipe._stage, loader._reached())

@@ -135,8 +135,8 @@ def _members(
     def scan() -> list[Member]:
         if urls.scheme(url) not in ("file", "memory") and warned.acquire(blocking=False):
             warn(
-                f"scanning archives in {urls.parent(url)} for their videos, once on this "
-                "machine; an index from `clippipes index`, passed as index=, makes that unnecessary"
+                f"scanning archives in {urls.parent(url)} for their videos, once on this machine; to skip "
+                "the scan, run `clippipes index` and pass the result as index="
             )
         reader = Reader.at(storage, Location.pinned(url, info))
         kind = CONTAINERS.get(archive_format(url) or "") or container_of(bytes(reader.read(0, 512)))

@@ -112,7 +112,7 @@ def _thrift(file: Any, kind: int) -> Any:
     if kind in (1, 2):
         return kind == 1
     if kind not in (4, 5, 6, 8):
-        raise ValueError("a page's header is garbled")
+        raise ValueError("a page header is corrupt")
     value = 0
     for shift in range(0, 70, 7):
         value |= ((byte := file.read(1)[0]) & 127) << shift

@@ -35,9 +35,14 @@ def scan_hdf5(reader: Reader) -> list[Member]:
     for name, count in Counter(member.name for member in members).items():
         if count > 1 or ".." in name.split("/"):
             raise DatasetError(
-                f"{reader.name}: the name {name!r} is repeated or holds `..`; give each video its own"
+                f"{reader.name}: the name {name!r} is repeated or contains `..`; give each video a unique "
+                "name without `..`"
             )
-    warn_of_skipped(reader.name, scan.skipped, "they are links, or keep their data elsewhere; copy them in")
+    warn_of_skipped(
+        reader.name,
+        scan.skipped,
+        "they are links, or keep their data elsewhere; copy their data into this file",
+    )
     return members
 
 
@@ -161,8 +166,8 @@ def _labels_by_name(keys: list[str], label: Any, names: Any, where: str) -> list
 def _column(dataset: Any, count: int, where: str) -> list[Any]:
     if dataset.shape not in ((count,), (count, 1)):
         raise DatasetError(
-            f"{where}: {dataset.name} has shape {dataset.shape} beside {count} videos; store one value "
-            "a video (for several labels, a variable-length list of class numbers)"
+            f"{where}: {dataset.name} has shape {dataset.shape} but there are {count} videos; store one "
+            "value for each video (for several labels, a variable-length list of class numbers)"
         )
     return [_plain(value) for value in dataset[()].reshape(count)]
 

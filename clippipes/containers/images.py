@@ -80,7 +80,7 @@ def _first_stream(images: list[str], patterns: tuple[str, ...], folder: str) -> 
     if any(chosen) and not all(chosen):
         raise DatasetError(
             f"{folder}: no image matches {patterns[chosen.index([])]!r}, though others match another stream; "
-            "add them, or remove the folder"
+            "add the missing images, or remove the folder"
         )
     return chosen[0] and _chosen_frames(chosen[0], patterns[0], folder)
 
@@ -88,8 +88,8 @@ def _first_stream(images: list[str], patterns: tuple[str, ...], folder: str) -> 
 def _chosen_frames(chosen: list[str], choice: str, folder: str) -> list[str]:
     if not (frames := series.in_order(chosen)):
         raise DatasetError(
-            f"{folder}: the images that match frame_folders={choice!r} have no one order; pass a "
-            "narrower pattern, or rename them so that each frame has a whole number of its own"
+            f"{folder}: the images that match frame_folders={choice!r} have no unambiguous order; pass a "
+            "narrower pattern, or rename them so that each frame has a unique integer in its name"
         )
     return frames
 
@@ -111,10 +111,11 @@ def _proven_frames(images: list[str], videos: int, folder: str) -> tuple[list[st
     choices = " or ".join(
         f"frame_folders={pattern!r} for {count} frames" for pattern, count in patterns.items()
     )
-    fix = f"pass {choices}, or another pattern" if patterns else "give each a number of its own"
+    fix = f"pass {choices}, or another pattern" if patterns else "give each a unique frame number"
     message = (
-        f"{folder}: the names of its images, such as {doubtful[0]!r} and {doubtful[-1]!r}, do not prove them "
-        f"to be one video's frames. If they are, {fix}; for separate pictures, pass frame_folders={STILLS!r}"
+        f"{folder}: the names of its images, such as {doubtful[0]!r} and {doubtful[-1]!r}, do not prove that "
+        f"they are one video's frames. If they are, {fix}; for separate pictures, pass "
+        f"frame_folders={STILLS!r}"
     )
     flow = None if videos else series.flow_patterns(groups)
     raise OpticalFlow(message, flow) if flow else DatasetError(message)

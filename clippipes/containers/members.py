@@ -103,15 +103,15 @@ def check_video_count(archive: str, size: int, count: int) -> None:
     if count > (most := min(limits.max_rows(size, 256), limits.MAX_ARCHIVE_VIDEOS)):
         raise DatasetError(
             f"{archive}: it claims {count:,} videos, past the limit of {most:,} for a file of {size:,} "
-            "bytes; write it again, as several files"
+            "bytes; rewrite it as several files"
         )
 
 
 def check_unpacked_size(name: str, size: int, unpacked: int) -> None:
     if unpacked > (most := limits.max_unpacked_bytes(size)):
         raise DatasetError(
-            f"{name}: its {size:,} bytes expand past the limit of {most:,}; write it again, as several files "
-            "or with less compression"
+            f"{name}: its {size:,} bytes expand past the limit of {most:,}; rewrite it as several files or "
+            "with less compression"
         )
 
 

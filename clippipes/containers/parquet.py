@@ -129,8 +129,8 @@ def video_column(file: Any, shown: str, wanted: Any = None) -> str | None:
             and _has_bytes(file, field.name)
         ):
             raise DatasetError(
-                f"{shown}: `{field.name}` holds a list of videos in each row, and an example has one; write "
-                "the dataset with a row for each video"
+                f"{shown}: `{field.name}` holds a list of videos in each row, but an example can have only "
+                "one; write the dataset with a row for each video"
             )
     return None
 
@@ -156,7 +156,8 @@ def scan_parquet(reader: Reader, wanted: Any = None) -> list[Member]:
             return []
         if (column := video_column(file, reader.name, wanted)) is None:
             raise DatasetError(
-                f'{reader.name}: no column holds videos; name it, as in columns={{"path": "video"}}'
+                f'{reader.name}: no column holds videos; name the video column, as in columns={{"path": '
+                '"video"}'
             )
         schema, heavy = file.schema_arrow, byte_columns(file.schema_arrow)
         has_names = heavy[column] != column and "path" in schema.field(column).type.names
@@ -171,7 +172,7 @@ def scan_parquet(reader: Reader, wanted: Any = None) -> list[Member]:
         )
     if largest > _LARGE_GROUP_BYTES:
         warn(
-            f"{reader.name}: one clip costs its whole row group, of up to {largest >> 20:,} MiB; "
+            f"{reader.name}: reading one clip fetches its whole row group, of up to {largest >> 20:,} MiB; "
             "`clippipes prepare --copy` repacks the videos so that they are read by range"
         )
     members = []

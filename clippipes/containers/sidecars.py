@@ -76,7 +76,7 @@ def read_sidecars(
             text = to_text(contents[name]) or contents[name].decode(errors="replace")
             value = json.loads(text) if suffix == "json" else text.lstrip("\ufeff")
         except (ValueError, RecursionError) as error:
-            raise DatasetError(f"{where}: {name} cannot be read ({error}); mend or remove it") from None
+            raise DatasetError(f"{where}: {name} cannot be read ({error}); fix or remove it") from None
         if suffix == "cls" or (suffix == "txt" and (trim or field)):
             value = value.replace("\r\n", "\n").strip() or None
         if isinstance(value, dict):

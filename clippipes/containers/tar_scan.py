@@ -75,7 +75,7 @@ def _walk(
         # tarfile takes a cut or garbled header for the end of the archive.
         end = bytes(reader.read(tar.offset, tar.offset + 2 * tarfile.BLOCKSIZE))
         if not re.fullmatch(rb"\0{512,}", end):
-            raise tarfile.ReadError(f"it is cut or garbled at byte {tar.offset}")
+            raise tarfile.ReadError(f"it is truncated or corrupt at byte {tar.offset}")
         rest = bytes(reader.read(tar.offset, min(reader.size, tar.offset + _PADDING_BYTES)))
         if b"ustar" in rest:
             raise DatasetError(
@@ -95,7 +95,7 @@ def _walk(
     warn_of_skipped(
         reader.name,
         skipped,
-        "they are sparse or lead outside it; pack with --dereference and without --sparse",
+        "they are sparse or point outside the archive; pack with --dereference and without --sparse",
     )
     return files, contents
 

@@ -91,11 +91,13 @@ def _files(
         elif not info.is_dir() and is_taken(name):
             data = info.header_offset + _HEADER.size + len(stored)
             if info.volume or info.header_offset < 0 or (room := end - data - info.compress_size) < 0:
-                raise zipfile.BadZipFile(f"{name} lies in another part, or overlaps another member")
+                raise zipfile.BadZipFile(
+                    f"{name} lies in another part of a split zip, or overlaps another member"
+                )
             if (refusal := _refusal(info)) and (is_example(name) or not METADATA.search(name)):
                 refusals[name] = refusal
             kinds.setdefault((info.flag_bits, room) if reader.remote else data, []).append((name, info, data))
-    warn_of_skipped(reader.name, skipped, "they are links, or lead outside it")
+    warn_of_skipped(reader.name, skipped, "they are links, or point outside the archive")
 
     def extra_bytes(kind: list[tuple[str, zipfile.ZipInfo, int]]) -> int:
         name, info, data = kind[0]
@@ -103,7 +105,7 @@ def _files(
             reader.read(info.header_offset, info.header_offset + _HEADER.size)
         )
         if signature != b"PK\x03\x04":
-            raise zipfile.BadZipFile(f"{name} is not where the directory says")
+            raise zipfile.BadZipFile(f"{name} is not where the zip's central directory says")
         return int(info.header_offset + _HEADER.size + sum(lengths) - data)
 
     places = []
@@ -126,7 +128,11 @@ def _refusal(info: zipfile.ZipInfo) -> str | None:
     if info.flag_bits & _ENCRYPTED:
         return "is encrypted"
     if info.compress_type == zipfile.ZIP_STORED:
-        return None if info.file_size == info.compress_size else "has two sizes"
+        return (
+            None
+            if info.file_size == info.compress_size
+            else "is stored uncompressed, but its compressed and uncompressed sizes differ"
+        )
     if info.compress_type != zipfile.ZIP_DEFLATED:
         return "is neither stored nor deflated"
     most = limits.max_inflated_bytes(info.compress_size)
@@ -148,7 +154,9 @@ def read_place(reader: Reader, offset: int, size: int, *deflated: int) -> bytes:
             content = zlib.decompressobj(-15).decompress(reader.read(offset, offset + deflated[0]), size + 1)
             if (len(content), zlib.crc32(content)) == (size, deflated[1]):
                 return content
-    raise VideoError(f"{reader.name}: the member at byte {offset:,} does not inflate to its checksum")
+    raise VideoError(
+        f"{reader.name}: the member at byte {offset:,} cannot be inflated, or fails its checksum"
+    )
 
 
 def read_entry(storage: Storage, file: Location, entry: str, start: int, end: int) -> bytes:

@@ -108,7 +108,10 @@ def _mismatch(saved: list[dict[str, Any]], summary: str | None, sequence: list[d
     then, now = (text[2:].rpartition(";")[0] for text in (summary or "", _summary(sequence)))
     if then != now:
         return f"it was saved with the stages {then[:60]!r}, and this pipeline has {now!r}"
-    return "its items, a Plan's attributes, or the seeds or batch size before a filter were others"
+    return (
+        "it was saved with different items, different Plan attributes, or different seeds or batch size "
+        "before a filter"
+    )
 
 
 def read_past(state: Mapping[str, Any]) -> Past:
@@ -117,7 +120,9 @@ def read_past(state: Mapping[str, Any]) -> Past:
         changes = [(int(at), list(map(float, shares))) for at, shares in past.changes]
         return Past(list(map(str, past.sources)), changes, int(past.drawn), int(past.epoch_length))
     except (KeyError, TypeError, ValueError, OverflowError):
-        raise CheckpointError("the state is damaged: it does not say what its mix has drawn") from None
+        raise CheckpointError(
+            "the state is damaged: its record of the mix's schedule cannot be read"
+        ) from None
 
 
 def _as_first(value: Any) -> Any:

@@ -63,7 +63,7 @@ def read_parquet(storage: Storage, url: str, info: FileInfo) -> Iterator[pa.Reco
                     f"up to {INDEX_VERSION}; upgrade clippipes"
                 )
             if version != INDEX_VERSION or not file.schema_arrow.equals(SCHEMA):
-                raise ValueError("it has other columns")
+                raise ValueError("its columns are not those of an index")
             if file.metadata.num_rows > limits.max_rows(reader.size, 8):  # Each row has a hash of 16 bytes.
                 raise ValueError(f"it claims {file.metadata.num_rows:,} rows in {reader.size:,} bytes")
             count = unpacked = 0

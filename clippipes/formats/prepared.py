@@ -148,4 +148,4 @@ def used_labels(table: pa.Table) -> list[int]:
 
 
 def _damaged(url: str) -> DatasetError:
-    return DatasetError(f"{url}: not as `clippipes prepare` wrote it; copy it again")
+    return DatasetError(f"{url}: damaged or changed since `clippipes prepare` wrote it; copy it again")

@@ -67,7 +67,7 @@ def _path_choices(table: Table) -> Choices:
     for name, values in islice(table.columns.items(), 30):
         cell = next(iter(first_values(values)), None)
         if is_records(cell):
-            choices[f"each of `{name}` is an example"] = {"records": name}
+            choices[f"each entry of `{name}` is an example"] = {"records": name}
         fields = [f"{name}.{key}" for key in islice(cell, 10)] if isinstance(cell, dict) else []
         for field in [name] if isinstance(cell, str | int) else fields:
             choices[f"`{field}` names the videos"] = {"path": field}
@@ -118,7 +118,7 @@ def position_choices(table: Table) -> Choices:
     plain: dict[str, Columns] = {
         f"column {at} is the label": {"path": path, "label": at} for at in labels[:1]
     }
-    plain = plain or {"each file is to be taken whole": {"path": path}}
+    plain = plain or {"each file should be used whole": {"path": path}}
     split = next(({"split": at} for at, kind in kinds.items() if kind == "split"), {})
     ordered = plain | choices if names and not times else choices | plain
     return {case: {**choice, **split} for case, choice in ordered.items()}

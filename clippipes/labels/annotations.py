@@ -65,7 +65,8 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
         check_choice("annotation_format", kind, FORMATS)
     if query.columns and kind not in (None, "table"):
         raise UsageError(
-            f"columns= cannot apply to annotation_format={kind!r}, which has its own; leave one out"
+            f"columns= cannot apply to annotation_format={kind!r}, which defines its own columns; leave out "
+            "one of the two arguments"
         )
     if (files := _several(source, query)) is not None:
         return _read_shards(files, kind, query, notes)
@@ -84,13 +85,13 @@ def read_annotations(source: str | Sequence[str], kind: str | None, query: Query
             return rows_of_table(table, kind, query, notes)
         if any(column is not None for column in query.columns.values()):
             raise UsageError(
-                f"{shown(query.columns)} cannot apply: no early line of {url} has those names; if it has no "
-                f"header, give positions, as in {shown(path=0, label=1)}"
+                f"{shown(query.columns)} cannot apply: none of the first lines of {url} has those column "
+                f"names; if it has no header, give positions, as in {shown(path=0, label=1)}"
             )
         if kind is not None:
             raise DatasetError(
-                f"{url}: no header line among the first lines, as annotation_format={kind!r} "
-                f"needs; add one, such as `path,label`, or pass {shown(path=0, label=1)}"
+                f"{url}: no header line among the first lines, and annotation_format={kind!r} needs a "
+                f"header; add one, such as `path,label`, or pass {shown(path=0, label=1)}"
             )
         kind = "ucf101" if is_ucf101(url, content) else None
     if query.records:
@@ -175,7 +176,7 @@ def _advise_positions(url: str, head: str, query: Query, error: Unsettled) -> Da
         )
     if table is None or len(table.columns) < 2 or not (choices := error.choices or position_choices(table)):
         return DatasetError(
-            f"{error}. It begins {examples([head.strip().partition(chr(10))[0]])}. {LIST_OF_DICTS}"
+            f"{error}. The file begins {examples([head.strip().partition(chr(10))[0]])}. {LIST_OF_DICTS}"
         )
     return adviser(table, query)(Unsettled(str(error), choices))
 
@@ -287,7 +288,7 @@ def _chosen_in_folder(url: str, names: list[str], query: Query) -> tuple[list[st
     if not (found and is_one_each and can_join):
         raise UsageError(
             f"split={query.split!r} and fold={fold} do not choose one file in {url}, which has "
-            f"{examples(found or names, 8) or 'no label files'}; pass some that do, or name the file, "
-            "or a pattern for several"
+            f"{examples(found or names, 8) or 'no label files'}; pass a split and fold that do, or name the "
+            "file, or pass a pattern for several files"
         )
     return [urls.join(url, name) for name in found], query

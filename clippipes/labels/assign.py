@@ -147,7 +147,7 @@ def with_paths(table: Table, given: Columns) -> tuple[Table, list[str]]:
 def _path_column(table: Table) -> str:
     path = video_column(table) or table.find(*PATH_NAMES)
     if path is None:
-        raise Unsettled(f"{table.url}: no column is called `path`, and none has names of videos")
+        raise Unsettled(f"{table.url}: no column is called `path`, and no column holds video file names")
     inner = next((name for name in table.columns if name.endswith(f".{path}")), None)
     if inner and names_videos(table, inner):
         choices = {f"the examples are those of `{name}`": {"path": name} for name in (inner, path)}
@@ -172,7 +172,10 @@ def label_cells(table: Table, columns: list[str]) -> tuple[pa.Array, list[str] |
         raise Unsettled(
             f"{table.where(row)}: `{column}` holds {'an object' if isinstance(item, dict) else 'lists'}, "
             "where a label is a number, a name or a list of them",
-            {**_labels_within(str(column), item), "it is to arrive as it is": {"label": None}},
+            {
+                **_labels_within(str(column), item),
+                "the column should be passed through unchanged": {"label": None},
+            },
         )
     return cells, None
 
@@ -182,7 +185,7 @@ def _labels_within(column: str, item: Any) -> Choices:
         keys = [key for key in map(str, item) if not TIME_NAME.search(key)]
         return {f"`{key}` is the label": {"label": f"{column}.{key}"} for key in keys[:2]}
     roles = {role: f"{column}.*.{at}" for at, role in enumerate(("label", "start", "end"))}
-    return {"each is a class, a start and an end in seconds": roles}
+    return {"each list is a class, a start and an end in seconds": roles}
 
 
 def _named(value: Any, names: list[str]) -> Any:
@@ -201,7 +204,7 @@ def refuse_two_numberings(table: Table, label: str, query: Query) -> None:
         if any(text.removesuffix(".0") not in (str(at), name) for at, (name, text) in enumerate(stated)):
             raise Unsettled(
                 f"{table.url}: `{label}` and `{number}` number the classes differently",
-                {f"the labels are to come from `{name}`": {"label": name} for name in (label, number)},
+                {f"the labels should come from `{name}`": {"label": name} for name in (label, number)},
             )
 
 

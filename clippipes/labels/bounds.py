@@ -22,7 +22,7 @@ _FORMS = "{}_seconds {}_sec {}_secs {}_s {}_time_s {}_time {}_timestamp time_{} 
 _START = re.compile(r"\b(start(ing)?|begin|first frame|onset|stime|tmin)(?![a-z])")
 _END = re.compile(r"\b(end(ing)?|stop|finish|last frame|etime|tmax)(?![a-z])")
 _CUT_NAME = re.compile(r"_([0-9]{6})_[0-9]{6}\.\w+$")  # Kinetics' files have their uncut times.
-_TAKE_WHOLE = {"each file is to be taken whole, as when it is cut already": WHOLE}
+_TAKE_WHOLE = {"each file should be used whole, as when it is already trimmed": WHOLE}
 
 
 def bounding_columns(table: Table, path: str, given: Columns, notes: Notes) -> Bounds:
@@ -49,7 +49,9 @@ def bounding_columns(table: Table, path: str, given: Columns, notes: Notes) -> B
     options += [{"span": name} for name in spans]
     names, choices = examples(filter(None, (n for o in options for n in o.values()))), _as_seconds(options)
     if len(options) > 1:
-        raise Unsettled(f"{table.url}: {names} may bound segments", {**choices, **_TAKE_WHOLE})
+        raise Unsettled(
+            f"{table.url}: {names} may hold the start and end of segments", {**choices, **_TAKE_WHOLE}
+        )
     if sign := _sign_of_frames(table.sample(2000), options[0]):
         frames = {"frame_span": spans[0]} if spans else {"start_frame": start, "end_frame": end}
         choices = {"they count frames": frames, **choices, **_TAKE_WHOLE}
@@ -58,7 +60,7 @@ def bounding_columns(table: Table, path: str, given: Columns, notes: Notes) -> B
         is_list = spans and any(len(spans_in(c) or ()) > 1 for c in first_values(table.columns[spans[0]]))
         is_likely_uncut = is_list or (link == path and not _cut_start(table, path))
         raise Unsettled(
-            f"{table.url}: beside `{link}`, {names} may be times in the uncut video",
+            f"{table.url}: since the table has `{link}`, {names} may be times in the uncut video",
             {**choices, **_TAKE_WHOLE} if is_likely_uncut else {**_TAKE_WHOLE, **choices},
         )
     return options[0]
@@ -107,7 +109,11 @@ def _refuse_unread(table: Table, start: str | None, end: str | None, notes: Note
     in_frames = {"frame" in name.lower() for name in (first, last) if name}
     roles = ("start_frame", "last_frame" if "last" in words.get(last or "", "") else "end_frame")
     bounds = dict(zip(roles if True in in_frames else WHOLE, (first, last), strict=True))
-    case = "they bound segments" if last else f"each runs from `{first}` to its video's end"
+    case = (
+        "they are the start and end of segments"
+        if last
+        else f"each segment runs from `{first}` to its video's end"
+    )
     is_unit_known = len(in_frames) == 1 and not re.search(r"\b[mun]s(ecs?)?\b|milli|micro", words[unread[0]])
     raise Unsettled(problem, ({case: bounds} if is_unit_known else {}) | _TAKE_WHOLE)
 
@@ -125,12 +131,13 @@ def _refuse_other_spans(table: Table, timed: list[str], usual: list[str]) -> Non
     """Pairs under another name for a time, and lists of objects that each have a start and an end."""
     for name in timed:
         cells = first_values(table.columns[name])
-        problem = f"{table.url}: {name!r} may bound segments"
+        problem = f"{table.url}: {name!r} may hold the start and end of segments"
         if _holds_spans(name, cells):
             raise Unsettled(problem, {**_as_seconds([{"span": name}]), **_TAKE_WHOLE})
         if name in usual and any(is_records(cell) and set(WHOLE) <= set(cell[0]) for cell in cells):
             raise Unsettled(
-                problem, {"each is an example": {role: f"{name}.{role}" for role in WHOLE}, **_TAKE_WHOLE}
+                problem,
+                {"each segment is an example": {role: f"{name}.{role}" for role in WHOLE}, **_TAKE_WHOLE},
             )
 
 
@@ -147,7 +154,7 @@ def _sign_of_frames(table: Table, bounds: Bounds) -> str | None:
     start, end = edges(table, plain)
     are_whole = not np.nan_to_num(np.concatenate([start, end]) % 1).any() and ":" not in "".join(written)
     if rate and is_pairs and are_whole:
-        return f"as whole numbers beside `{rate}`"
+        return f"since they are whole numbers and the table has `{rate}`"
     try:
         length = np.asarray(seconds(table, duration)) if duration else np.nan
         length = np.where(length > 0, length, np.nan)  # Tables mark an unknown one with 0 or -1.
@@ -156,7 +163,7 @@ def _sign_of_frames(table: Table, bounds: Bounds) -> str | None:
     if not is_pairs and (abs(end - start - length) <= 1).mean() >= 0.5:  # They are the segments' own.
         return None
     is_late = (end > length + 1).any() if are_whole else (end > 1.1 * length + 1).mean() > 0.1
-    return f"as they overrun `{duration}`" if is_late else None
+    return f"since they exceed `{duration}`" if is_late else None
 
 
 def _link_column(table: Table, path: str) -> str | None:

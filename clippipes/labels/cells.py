@@ -86,9 +86,21 @@ def parsed_blocks(column: pa.Array) -> Iterator[tuple[int, list[Any]]]:
 
 
 def get_field(record: Mapping[str, Any], name: str) -> Any:
-    """A column of a sample or of `Video.extras`, or with a dotted name a part of one; None if there is none.
+    """Look up a column, or a nested value by its dotted name, as `columns=` and `caption=` do.
 
-    A number takes an element of a list. `*`, or a field's name, takes that from every element.
+    Lists and objects that are stored as text are parsed when the name reaches into them.
+
+    Args:
+        record: A sample, a `Video.extras` or any other mapping.
+        name: A key, or steps joined by dots, such as `"meta.file"`. A key that itself contains the dots
+            takes precedence. In a list, a number selects one element, and may be negative; `*` selects
+            every element; and a field name selects that field of every element.
+
+    Returns:
+        The value, or `None` if there is no such field or element.
+
+    Raises:
+        AttributeError: `name` is not a string.
 
     Example:
         >>> cp.get_field({"captions": [{"text": "A kite."}, {"text": "A boat."}]}, "captions.1.text")

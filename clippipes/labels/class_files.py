@@ -163,7 +163,7 @@ def _in_order(pairs: list[tuple[int, str]], shown: str, *, gaps: bool = True) ->
             return [names.get(label, str(label)) for label in range(max(names) + 1)]
         if number != expected:
             raise DatasetError(
-                f"{shown}: {name!r} has number {number} where {expected} is due; number the classes "
+                f"{shown}: {name!r} has number {number} where {expected} is expected; number the classes "
                 "from 0 or 1 with no repeat, or pass the names as a list"
             )
     return _in_file_order([name for _, name in pairs], shown)

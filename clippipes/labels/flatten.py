@@ -86,7 +86,7 @@ def _elements(table: Table, name: str, counts: NDArray[np.int64], by: str, stric
                 return None
             raise DatasetError(
                 f"{table.where(first + wrong[0])}: `{by}` has {own[wrong[0]]} segment(s), and `{name}` is "
-                "not a list of as many; correct the row, or remove it"
+                "not a list of the same length; correct the row, or remove it"
             )
         pieces.append(column_of(elements))
     return joined(pieces)

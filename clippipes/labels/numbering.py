@@ -107,7 +107,7 @@ def _split(
                         f"{where(number)}: {cell!r} may be one class or several; separate labels with `;`, "
                         "or pass classes=",
                         rows,
-                        {"each is a label": {"label": [str(rows.taken.get("label"))]}},
+                        {"each value is a label": {"label": [str(rows.taken.get("label"))]}},
                     )
                 names = [cell]
         parts.append([name.strip() for name in names if name.strip()])
@@ -128,9 +128,11 @@ def _refuse_tuples(cells: list[str], parts: list[list[str]], rows: Rows, where: 
     if not rows.plural and not re.search("[;|]", cells[at]):
         choices: Choices = {
             "the first number is the label": {"label": f"{column}.0"},
-            "each is a label": {"label": [column]},
+            "each value is a label": {"label": [column]},
         }
-        raise _unsettled(f"{shown}, which may be several labels, or one and other numbers", rows, choices)
+        raise _unsettled(
+            f"{shown}, which may be several labels, or one label followed by other numbers", rows, choices
+        )
 
 
 def _unsettled(problem: str, rows: Rows, choices: Choices | None = None) -> Unsettled:
@@ -174,7 +176,8 @@ def _number(
         for alike in ClassFinder(known).lookalikes()[:1]:
             raise _unsettled(
                 f"{where(max(alike, key=names.index))}: the classes {examples(alike)} differ only in "
-                "spelling; make them agree, or pass classes= with one to merge them, or all to keep them",
+                "spelling; make them agree, or pass classes= with one spelling to merge them, or with every "
+                "spelling to keep them separate",
                 rows,
             )
     finder = ClassFinder(known)

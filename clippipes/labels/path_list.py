@@ -131,7 +131,7 @@ def _split(line: str, mark: str | None, where: str) -> tuple[str, str | None]:
     """`mark` is the delimiter that all the lines with no video's suffix have, if there is one."""
     match = _LINE.fullmatch(line)
     if match is None and re.search(rf"(?i){VIDEO_SUFFIX}(:|##)|\s[0-9.]+##", line):
-        raise Unsettled(f"{where}: this is not `<path> <label>`, and no format that is known", {})
+        raise Unsettled(f"{where}: this is not `<path> <label>`, or any other known format", {})
     if match is None and mark is not None and not re.search(r"/.*\s-?[0-9]+$", line.replace("\t", "")):
         path, *cells = (cell.strip() for cell in next(csv.reader([line.rstrip(mark)], delimiter=mark)))
         if len(cells) > 1:
@@ -153,5 +153,6 @@ def _split(line: str, mark: str | None, where: str) -> tuple[str, str | None]:
 
 def _several_columns(where: str) -> Unsettled:
     return Unsettled(
-        f"{where}: this may be several labels, or a label and other columns, and no header tells"
+        f"{where}: this may be several labels, or a label and other columns, and the file has no header to "
+        "say which"
     )

@@ -44,8 +44,9 @@ def refuse_local_paths(names: pa.Array, url: str) -> None:
     local = names.filter(pc.match_substring_regex(names, "^(/|(file|local)://)", ignore_case=True))
     if len(local):
         raise DatasetError(
-            f"{url}: it names the local file {local[0]}, which a remote list may not; give paths relative "
-            "to it, or URLs. For local videos, pass their folder as the source, and the list as annotations="
+            f"{url}: it names the local file {local[0]}, which is not allowed in a remote list; give paths "
+            "relative to the list, or URLs. For local videos, pass their folder as the source, and the list "
+            "as annotations="
         )
 
 

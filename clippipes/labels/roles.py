@@ -32,7 +32,7 @@ CAPTION_NAMES = (
     *("sentences", "query", "prompt"),
 )
 LIST_OF_DICTS = (
-    "For a format that is not read, parse it yourself and pass a list of dicts: "
+    "For an unsupported format, parse it yourself and pass a list of dicts: "
     'cp.list_videos([{"path": "videos/a.mp4", "start": 0.5, "end": 2.0, "caption": "A kite."}, ...]).'
 )
 ONWARDS = re.compile(r"([0-9]+):")

@@ -24,7 +24,7 @@ WHOLE: Bounds = {"start": None, "end": None}
 CLOCK = r"^(([0-9]{1,4}:)?[0-9]{1,4}:)?[0-9]*[.,]?[0-9]+\s*s?$"
 
 _NO_TIME = pa.array(["", "NA", "N/A", "NULL", "NONE", "NAN", "-"])
-_TAKE_WHOLE = {"each file is to be taken whole": WHOLE}
+_TAKE_WHOLE = {"each file should be used whole": WHOLE}
 _PAIR = r"""\[['"]?[0-9:.]+['"]?, ?['"]?[0-9:.]+['"]?\]"""
 _BLOCK_ROWS = 1 << 18
 
@@ -47,7 +47,10 @@ def seconds(table: Table, column: str) -> pa.Array:
         is_sound = pc.or_(is_time, pc.is_in(pc.ascii_upper(cells), _NO_TIME))
         if (row := pc.index(is_sound, False).as_py()) >= 0:
             problem = f"{table.where(first + row)}: `{column}` is {cells[row].as_py()[:50]!r}"
-            raise Unsettled(f"{problem}; write seconds as 75.5, or as 0:01:15.5", {"it is no time": WHOLE})
+            raise Unsettled(
+                f"{problem}; write seconds as 75.5, or as 0:01:15.5",
+                {"the column does not hold times": WHOLE},
+            )
         pieces.append(_from_clocks(pc.if_else(is_time, cells, "nan")))
     return joined(pieces)
 
@@ -131,7 +134,7 @@ def _parsed_pairs(table: Table, span: str) -> _Pairs:
         if None in found:
             row = found.index(None)
             problem = f"{table.where(first + row)}: `{span}` has {examples([cells[row]])}"
-            raise Unsettled(f"{problem}, where [start, end] or a list of such pairs is due", _TAKE_WHOLE)
+            raise Unsettled(f"{problem}, where [start, end] or a list of such pairs is expected", _TAKE_WHOLE)
         is_list = is_list or any(pairs is cell for pairs, cell in zip(found, cells, strict=True))
         counts += [len(pairs or ()) for pairs in found]
         for side, pieces in enumerate(sides):
@@ -163,14 +166,14 @@ def segments(table: Table, bounds: Bounds) -> dict[str, pa.Array]:
     if len(bad := np.flatnonzero((first < 0) | (end <= first))):
         values = " and ".join(f"{names[key]} {values[bad[0]]:g}" for key, values in times.items())
         raise Unsettled(
-            f"{table.where(int(bad[0]))}: {values} give no segment; it must start at 0 or later, and end "
-            "after that. Leave a cell empty for the video's own start or end",
-            {"each file is to be taken whole": dict.fromkeys(bounds) | WHOLE},
+            f"{table.where(int(bad[0]))}: {values} give no segment; a segment must start at 0 or later, and "
+            "end after its start. Leave a cell empty for the video's own start or end",
+            {"each file should be used whole": dict.fromkeys(bounds) | WHOLE},
         )
     for values in times.values() if unit == "frame" else ():
         if len(bad := np.flatnonzero(np.isfinite(values) & ((np.floor(values) != values) | (values > 1e15)))):
             raise DatasetError(
-                f"{table.where(bad[0])}: {values[bad[0]]} is no frame's number; are these seconds?"
+                f"{table.where(bad[0])}: {values[bad[0]]} is not a frame number; are these seconds?"
             )
     kind = pa.int64() if unit == "frame" else pa.float64()
     return {key: pa.array(values, mask=~np.isfinite(values)).cast(kind) for key, values in times.items()}

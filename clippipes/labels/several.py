@@ -76,7 +76,9 @@ def stream_rows(rows: Rows, table: Table, given: Columns) -> Rows:
     bounds: list[dict[str, pa.Array]] = []
     for name, column in paths.items():
         if (own := one_each(table, column)) is None:
-            raise DatasetError(f"{table.url}: `{column}` has lists of videos; give a stream one in each row")
+            raise DatasetError(
+                f"{table.url}: `{column}` has lists of videos; a stream needs exactly one video in each row"
+            )
         keys.append(own)
         own_bounds = rows.columns if not bounds else segments(table, dict(of_stream(apart, name)))
         bounds.append({key: cells for key, cells in own_bounds.items() if key not in ("extras", "stated")})
@@ -108,11 +110,12 @@ def list_rows(rows: Rows, table: Table, columns: list[str]) -> Rows:
     """An example's videos are those of all the `columns`, in turn."""
     if "stated" in rows.columns:
         raise DatasetError(
-            f"{table.url}: one size cannot apply to the list in `{columns[0]}`; leave it out of columns="
+            f"{table.url}: one size cannot apply to the list of videos in `{columns[0]}`; leave the size, "
+            "rate and length out of columns="
         )
     if set(rows.columns) - {"extras"}:
         problem = f"{table.url}: a segment cannot apply to the list of videos in `{columns[0]}`"
-        raise Unsettled(problem, {"each file is to be taken whole": {**WHOLE, "span": None}})
+        raise Unsettled(problem, {"each file should be used whole": {**WHOLE, "span": None}})
     lists = [table.columns[column] for column in columns]
     owners = np.concatenate([pc.list_parent_indices(values) for values in lists])
     if not len(owners):

@@ -92,7 +92,9 @@ def _of_fold(origin: str, files: Sequence[str], pattern: re.Pattern[str], query:
     fold = min(folds, default=None) if query.fold is None else query.fold
     lists = {url: match["name"] for url, match in found.items() if int(match["fold"]) == fold}
     if len(folders := sorted({urls.parent(url) for url in lists})) > 1:
-        raise DatasetError(f"{origin}: there are lists in {examples(folders)}; name one folder")
+        raise DatasetError(
+            f"{origin}: there are split lists in {examples(folders)}; pass only one of these folders"
+        )
     return lists
 
 

@@ -82,7 +82,7 @@ def chosen_splits(root: str, present: Sequence[str | None], query: Query) -> set
         found = examples(sorted(set(filter(None, present)))) or "none"
         raise UsageError(
             f"split={query.split!r} cannot apply: {root} has no subfolder or file of that name (its splits "
-            f"are {found}); pass annotations= that have splits, or leave it out"
+            f"are {found}); pass annotations= that have splits, or leave out split="
         )
     return chosen
 

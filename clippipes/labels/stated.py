@@ -36,13 +36,13 @@ def stated_column(
     if (reach > frames + fps).mean() > 0.25:
         raise DatasetError(
             f"{table.where(int((reach > frames + fps).argmax()))}: its segment ends after `{length}`, which "
-            "must be the whole file's length. If it is the segment's own, leave it out of columns=, and name "
-            "`fps`"
+            "must be the whole file's length. If that column is the segment's length, leave it out of "
+            "columns=, and name `fps`"
         )
     if not is_known.all():
         notes.add(
             f"{(~is_known).sum()} row(s) state no size, rate or length, so `video.info` and batch_by_shape "
-            f"take them for unreadable (the first is {table.where(int(is_known.argmin()))})"
+            f"treat them as unreadable (the first is {table.where(int(is_known.argmin()))})"
         )
     arrays = {
         name: np.where(is_known, own, 0).astype("f8" if name == "fps" else "i4")

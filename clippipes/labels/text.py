@@ -75,7 +75,9 @@ def parse_json(text: bytearray | str, url: str, line: int = 1) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         where = f"{redact(url)}, line {line + getattr(error, 'lineno', 1) - 1}"
-        raise DatasetError(f"{where}: not valid JSON ({getattr(error, 'msg', error)}); mend it") from None
+        raise DatasetError(
+            f"{where}: not valid JSON ({getattr(error, 'msg', error)}); fix the syntax"
+        ) from None
 
 
 def _as_utf8(block: bytes, shown: str) -> bytes:

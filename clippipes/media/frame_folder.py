@@ -63,7 +63,9 @@ class FrameFolder:
             return self._listed or [None]  # A lone image.
         names = [name for name in list_files(self._storage, self._location.url) if "/" not in name]
         if not (frames := frames_among(list(filter(is_image, names)))):
-            raise VideoError(f"{self.reader.name}: it holds no one series of numbered images")
+            raise VideoError(
+                f"{self.reader.name}: the folder does not hold a single series of numbered images"
+            )
         return frames
 
     @property
@@ -183,4 +185,4 @@ class FrameFolder:
 
     def _damaged(self, number: int) -> VideoError:
         name = self._frames[number] if isinstance(self._frames[number], str) else f"frame {number}"
-        return VideoError(f"{self.reader.name}: {name} is damaged, or is no JPEG or PNG image")
+        return VideoError(f"{self.reader.name}: {name} is damaged, or is not a JPEG or PNG image")

@@ -47,8 +47,8 @@ def refuse_deep_grey(frame: av.VideoFrame, name: str) -> None:
     format = frame.format
     if format.name.startswith(("gray", "ya")) and (bits := format.components[0].bits) > 8:
         raise UsageError(
-            f"{name}: its frames are {bits}-bit grey; pass pixels='raw' for their values, as of depth, or "
-            "pixels='rgb' for an 8-bit picture"
+            f"{name}: its frames are {bits}-bit grey; pass pixels='raw' for the stored values, as in a depth "
+            "map, or pixels='rgb' for an 8-bit picture"
         )
 
 

@@ -37,17 +37,17 @@ _SCAN_THREADS = 8
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """One file of `list_files`. Change it with `dataclasses.replace`.
+    """One file from `list_files`. A `File` is frozen: change it with `dataclasses.replace`.
 
     Attributes:
-        path: Its path or URL, without credentials. An archive's member is `archive/member`.
-        index: Its row in the listing.
-        size: Its bytes when it was listed, or 0 if the server did not tell.
-        data: Its bytes, after `read_ranges`.
-        label: -1, unless you set one. A stand-in has the same.
-        valid: False for a copy that only pads an epoch, and for a bad file that is marked.
-        failed: Whether the planned file was unreadable.
-        dataset_index: After `concat` or `mix`, the place of its pipe in their list.
+        path: The file's path or URL, without credentials. A member of an archive is `archive/member`.
+        index: The file's row in the listing.
+        size: The size in bytes when the file was listed, or 0 if the server did not report one.
+        data: The file's bytes. `None` before `read_ranges`, and for a bad file under `on_error="mark"`.
+        label: -1, unless your `map` sets it. A stand-in has the same label as the file it replaces.
+        valid: False for a copy that only pads an epoch, and for a bad file under `on_error="mark"`.
+        failed: True if the planned file was unreadable, so that this one is marked or is a stand-in.
+        dataset_index: After `concat` or `mix`, the index of the pipe that the file came from.
     """
 
     path: str
@@ -93,7 +93,7 @@ class FileTable:
         self._starts = np.cumsum([0, *(table.num_rows for _, table in self._parts)])
         self.fingerprint = digest(hashes)[:16]
         if not len(self):
-            raise DatasetError(f"{self.root}: none of its files is called {pattern!r}; check pattern=")
+            raise DatasetError(f"{self.root}: none of its files matches {pattern!r}; check pattern=")
 
     def __len__(self) -> int:
         return int(self._starts[-1])

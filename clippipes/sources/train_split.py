@@ -152,7 +152,7 @@ def train_labels(own: Sequence[str], train: Sequence[str], held_out: str, beside
             else f"and {beside} order their classes differently"
         )
         raise DatasetError(
-            f"{held_out} {cause}, so their labels would disagree; pass the same classes= to both, with "
-            "every class of either"
+            f"{held_out} {cause}, so their labels would disagree; pass the same classes= to both, listing "
+            "every class of both splits"
         )
     return labels

@@ -16,13 +16,25 @@ BLOCK_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class DiskCache:
-    """Keeps what is read from remote storage on a local disk.
+    """A size-capped cache of remote bytes on a local disk, to pass as `cache=`.
 
-    Blocks are checksummed and written atomically, so a kill or a power cut costs only a new fetch.
+    Passing a path as `cache=` is short for `DiskCache(path)`. Bytes are cached in 256 KiB blocks, which are
+    checksummed and written atomically, so a killed process or a power cut costs only another fetch. Blocks
+    are keyed by the file's URL, size, and ETag or modification time. A file for which the server reports
+    neither an ETag nor a time is not cached.
 
     Args:
-        folder: A local folder, which a machine's ranks and workers can share.
-        max_bytes: The cap. The least recently used blocks go first.
+        folder: A local folder. All the ranks and workers on a machine can share it.
+        max_bytes: The cap on the cache's size. The least recently used blocks are evicted first. The default
+            is 50 GiB.
+
+    Raises:
+        UsageError: `folder` is not a path, or `max_bytes` is not a positive integer.
+
+    Example:
+        >>> cache = cp.DiskCache("block-cache", max_bytes=10 * 2**30)
+        >>> len(cp.list_videos("videos", cache=cache))  # Only a remote source fills the cache.
+        12
     """
 
     folder: StrPath

@@ -116,7 +116,7 @@ def _matching_on_s3(storage: Storage, root: str, first: str) -> dict[str, FileIn
 def _walk_web(storage: Storage, root: str, prefix: str = "") -> Files:
     """Follow the links of a server's index pages. fsspec's walk takes sort links for files, and loops."""
     if prefix.count("/") > _DEEPEST_WEB_FOLDER:
-        raise StorageError(f"{root}: the folders never end; does the server follow a link loop?")
+        raise StorageError(f"{root}: the folders are nested too deeply; does the server follow a link loop?")
     page = urls.join(root, urls.as_relative(prefix))
     links = _Links()
     links.feed(storage.read_all(page, may_be_page=True).decode(errors="replace"))

@@ -63,8 +63,8 @@ def merge_ranges(ranges: Iterable[Range], gap: int = MERGE_GAP_BYTES) -> list[Ra
 
 def changed_error(url: str) -> DatasetError:
     return DatasetError(
-        f"{url} has changed since it was listed, so what was found in it may have moved: list it again, "
-        "with a new index if it has one"
+        f"{url} has changed since it was listed, so the byte offsets found in it may be wrong: list it "
+        "again, with a new index if it has one"
     )
 
 

@@ -90,4 +90,6 @@ def _require(reader: Reader, length: int) -> None:
 
 
 def truncated(reader: Reader, length: int) -> VideoError:
-    return VideoError(f"{reader.name}: truncated: it has {reader.size:,} bytes of at least {length:,}")
+    return VideoError(
+        f"{reader.name}: truncated: it has {reader.size:,} bytes, but should have at least {length:,}"
+    )

@@ -61,13 +61,16 @@ class DigitSet:
 
 @dataclass(slots=True)  # Not frozen, which would double the cost of an epoch.
 class Digit:
-    """One example of a digits dataset. Its pixels stay in the file until it is collated.
+    """One example from `list_digits`. The pixels stay in a memory-mapped file until they are collated.
 
     Attributes:
-        index: Its row in the split.
-        label: Its class's number.
+        index: The example's row in the split.
+        label: The class number. `collate_digits` reads the label from here, so a `map` can change it.
         valid: False for a copy that only pads an epoch.
-        dataset_index: After `concat` or `mix`, the place of its pipe in their list.
+        dataset_index: After `concat` or `mix`, the index of the pipe that the example came from.
+        image: The pixels, as a read-only uint8 array of shape `(H, W)`.
+        extras: QMNIST's `series`, `writer`, `writer_index`, `nist_class`, `nist_index` and `duplicate`
+            columns, as a dict. Empty for other datasets.
     """
 
     index: int
@@ -100,7 +103,9 @@ def load_digits(
     part = "test" if split in _ROWS else split
     dataset, image_url, label_url = find_digits(storage, root, part, dataset, download_url)
     if split in _ROWS and dataset != "qmnist":
-        raise UsageError(f"split={split!r} is QMNIST's, and this is {dataset}: pass 'train' or 'test'")
+        raise UsageError(
+            f"split={split!r} is QMNIST's only, and this dataset is {dataset}: pass 'train' or 'test'"
+        )
     images, labels = IdxFile(storage, image_url), IdxFile(storage, label_url)
     _check_headers(images, labels)
     digits = DigitSet(dataset, images.mapped(), labels.mapped(), _ROWS.get(split, slice(None)))
@@ -118,13 +123,13 @@ def load_digits(
 def _check_headers(images: IdxFile, labels: IdxFile) -> None:
     if images.dtype != np.uint8 or len(images.shape) != 3 or 0 in images.shape[1:]:
         raise DatasetError(
-            f"{images.name}: it holds {images.dtype.name} of shape {images.shape}, where uint8 images "
-            "(N, H, W) are due; check its name, or use read_idx"
+            f"{images.name}: it holds {images.dtype.name} of shape {images.shape}, where uint8 images (N, H, "
+            "W) are expected; check its name, or use read_idx"
         )
     if labels.dtype.kind == "f" or not labels.shape or labels.shape[1:] not in ((), (8,)):
         raise DatasetError(
             f"{labels.name}: it holds {labels.dtype.name} of shape {labels.shape}, where integer labels (N,) "
-            "or (N, 8) are due; check its name, or use read_idx"
+            "or (N, 8) are expected; check its name, or use read_idx"
         )
     if images.shape[0] != labels.shape[0]:
         raise DatasetError(

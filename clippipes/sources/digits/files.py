@@ -107,7 +107,9 @@ def _choose(present: list[_Found], root: str, dataset: str | None) -> _Found | N
     chosen.sort(key=lambda found: len(found.folder))
     if len({spelling(found.dataset) for found in chosen}) > 1:
         names = ", ".join(f"{found.dataset!r} in {found.folder or './'}" for found in chosen)
-        raise UsageError(f"{root} holds several datasets ({names}): pass dataset=, or that one's own folder")
+        raise UsageError(
+            f"{root} holds several datasets ({names}): pass dataset=, or the folder of the one you want"
+        )
     return chosen[0] if chosen else None
 
 
@@ -116,7 +118,7 @@ def _download(base: str, name: str) -> bytes:
     content = Storage().read_all(url)  # The root's credentials are not for this server.
     if (found := hashlib.md5(content, usedforsecurity=False).hexdigest()) != QMNIST_MD5[name]:
         raise DatasetError(
-            f"{url}: its MD5 checksum is {found} where {QMNIST_MD5[name]} is due, so it was not "
-            "kept; try again, or pass another download_url"
+            f"{url}: its MD5 checksum is {found} where {QMNIST_MD5[name]} is expected, so the download was "
+            "discarded; try again, or pass another download_url"
         )
     return content

@@ -109,7 +109,7 @@ class IdxFile:
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or magic[3] > _MOST_AXES:
             raise DatasetError(
                 f"{self.name}: not an IDX file, since its magic number is {magic.hex(' ') or 'missing'} "
-                "where 00 00, a type and a rank are due; check the name, or fetch it again"
+                "where 00 00, a type and a rank are expected; check the name, or fetch it again"
             )
         sizes = file.read(4 * magic[3])
         if len(sizes) < 4 * magic[3]:
@@ -133,13 +133,31 @@ class IdxFile:
 
 
 def read_idx(source: urls.StrPath, *, storage_options: Mapping[str, Any] | None = None) -> NDArray[Any]:
-    """The array in an IDX file of any type and rank. gzip and xz are told by content, not by name.
+    """Read an IDX file, the format of MNIST, as a numpy array.
 
-    An array of bytes is a read-only memory map. Wider types are copied, into this machine's byte order.
+    A raw local file is memory-mapped in place. A compressed or remote file is unpacked once on each machine
+    into `CLIPPIPES_CACHE_DIR` (by default `~/.cache/clippipes`), and again if it changes. gzip and xz are
+    detected from the content, not the name. Decompression stops at the size that the header declares.
 
     Args:
-        source: A path or URL.
-        storage_options: For fsspec.
+        source: The file's path or URL.
+        storage_options: Options for the fsspec filesystem, as in `list_videos`.
+
+    Returns:
+        An array of any rank. A uint8 or int8 array is a read-only memory map. An int16, int32, float32 or
+        float64 array is copied into memory, in native byte order.
+
+    Raises:
+        DatasetError: The magic number is wrong, the compressed data is damaged, the file has more or fewer
+            bytes than its header declares, or the declared size is above 64 GiB.
+        StorageError: The file is missing, or cannot be fetched or unpacked to disk.
+
+    Example:
+        >>> from pathlib import Path
+        >>> header = bytes([0, 0, 8, 1, 0, 0, 0, 3])  # uint8, one axis, length 3
+        >>> _ = Path("three-idx1-ubyte").write_bytes(header + bytes([7, 2, 1]))
+        >>> cp.read_idx("three-idx1-ubyte")
+        array([7, 2, 1], dtype=uint8)
     """
     array = IdxFile(Storage(storage_options), urls.normalize(source)).mapped().array
     return array.astype(array.dtype.newbyteorder("="), copy=False)

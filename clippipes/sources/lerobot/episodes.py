@@ -105,7 +105,9 @@ class EpisodeReader:
                 raise ValueError(f"the timestamps of episode {number} are not 1 / fps apart, from 0")
             for key, values in columns.items():
                 if values.dtype.hasobject and re.match("float|u?int|bool", meta.features[key]["dtype"]):
-                    raise ValueError(f"`{key}` has empty or uneven cells in episode {number}")
+                    raise ValueError(
+                        f"`{key}` has empty cells, or cells of different lengths, in episode {number}"
+                    )
             if unknown := set(np.unique(columns["task_index"]).tolist()).difference(meta.tasks):
                 raise ValueError(f"episode {number} has the task_index {min(unknown)}, which has no text")
         return columns

@@ -113,7 +113,7 @@ def as_lerobot_wrote(url: str) -> Iterator[None]:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, pa.ArrowException) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise DatasetError(f"{url}: not as LeRobot writes it ({problem}); copy it again") from None
+        raise DatasetError(f"{url}: not valid LeRobot data ({problem}); copy it again") from None
 
 
 _Episodes = tuple[Ints, Ints, Files, dict[str, Files], dict[int, str]]

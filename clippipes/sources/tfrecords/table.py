@@ -32,15 +32,16 @@ _MOST_NUMBERED_CLASSES = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One record of a TFRecord file. It cannot hold bytes that fail the file's checksum.
+    """One record of a TFRecord file, from `list_tfrecords`.
 
     Attributes:
-        path: Its file.
-        index: Its row in the listing.
-        label: Its class's number, or -1.
-        data: Its bytes, without the framing, after `read_ranges`.
+        path: The path or URL of the record's file.
+        index: The record's row in the listing.
+        label: The class number, or -1 for no label.
+        data: The record's bytes without the TFRecord framing, or `None` before `read_ranges`. Bytes that
+            fail the record's checksum raise `DatasetError`, even if you set them with `dataclasses.replace`.
         valid: False for a copy that only pads an epoch.
-        dataset_index: After `concat` or `mix`, the place of its pipe in their list.
+        dataset_index: After `concat` or `mix`, the index of the pipe that the record came from.
     """
 
     path: str
@@ -107,7 +108,10 @@ def _load(
         raise UsageError(f"label={label!r} is not valid: pass a function from a record's bytes to its label")
     files, given = _files(source, storage)
     if given and (label is not None or len(given) < len(files)):
-        raise UsageError("give every file a label, or pass label=, or neither: the source mixes these")
+        raise UsageError(
+            "the source mixes labelled and unlabelled files, or has labels as well as label=: give every "
+            "file a label, or pass label=, or neither"
+        )
     values: list[Any] = []
     visit = None if label is None else lambda data: values.append(label(data))
     with thread_pool(8, "list") as pool:  # The user's function stays on the caller's thread, and in order.

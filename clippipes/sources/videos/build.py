@@ -72,7 +72,7 @@ def label_files(
     elif listing.annotation_format is not None:
         raise UsageError(
             f"annotation_format={listing.annotation_format!r} cannot apply without annotations=; pass "
-            "them, or leave it out"
+            "annotations=, or leave out annotation_format="
         )
     elif metadata:
         rows, left = metadata_rows(root, metadata, query, notes)
@@ -83,8 +83,8 @@ def label_files(
         if (place := places_of(rows.columns)) is not None:
             if len(metadata) > 1 and (place < 0).any():
                 raise DatasetError(
-                    f"{rows.where(int(place.argmin()))}: with no video, it lies in no split's folder; pass "
-                    "one of the tables as the source"
+                    f"{rows.where(int(place.argmin()))}: this row has no video, so no folder tells which "
+                    "split it belongs to; pass one of the tables as the source"
                 )
             wanted = wanted[first_rows(place)]
         rows = replace(rows, wanted=wanted if rows.wanted is None else wanted & rows.wanted)
@@ -131,7 +131,10 @@ def with_own(rows: Rows, files: pa.Table, places: NDArray[np.int64], query: Quer
     if not (own := sidecars_of(files)):
         return rows
     if PLACE in rows.columns and "stream" not in rows.columns:
-        raise UsageError("sidecars cannot apply to lists of videos, which would have several; leave it out")
+        raise UsageError(
+            "sidecars cannot apply to lists of videos, since each example would have several sidecars; leave "
+            "out sidecars="
+        )
     found = pa.array(places, mask=places < 0)
     has_labels = "label" in query.columns or rows.has_labels
     for label, extras in own:

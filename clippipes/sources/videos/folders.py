@@ -62,8 +62,9 @@ def refuse_numbered(root: str, names: list[str]) -> None:
         return
     if names != (by_number := sorted(names, key=int)) and int(by_number[-1]) < 2 * len(names):
         raise DatasetError(
-            f"{root}: its class folders sort as text into {examples(names, 4)}. For their numbers as labels, "
-            f"pass classes=[str(n) for n in range({int(by_number[-1]) + 1})]; or pass the names in any order"
+            f"{root}: its class folders sort as text into {examples(names, 4)}. To use their numbers as "
+            f"labels, pass classes=[str(n) for n in range({int(by_number[-1]) + 1})]; or pass classes= with "
+            "the names in the order you want"
         )
 
 

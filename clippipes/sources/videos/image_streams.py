@@ -72,7 +72,8 @@ def with_pairing(catalog: Catalog, listing: Listing) -> Catalog:
         (is_mixed | (is_images & is_mixed.any()))[np.asarray(table[name].is_valid())].any() for name in timed
     ):
         raise UsageError(
-            f"{catalog.root}: times in seconds cannot place images beside a video; pass their frame_rate="
+            f"{catalog.root}: times in seconds cannot align a folder of images with a video; pass the "
+            "images' frame_rate="
         )
     by_frame = is_mixed | (is_images & is_images[first_rows(place)])
     return catalog.with_table(table.append_column("by_frame", pa.array(by_frame)))

@@ -42,7 +42,7 @@ def open_index(storage: Storage, url: str) -> Index:
         info = storage.info(url)
     except MissingFileError:
         raise MissingFileError(
-            f"{url}: no such index; check the path, or run `clippipes index` to its end"
+            f"{url}: no such index; check the path, or let `clippipes index` finish"
         ) from None
     if info.is_folder:
         raise UsageError(f"{url} is a folder; an index is one file, such as index.parquet")
@@ -94,11 +94,11 @@ def _member(row: dict[str, object]) -> Member:
     if not (isinstance(name, str) and isinstance(size, int) and isinstance(offset, int | None)):
         raise ValueError("a member has no name or size")
     if min(size, offset or 0) < 0 or (offset is None) == (entry is None):
-        raise ValueError(f"{name} has no place")
+        raise ValueError(f"{name} has no valid location in its archive")
     if is_images(str(entry)) and '"' in str(entry):  # Names, in place of spans of bytes, could be any path.
         raise ValueError(f"the images of {name} lie outside its archive")
     if str(entry).startswith(ZIP_ENTRY) and not re.fullmatch(r"\w+(:[0-9]{1,19}){4}", str(entry)):
-        raise ValueError(f"{name} has no place")
+        raise ValueError(f"{name} has no valid location in its archive")
     entry = None if entry is None else at_rate(str(entry), None) if is_images(str(entry)) else str(entry)
     return Member(name, offset, size, entry, label, dict(extras))
 
@@ -125,8 +125,8 @@ def attach_index(catalog: Catalog, index: Index) -> Catalog:
     if len(stale):
         note = (
             f"{len(stale)} video(s) in {redact(catalog.root)} are new or have changed since it was indexed "
-            f"in {index.url} ({examples(stale[:4].to_pylist())}), and are read without it; "
-            "run `clippipes index` again"
+            f"in {index.url} ({examples(stale[:4].to_pylist())}), and are read without the index; run "
+            "`clippipes index` again"
         )
         warn(note, stacklevel=3)
         notes = [*notes, note]

@@ -175,8 +175,8 @@ def _note(parsed: list[Parsed], kinds: Rows, wanted: Any, labels: pa.Array, note
         notes.add(f"{blank} of {counts.sum()} videos have no label, and get -1 (the first is in {shard})")
     if (size := sum(own.stored.table.nbytes for own in parsed if own.key)) > cache_bytes():
         warn(
-            f"{kinds.origin}: parsed, it takes {size:,} bytes, and so is parsed again at every start: "
-            "raise CLIPPIPES_CACHE_BYTES"
+            f"{kinds.origin}: the parsed table takes {size:,} bytes, more than the cache holds, and so is "
+            "parsed again at every start: raise CLIPPIPES_CACHE_BYTES"
         )
 
 

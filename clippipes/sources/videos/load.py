@@ -235,7 +235,7 @@ def _named_files(
     for row in () if all_videos(names) else range(len(paths)):
         if members.is_archive(paths[row]) or members.is_compressed_tar(paths[row]):
             raise DatasetError(
-                f"{rows.where(row)}: this is an archive, where one video is due; name its videos as "
+                f"{rows.where(row)}: this is an archive, where one video is expected; name its videos as "
                 "`shard.tar/video.mp4`, or pass the archives as the source"
             )
     holders = [members.archive_of(path) for path in paths]
@@ -259,8 +259,9 @@ def _folder_entries(names: Sequence[str | None], rows: Rows, wanted: Wanted) -> 
     others = [name if name and not members.is_video(name) else None for name in names]
     if wanted.frames and not all(map(is_image, filter(None, others))):
         raise UsageError(
-            f"frame_folders={wanted.frames!r} cannot apply to the folders that {rows.origin} names; "
-            "they are not listed; pass it as annotations=, and their parent folder as the source"
+            f"frame_folders={wanted.frames!r} cannot apply to the folders that {rows.origin} names, since "
+            "they are not scanned at listing; to use that list, pass it as annotations=, and the folders' "
+            "parent as the source"
         )
     return strings(
         [name and images_entry([] if is_image(name) else None, wanted.frame_rate) for name in others]

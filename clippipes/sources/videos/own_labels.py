@@ -77,7 +77,9 @@ def own_rows(root: str, files: pa.Table, query: Query, notes: Notes) -> tuple[Ro
             f"{argument} cannot apply: {root} has no table; pass one as annotations=, or sidecars=True"
         )
     if query.fold is not None:
-        raise UsageError(f"fold={query.fold!r} cannot apply without annotations=; pass them, or leave it out")
+        raise UsageError(
+            f"fold={query.fold!r} cannot apply without annotations=; pass annotations=, or leave out fold="
+        )
     if are_rows or "label" in query.columns or any(label is not None for label, _ in own):
         labels = (
             strings([label_cell(label) for label, _ in own]) if own else pa.nulls(len(names), pa.string())
@@ -97,6 +99,7 @@ def _shard_classes(root: str, shards: list[str], query: Query) -> dict[str, list
             found.append(parquet.class_names(file.schema_arrow))
     if any(classes != found[0] for classes in found):
         raise DatasetError(
-            f"{root}: its folders of shards have different classes; list them apart, and `concat`"
+            f"{root}: its folders of shards have different classes; list each folder separately, and join "
+            "the pipes with `concat`"
         )
     return found[0]

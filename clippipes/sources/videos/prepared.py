@@ -60,7 +60,8 @@ def open_catalog(source: Source, storage: Storage, listing: Listing, index: urls
     has_segments = not set(SEGMENT_COLUMNS).isdisjoint(table.column_names)
     if column_parts(listing.columns or {}) or listing.records or (roles and has_segments):
         raise UsageError(
-            f"columns= and records= cannot apply: {root} has its labels already; pass it to `prepare`"
+            f"columns= and records= cannot apply: {root} has its labels already; pass these arguments to "
+            "`prepare` instead"
         )
     for name in table.column_names:
         files = files if name in files.column_names else files.append_column(name, table[name])

@@ -8,7 +8,7 @@ from clippipes.media.video.read import VideoInfo
 _FPS_TOLERANCE, _SECONDS_TOLERANCE = 1.0, 1.0  # Tables often round both to whole numbers.
 _UNSTATED = (
     "video.info has no codec or has_audio where columns= states the sizes: filter by a column of your own, "
-    "or leave those roles out"
+    "or leave the size, rate and length out of columns="
 )
 
 
@@ -41,7 +41,9 @@ class StatedInfo(NamedTuple):
         )
         is_size = (self.width, self.height) == (found.width, found.height)
         if self.num_frames and not (is_size and is_length and abs(self.fps - found.fps) <= _FPS_TOLERANCE):
-            raise VideoError(f"{path}: it is {_shown(found)} upright, and its row states {_shown(self)}")
+            raise VideoError(
+                f"{path}: the video is {_shown(found)} upright, but its row states {_shown(self)}"
+            )
 
 
 def _shown(info: VideoInfo | StatedInfo) -> str:

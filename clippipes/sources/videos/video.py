@@ -38,21 +38,29 @@ class ExampleFile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Video:
-    """One example of a video dataset, before any of its bytes are read. Change it with `dataclasses.replace`.
+    """One example from `list_videos`, before any of its bytes are read.
+
+    A `Video` is frozen: change it with `dataclasses.replace`.
 
     Attributes:
-        path: Its path or URL, without credentials.
-        index: Its row in the listing. It stays the same through shuffling, filtering and splitting.
-        label: Its class's number, or -1.
-        labels: All its classes, in a multi-label dataset.
-        start_seconds: With `end_seconds`, the part that clips come from, counted from the first frame.
-        start_frame: With `end_frame`, which is not included, the same in frames.
-        info: A `VideoInfo`, for `filter`.
-        extras: The annotations' other columns.
+        path: The video's path or URL, without credentials.
+        index: The example's row in the listing. Shuffling, filtering and splitting do not change it.
+        label: The class number, or -1 for no label.
+        labels: All the class numbers in a multi-label dataset, and otherwise `None`.
+        start_seconds: The start of the segment that clips are sampled from, measured from the first frame,
+            or `None`.
+        end_seconds: The end of that segment, or `None`.
+        start_frame: The segment's first frame, if the annotations count in frames, or `None`.
+        end_frame: The frame after the segment's last, or `None`.
+        extras: The annotations' other columns, by name.
         valid: False for a copy that only pads an epoch.
-        dataset_index: After `concat` or `mix`, the place of its pipe in their list.
-        streams: Its named files, if it has several in step. The other attributes describe the first.
-        parts: Its files, if it is a list of separate videos. It may be empty.
+        dataset_index: After `concat` or `mix`, the index of the pipe that the example came from.
+        streams: The files by stream name, each with a `path`, if the example has several synchronised
+            streams, and otherwise `None`. The other attributes describe the first stream.
+        parts: The files, each with a `path`, if the example is a list of separate videos, and otherwise
+            `None`. The tuple may be empty.
+        info: The file's `VideoInfo`, for use in `filter`. Its numbers are 0 if the file is unreadable. The
+            first use opens every file in the listing, unless an index or `columns=` supplies the sizes.
     """
 
     path: str
@@ -80,10 +88,7 @@ class Video:
 
     @property
     def info(self) -> VideoInfo:
-        """Its file's size and length, all 0 if it is unreadable.
-
-        The first use measures the dataset, unless `columns=` states them.
-        """
+        """The file's size and length, all 0 if the file is unreadable."""
         if self.stated is not None:
             return self.stated  # type: ignore[return-value]
         catalog = self.origin.catalog

@@ -34,8 +34,8 @@ def metadata_rows(root: str, metadata: Sequence[str], query: Query, notes: Notes
         tables = [rooted(table, root, query) for table in tables]
     except DatasetError as error:
         raise DatasetError(
-            f"{str(error).rstrip('.')}. To list the videos without it, pass a pattern such as "
-            f"`{root}/**/*.mp4`"
+            f"{str(error).rstrip('.')}. To list the videos without the metadata table, pass a pattern such "
+            f"as `{root}/**/*.mp4`"
         ) from None
     table = join_tables(
         tables[0].url if "/" not in metadata[0] or len(tables) == 1 else urls.join(root, "metadata"), tables

@@ -138,11 +138,11 @@ class HttpClient(Client):
         if (host := urlsplit(url).netloc) not in _warned_hosts:
             _warned_hosts.add(host)
             warn(
-                f"the server of {url} ignores Range, so each file is downloaded whole, once, and kept in "
-                "CLIPPIPES_CACHE_DIR; a server that honours it sends only what a clip needs"
+                f"the server of {url} ignores Range, so each file is downloaded whole, once, and cached in "
+                "CLIPPIPES_CACHE_DIR; a server that supports Range requests sends only what a clip needs"
             )
         if (downloaded := _downloaded(url, UNKNOWN, start, end)) is None:
-            raise ConnectionError("the download was removed from the cache at once")
+            raise ConnectionError("the download was evicted from the cache before it could be read")
         return downloaded
 
 

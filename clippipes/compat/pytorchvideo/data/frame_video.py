@@ -54,7 +54,7 @@ class FrameVideo:
             names = list_files(Storage(storage_options), folder := urls.normalize(path))
             frames = frames_among([name for name in names if is_image(name) and "/" not in name])
             if not frames:
-                raise VideoError(f"{folder}: it holds no one series of numbered images")
+                raise VideoError(f"{folder}: the folder does not hold a single series of numbered images")
             known[path] = [urls.join(folder, name) for name in frames]
         return cls.from_frame_paths(known[path], fps, storage_options=storage_options)
 

@@ -117,8 +117,8 @@ class LabeledVideoDataset(IterableDataset[Any]):
                 except BAD_FILE as error:
                     if (failures := failures + 1) == _MOST_FAILURES_IN_A_ROW:
                         raise LoadError(
-                            f"{failures} videos in a row could not be read; check the paths and prefix. "
-                            f"The last: {error}"
+                            f"{failures} videos in a row could not be read; check the paths and prefix. The "
+                            f"last error: {error}"
                         ) from None
                     warn(f"skipping {error}")
                     break
@@ -147,7 +147,7 @@ class LabeledVideoDataset(IterableDataset[Any]):
             clips = [video.get_clip(*span) for span in spans]
             for (first, last), clip in zip(spans, clips, strict=True):
                 if clip is None or clip["video"] is None:
-                    message = f"no frame begins from {float(first):g} to {float(last):g} s"
+                    message = f"no frame has a timestamp between {float(first):g} and {float(last):g} s"
                     raise LoadError(f"{path!s}: {message}")
             pixels, sound = (
                 [clip[key] for clip in clips] if several else clips[0][key] for key in ("video", "audio")

@@ -45,7 +45,7 @@ class LabeledVideoPaths:
                 pairs.append((path, int(label or -1)))
             except ValueError:
                 raise DatasetError(
-                    f"{rows.where(row)}: the label {label[:50]!r} is no number; write `<path> <number>`"
+                    f"{rows.where(row)}: the label {label[:50]!r} is not a number; write `<path> <number>`"
                 ) from None
         if not pairs:
             raise DatasetError(f"{url}: it lists no videos; check the file")
