@@ -1,4 +1,4 @@
-"""Which views an `augment` argument applies to, and what it must not do to them."""
+"""Validate the `augment` argument, and resolve which views it applies to."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -22,7 +22,7 @@ def augments_by_name(
         if pixels.get(name, pixels.get("")) in ("raw", "index"):
             raise UsageError(
                 f"augment would recolour {repr(name) if name else 'frames'}, whose pixels are depths or "
-                "masks: give it to colour streams only"
+                "masks: pass augment as a dict that names only the colour streams"
             )
     if any(isinstance(one, RandAugment) and one.geometric for own in augments.values() for one in own):
         followers = {
@@ -32,7 +32,7 @@ def augments_by_name(
         }
         for what in (what for what, is_there in followers.items() if is_there):
             raise UsageError(
-                f"RandAugment shears, shifts and rotates, and {what} cannot follow that: pass "
+                f"RandAugment shears, shifts and rotates, and {what} cannot follow those moves: pass "
                 "RandAugment(..., geometric=False)"
             )
     if any(augments.values()):
@@ -52,7 +52,7 @@ def _listed(value: Any) -> tuple[Augment, ...]:
 
 
 def _import_opencv() -> None:
-    """Now, so that workers inherit it."""
+    """Import OpenCV when the pipe is built, so that forked workers inherit the module."""
     try:
         import_module("clippipes.media.edits")
     except ImportError as error:

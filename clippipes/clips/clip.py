@@ -1,4 +1,4 @@
-"""A planned clip, and how it becomes frame numbers once its video is open."""
+"""A planned clip, and how its frame numbers are resolved once its video is open."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -17,30 +17,33 @@ from clippipes.sampling.spatial import Spatial
 from clippipes.sampling.timeline import Timeline, exact
 from clippipes.sources.videos.video import ExampleFile, Video
 
-_GOLDEN = 0.6180339887498949  # Steps of this size keep a video's repeats as far apart as can be.
+_GOLDEN = 0.6180339887498949  # Golden-ratio steps spread a video's repeats most evenly.
 _video_fields = operator.attrgetter(*(field.name for field in fields(Video)))
 _EXTRAS = [field.name for field in fields(Video)].index("extras")
 
 Name = str
-"""A view's name. A sample with no named views has one, which is empty."""
+"""A view's name. A sample without named views has a single view, named ""."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Clip(Video):
-    """One planned sample: a clip of a video, or all its clips as views. It has the attributes of a `Video`.
+    """A planned clip of a video, before any of its bytes are read.
+
+    `Pipe.sample_clips` yields these, and `Pipe.decode_clips` turns each into one sample. A clip also has all
+    the attributes of its `Video`.
 
     Attributes:
-        clip_index: Its number among its video's clips.
-        views: The number of clips, where they stay together in one sample.
+        clip_index: The clip's number among the clips of its video, from 0.
+        views: With `as_views=True`, the number of clips that this sample holds as views. Otherwise None.
     """
 
     sampler: ClipSampler | NamedSamplers = field(repr=False)
     clip_index: int
     views: int | None = None
     key: int = field(repr=False)
-    """The hash of seed, epoch and video from which all its randomness comes."""
+    """The hash of the seed, epoch and video, from which all of the clip's randomness is derived."""
     spatial: Spatial | None = field(default=None, repr=False)
-    """Its bucket's crop, after `batch_by_shape`."""
+    """The crop of the clip's shape bucket. Set by `batch_by_shape`."""
 
     @classmethod
     def of(cls, video: Video, extras: Mapping[str, Any] | None = None, /, **own: Any) -> "Clip":
@@ -49,7 +52,10 @@ class Clip(Video):
         return cls(*values, **own)
 
     def stand_in_key(self, epoch: int) -> int:
-        """With a clip at every frame, one stand-in for all of them would be seen far too often."""
+        """Vary the stand-in by clip under `AroundFrames`.
+
+        That sampler makes a clip at every frame, so a single stand-in for the video would be oversampled.
+        """
         return self.seed("stand-in") if self.has_mask else Video.stand_in_key(self, epoch)
 
     def seed(self, *purpose: int | str) -> int:
@@ -64,12 +70,12 @@ class Clip(Video):
 
     @property
     def form(self) -> tuple[Any, ...]:
-        """What another clip must share to stand in for it."""
+        """The properties that a stand-in must share with this clip."""
         lengths = (sampler.num_frames for sampler in self.samplers.values())
         return self.views, frozenset(self.streams or ()), self.parts is None, *lengths
 
     def apart(self) -> list["Clip"]:
-        """A clip with randomness of its own for each video of a list; or else just this one."""
+        """Split a list of videos into one independently seeded clip each. Otherwise return `[self]`."""
         if self.parts is None:
             return [self]
         return [
@@ -85,13 +91,14 @@ class Clip(Video):
         ]
 
     def frames(self, table: FrameTable) -> dict[Name, list[list[int]]]:
-        """For each of its samplers, the frame numbers of each clip, validated against `num_frames`."""
+        """Return the frame numbers of each clip by sampler name, validated against `num_frames`."""
         self.check_row(table)
         first, timeline = segment_of(self, table)
         bucket: Any = self.stated and self.spatial and self.sampler
         if bucket and (length := timeline.length_at(bucket.rate)) < bucket.span:
             raise VideoError(
-                f"{self.path}: it has {length} frames, and its row's length promises {bucket.span}"
+                f"{self.path}: it has {length} frames, but the length stated in its annotation row promises "
+                f"{bucket.span}: correct that row"
             )
         numbers = range(self.clip_index, self.clip_index + (self.views or 1))
         return {
@@ -104,7 +111,7 @@ class Clip(Video):
         return any(isinstance(sampler, AroundFrames) for sampler in self.samplers.values())
 
     def mask(self, table: FrameTable, name: Name, length: int) -> list[bool]:
-        """For each frame of that sampler's clips in turn, whether it is the one that was asked for."""
+        """Return the flattened `frame_mask` of the named sampler's clips. Clamped frames are False."""
         sampler, timeline = self.sampler_of(name), segment_of(self, table)[1]
         numbers = range(self.clip_index, self.clip_index + (self.views or 1))
         if isinstance(sampler, AroundFrames):
@@ -124,13 +131,13 @@ class Clip(Video):
             or not 0 <= min(frames) <= max(frames) < timeline.num_frames
         ):
             raise UsageError(
-                f"{self.path}: the sampler gave frames {frames}; it must give "
+                f"{self.path}: the sampler returned frames {frames}; it must give "
                 f"{sampler.num_frames or 'some'} numbers from 0 to {timeline.num_frames - 1}"
             )
         return frames
 
     def seconds(self, table: FrameTable, frames: list[int]) -> Fraction:
-        """How long one of its first sampler's clips lasts, with the last frame's full stride."""
+        """Return the duration of a clip of the first sampler, including the last frame's full stride."""
         timeline, sampler = timeline_of(table), next(iter(self.samplers.values()))
         if isinstance(sampler, Strided):
             return sampler.num_frames * sampler.stride / (sampler.rate or timeline.fps)
@@ -143,7 +150,7 @@ def _takes_video(frames: Callable[..., Any]) -> bool:
 
 
 def segment_of(video: Video | ExampleFile, table: FrameTable) -> tuple[int, Timeline]:
-    """The first frame of the example's segment, and the segment's timeline."""
+    """Return the first frame number of the example's segment, and the segment's timeline."""
     in_seconds, in_frames = (video.start_seconds, video.end_seconds), (video.start_frame, video.end_frame)
     if in_seconds != (None, None):
         return _between_times(table, video.path, *in_seconds)
@@ -152,11 +159,11 @@ def segment_of(video: Video | ExampleFile, table: FrameTable) -> tuple[int, Time
         return 0, timeline
     first, count = video.start_frame or 0, timeline.num_frames
     if first >= count:
-        raise VideoError(f"{video.path}: its segment starts at frame {first}, and it has {count}")
+        raise VideoError(f"{video.path}: its segment starts at frame {first}, but it has only {count} frames")
     return first, timeline.part(first, min(video.end_frame or count, count))
 
 
-@lru_cache(4)  # Planning one clip asks several times.
+@lru_cache(4)  # Called several times while one clip is planned.
 def _between_times(
     table: FrameTable, path: str, start: float | None, end: float | None
 ) -> tuple[int, Timeline]:
@@ -164,10 +171,10 @@ def _between_times(
     if seconds >= timeline.duration:
         raise VideoError(
             f"{path}: its segment starts at {float(seconds):g} s, "
-            f"and it ends at {float(timeline.duration):g} s"
+            f"but the video ends at {float(timeline.duration):g} s"
         )
     first = timeline.frames_before(seconds)
     stop = timeline.num_frames if end is None else timeline.frames_before(exact(end))
-    if stop <= first:  # No frame begins within it, so take the one on show.
+    if stop <= first:  # No frame starts within the segment, so use the frame displayed during it.
         first, stop = max(0, first - 1), max(1, first)
     return first, timeline.part(first, stop)

@@ -1,4 +1,4 @@
-"""Decode the files of coming batches on threads, and hand over each batch's results in order."""
+"""Decode upcoming batches on threads, and yield each batch's results in order."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ from clippipes.stats import Stats
 _MOST_TOGETHER = 8
 
 Result = Rendered | Exception
-"""A clip's arrays, or the error of its bad file."""
+"""A clip's arrays, or the error that its bad file raised."""
 
 
 class Decoded(NamedTuple):
@@ -33,7 +33,7 @@ class Decoded(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """A batch's clips that have the same files, with their places in the batch."""
+    """The clips of a batch that share the same files, with their slots in the batch."""
 
     slots: list[int]
     clips: list[Clip]
@@ -48,9 +48,10 @@ class _Job(NamedTuple):
 
 
 class _BatchRows:
-    """Gives each view a row of one tensor to be decoded into, so that collating copies nothing.
+    """Preallocates a batch tensor for each view name to decode into, so that collating copies nothing.
 
-    Where the shape depends on the videos, it is taken to be that of the last batch, if that had only one.
+    If the shape depends on the videos, the previous batch's shape is assumed, provided that all of that
+    batch's clips had the same shape.
     """
 
     def __init__(
@@ -93,7 +94,7 @@ def decode_ahead(
     into_batch: Callable[[Name], bool],
     last_shapes: dict[Name, Shape],
 ) -> Iterator[list[Decoded]]:
-    """`last_shapes` is updated, and serves the next pass too."""
+    """Yield decoded batches in order. `last_shapes` is updated in place, for reuse in the next pass."""
     rows = _BatchRows(renderer, into_batch, last_shapes)
 
     def start(batch: Fetched) -> _Job:
@@ -122,10 +123,10 @@ def decode_ahead(
 
 
 def _together(renderer: Renderer, work: list[_Work]) -> list[tuple[list[int], list[Result], Stats]]:
-    """Prepare some videos, and then decode them.
+    """Open and plan several videos first, and then decode them.
 
-    Decoding empties the processor's caches, so Python that runs once between two videos takes three times as
-    long as it does in a loop over them.
+    Decoding evicts the CPU caches, so Python code that runs between two decodes takes three times as long as
+    it does in one loop over the videos.
     """
     ready, finished = deque(Rendering(renderer, *own[1:]) for own in work), []
     for rendering in ready:
@@ -140,7 +141,7 @@ def _together(renderer: Renderer, work: list[_Work]) -> list[tuple[list[int], li
 def decode(
     renderer: Renderer, clips: list[Clip], outs: list[Outs], files: Files, prepared: Rendering | None = None
 ) -> tuple[list[Result], Stats]:
-    """Clips that have the same files, in one pass over each."""
+    """Decode clips that share the same files, in one pass over each file."""
     try:
         return [*(prepared or Rendering(renderer, clips, outs, files)).run()], files.finish()
     except BAD_FILE as error:
@@ -148,7 +149,8 @@ def decode(
             return [error], files.finish()
     except TableMismatch:
         pass
-    # What one clip meets in its span must not affect the others, or a result would depend on the batch.
+    # Retry each clip independently. If damage in one clip's frames affected the others, a clip's result would
+    # depend on its batch.
     results, stats = [], files.finish()
     for clip, out in zip(clips, outs, strict=True):
         [result], more = decode(renderer, [clip], [out], files)

@@ -1,4 +1,4 @@
-"""Fetch the bytes that coming clips need, concurrently, and hand them over in order."""
+"""Prefetch the bytes of upcoming clips concurrently, and yield the batches in order."""
 
 import threading
 from collections import deque
@@ -20,11 +20,11 @@ from clippipes.storage import urls
 
 _PROMPT_SECONDS = 0.0005
 LEFT_TO_DECODING = (*BAD_FILE, FileChangedError)
-"""Decoding meets these again, and applies `on_error` or reads the new version."""
+"""Errors ignored until decoding, which hits them again and applies `on_error` or reads the new version."""
 
 
 class Fetched(NamedTuple):
-    """A batch's clips, and the places and files of those that are read together. It owns the files' bytes."""
+    """A batch's clips, with the slots and files of each group that is read together. Owns their bytes."""
 
     clips: list[Clip]
     groups: list[tuple[list[int], Files]]
@@ -39,7 +39,7 @@ def is_local(clip: Clip) -> bool:
 
 
 class _Allowance:
-    """The bytes that may be held for batches not yet handed over."""
+    """The byte budget for batches that are prefetched but not yet consumed."""
 
     def __init__(self, limit: int) -> None:
         self.left, self._lock = limit, threading.Lock()
@@ -52,17 +52,17 @@ class _Allowance:
 
 
 class LocalReads:
-    """Whether local files are worth fetching ahead.
+    """Tracks whether local files are worth prefetching.
 
-    Handing a file from one thread to another costs more than reading it from memory or a fast disk. So the
-    decoding threads read such files themselves, until they have had to wait for most of them.
+    Passing a file between threads costs more than reading it from the page cache or a fast disk. So decode
+    threads read local files themselves, unless most of those reads prove slow.
     """
 
     def __init__(self) -> None:
         self.are_slow, self._slow, self._files = False, 0, 0
 
     def note(self, stats: Stats) -> None:
-        """Take in what the reading of one file counted."""
+        """Record the statistics from reading one file."""
         self._files += 1
         self._slow += stats.get("read_seconds", 0) > _PROMPT_SECONDS * stats.get("requests", 0)
         self.are_slow |= self._files >= 8 and 2 * self._slow > self._files
@@ -106,7 +106,7 @@ def fetch_ahead(
 
 
 def _fetch(clips: list[Clip], allowance: _Allowance) -> tuple[Files, int]:
-    """The clips' files, and how much of the allowance they took."""
+    """Fetch the clips' files. Return them, and how many bytes of the allowance they used."""
     files, taken = Files(clips[0].origin), 0
 
     def may_hold(size: int) -> bool:

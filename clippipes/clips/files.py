@@ -20,14 +20,14 @@ _SEGMENTS_TOGETHER = 8
 
 
 class Files:
-    """Opens each of a dataset's files when it is first asked for. It serves one thread at a time."""
+    """Opens a dataset's files on first access. Not thread-safe."""
 
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
         self._open: dict[Location, FrameSource] = {}
 
     def __getitem__(self, file: ExampleFile | Video) -> FrameSource:
-        """With its table from the index if there is one. No bytes are read yet."""
+        """Open the file, with its frame table from the index if there is one. No bytes are read yet."""
         if (source := self._open.get(file.location)) is None:
             index, row = self._origin.index, file.index_row
             try:
@@ -43,7 +43,7 @@ class Files:
         return self[file].table
 
     def finish(self) -> Stats:
-        """Let go of the bytes that are held, and hand over what the reading has counted."""
+        """Release the buffered bytes, and return and reset the read statistics."""
         stats = Stats()
         for source in self._open.values():
             source.release()
@@ -52,29 +52,30 @@ class Files:
 
 
 def open_video(video: Video) -> FrameSource:
-    """The example's first or only file."""
+    """Open the example's first or only file."""
     return Files(video.origin)[video]
 
 
 def blamed(video: Video, error: Exception) -> ExampleFile:
-    """The file that a bad file's error is about, which its message names first."""
+    """Return the file that caused `error`, which is the first one that its message names."""
 
     def place(file: ExampleFile) -> tuple[int, ...]:
         found = (str(error).find(shown(name)) for name in (f"{file.path}: ", file.location.url))
-        return *(at if at >= 0 else 1 << 30 for at in found), -len(file.path)  # Members share a URL.
+        return *(at if at >= 0 else 1 << 30 for at in found), -len(file.path)  # Archive members share a URL.
 
     return min(video.files, key=place)
 
 
 def distinct(files: Iterable[ExampleFile]) -> list[ExampleFile]:
-    """One for each location, in their order."""
+    """Return one file for each location, in order."""
     return list({file.location: file for file in files}.values())
 
 
 def watch_files(clips: Iterable[Clip], pool: ThreadPoolExecutor) -> Callable[[bool], bool]:
-    """A test that the clips' files are provably as they are now, or if remote as they were listed.
+    """Return a function that checks whether the clips' files are provably unchanged.
 
-    Told to trust remote files, it sends no request.
+    Local files are compared with their version at this call, and remote files with their listed version. With
+    `trusts_remote`, the function skips remote files and so sends no request.
     """
 
     def version(storage: Storage, url: str) -> str | None:
@@ -82,7 +83,8 @@ def watch_files(clips: Iterable[Clip], pool: ThreadPoolExecutor) -> Callable[[bo
             info = storage.info(url)
         except StorageError as error:
             return "missing" if isinstance(error, MissingFileError) else None
-        return None if info.is_folder else info.version  # A folder's does not cover its images.
+        # A folder's version does not change when its images do.
+        return None if info.is_folder else info.version
 
     places = {
         (clip.origin.storage, file.location.url): file.location for clip in clips for file in clip.files
@@ -101,10 +103,10 @@ def watch_files(clips: Iterable[Clip], pool: ThreadPoolExecutor) -> Callable[[bo
 
 
 def read_together(clips: list[Clip]) -> list[list[int]]:
-    """The places of the clips that have the same files, and so share a request and a decoding pass.
+    """Group the slots of clips that have the same files. A group shares a request and a decoding pass.
 
-    A long file may hold most of a batch, as a robot's episodes do. Its segments are taken a few at a time, so
-    that the batch still has work for every thread.
+    One long file may hold most of a batch, as with robot episodes. Its segments are split into small groups,
+    so that the batch still has work for every thread.
     """
     by_files: dict[Hashable, list[int]] = {}
     for slot, clip in enumerate(clips):

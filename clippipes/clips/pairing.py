@@ -1,7 +1,7 @@
-"""Whether a stream of images is in step with an example's first stream.
+"""Check that a stream of images is aligned with an example's first stream.
 
-Images carry no times, so one that is missing would pair every later one with the wrong frame. Only the
-numbers in their names, and their count, can show that.
+Images have no timestamps, so a missing image would pair every later image with the wrong frame. Only the
+numbers in the file names, and the number of images, can reveal that.
 """
 
 from typing import Any
@@ -41,23 +41,23 @@ def _problem(first: ExampleFile, other: ExampleFile, files: Files) -> str | None
         return f"an image is missing after number {numbers[gaps[0]]:.15g}"
     if other.by_frame and not has_start(other) and counts[0] != counts[1]:
         return (
-            f"it has {counts[1]} frames for {counts[0]}; if none is missing, give each stream its "
-            "start_frame, or give images beside a video their frame_rate="
+            f"it has {counts[1]} frames for {counts[0]} in the first stream; if no frame is missing, give "
+            "each stream a start_frame, or pass frame_rate= for images that accompany a video"
         )
     return None
 
 
 def _first_difference(leading: Any, own: Any, shift: float) -> str | None:
-    """Numbers that are times may differ by less than half a frame."""
+    """Describe the first mismatch. Numbers may be timestamps, so they may differ by under half a frame."""
     count, slack = min(len(leading), len(own)), min(_step(leading), _step(own)) / 2
     for at in np.flatnonzero(abs(own[:count] - shift - leading[:count]) >= slack)[:1]:
         return (
-            f"image {own[at]:.15g} would go with image {leading[at]:.15g}; add the missing images, or choose "
-            "the same numbers of both with a pattern in frame_folders="
+            f"image {own[at]:.15g} would be paired with image {leading[at]:.15g}; add the missing images, or "
+            "select the same numbers in both streams with a pattern in frame_folders="
         )
     return None
 
 
 def _step(numbers: Any) -> float:
-    """The usual difference between neighbours."""
+    """Return the median difference between consecutive numbers."""
     return float(np.quantile(np.diff(numbers), 0.5, method="lower")) if len(numbers) > 1 else 1.0

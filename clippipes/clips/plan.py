@@ -1,4 +1,4 @@
-"""A clip and its files' tables, to a request for each file. Nothing here reads a byte."""
+"""Turn a clip and its files' frame tables into a request for each file, without any I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from clippipes.sources.videos.video import ExampleFile
 
 Arrays = dict[str, torch.Tensor]
 Outs = Mapping[Name, torch.Tensor]
-"""A clip's rows of the batch's tensors, where those could be made beforehand."""
+"""A clip's rows in the batch tensors, for the views whose tensors could be preallocated."""
 
 _Crop = tuple[View, str, bool]
 """A `Cut` without its frames and edits."""
@@ -33,7 +33,7 @@ class Sampled(NamedTuple):
 
 
 class Planned(NamedTuple):
-    """One named view: what is asked of its file, and its other arrays, which have a leading axis of views."""
+    """A named view's request to its file, and its non-pixel arrays, which have a leading view axis."""
 
     file: ExampleFile
     request: Request
@@ -41,7 +41,10 @@ class Planned(NamedTuple):
 
 
 def sample_frames(clip: Clip, table_of: TableOf) -> dict[Name, Sampled]:
-    """The frames of each stream, or else of each sampler. The first file's table decides the times."""
+    """Return the frame numbers by stream name, or by sampler name if the clip has no streams.
+
+    The first file's frame table determines the times.
+    """
     first = clip.files[0]
     if clip.streams is None:
         return {name: Sampled(first, clips) for name, clips in clip.frames(table_of(first)).items()}
@@ -54,7 +57,7 @@ def sample_frames(clip: Clip, table_of: TableOf) -> dict[Name, Sampled]:
 
 @dataclass(frozen=True)
 class Planner:
-    """`spatial` and `pixels` have a value for each name, or one for all under the empty name."""
+    """Plans clips. `spatial` and `pixels` are keyed by view name, or by "" for a shared value."""
 
     names: tuple[Name, ...]
     spatial: dict[Name, tuple[Spatial, ...] | SameCrop]
@@ -70,7 +73,7 @@ class Planner:
         return self.pixels.get(name, self.pixels.get(""))
 
     def fixed_shape(self, clip: Clip, name: Name) -> Shape | None:
-        """That of a view's pixels, where it does not depend on the video."""
+        """Return the shape of a view's pixels, or None if the shape depends on the video."""
         length, size = clip.sampler_of(name).num_frames, self._fixed_size(clip, name)
         return (self._count_views(clip, name), length, *size) if size and length else None
 
@@ -99,7 +102,7 @@ class Planner:
         return planned
 
     def blank(self, clip: Clip, name: Name, like: torch.Tensor | None) -> tuple[Shape, Arrays]:
-        """For a view that has no frames. What depends on the video is as in `like`."""
+        """Return the shape and arrays of a blank view. Sizes that depend on the video come from `like`."""
         length, height, width = (1, 1, 1) if like is None else (like.shape[1], *like.shape[3:])
         stated = {stream: file.size for stream, file in (clip.streams or {}).items() if file.size}
         if like is None and clip.streams and len(stated) == len(clip.streams):
@@ -111,7 +114,7 @@ class Planner:
         return (views, length, height, width), arrays | mask
 
     def _option(self, clip: Clip, name: Name) -> tuple[Spatial, ...] | SameCrop:
-        """An option that is given once is drawn for the first stream, and the others follow that."""
+        """Return a view's `spatial` option. With a shared option, all streams follow the first one's crop."""
         if name in self.spatial and not clip.spatial:
             return self.spatial[name]
         options = (clip.spatial,) if clip.spatial else self.spatial[""]
@@ -120,7 +123,10 @@ class Planner:
         return options
 
     def _edits(self, clip: Clip, name: Name, number: int, view: View) -> tuple[Edit, ...]:
-        """What is given once has the same draws for streams, and for a view and those that follow it."""
+        """Draw a view's augmentations.
+
+        With a shared `augment`, all streams get the same draws, and so do a view and its `SameCrop` views.
+        """
         augments = self.augments.get(name, self.augments.get(""))
         if not augments or self.pixels_of(name) in ("raw", "index"):
             return ()
@@ -146,7 +152,7 @@ class Planner:
     def _crops(
         self, clip: Clip, files: Mapping[Name, ExampleFile], sizes: dict[Name, tuple[int, int]]
     ) -> dict[Name, list[_Crop]]:
-        """Each name's crops, clip by clip."""
+        """Return the crops of each named view, ordered by clip."""
         options = {name: self._option(clip, name) for name in files}
         crops: dict[Name, list[_Crop]] = {name: [] for name in files}
         for name, own in options.items():

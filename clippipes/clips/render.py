@@ -1,4 +1,4 @@
-"""The work of one decode thread: send each file its requests, and join the answers by clip."""
+"""The work of one decode thread: send each file its requests, and group the results by clip."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,14 +22,14 @@ from clippipes.storage.reader import Location
 
 
 class Part(NamedTuple):
-    """The arrays of one video's clip, all with a leading axis of views. Pixels are (V, T, C, H, W)."""
+    """The arrays of one video's clip, each with a leading view axis. Pixels are (V, T, C, H, W)."""
 
     named: dict[Name, Arrays]
     sound: dict[str, Any]
 
 
 Rendered = list[Part]
-"""A part for each video of a list, or else just one."""
+"""One `Part` for each video of a list, or a single `Part` for any other clip."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Renderer:
     audio: Audio | None
 
     def blank(self, clip: Clip, like: Rendered | None, outs: Outs) -> Rendered:
-        """Black frames. What depends on the video is as in `like`."""
+        """Return black frames. Sizes that depend on the video come from `like`."""
         parts, known = [], like[0].named if like else {}
         for part in clip.apart():
             named = {}
@@ -54,7 +54,7 @@ class Renderer:
 
 
 class Rendering:
-    """Clips that have the same files, each of which is decoded in a single pass."""
+    """Decodes clips that share the same files, in a single pass over each file."""
 
     def __init__(self, renderer: Renderer, clips: list[Clip], outs: list[Outs], files: Files) -> None:
         self._renderer, self._clips, self._files = renderer, clips, files
@@ -65,13 +65,13 @@ class Rendering:
         self._prepared: dict[Location, Callable[[], list[torch.Tensor]]] = {}
 
     def prepare(self) -> None:
-        """Do now all that comes before decoding. `run` does whatever this leaves undone."""
+        """Do the work that precedes decoding in advance. Optional, since `run` does whatever is left."""
         self._plan()
         for file in self._order:
             self._prepared[file.location] = self._start(file)
 
     def run(self) -> list[Rendered]:
-        """A file whose table proves wrong is rescanned only for a single clip."""
+        """Decode the clips. If a frame table proves wrong, rescan the file only for a single clip."""
         pixels: dict[Location, list[torch.Tensor]] = {}
         sounds: dict[int, list[Any] | None] = {}
 
@@ -109,7 +109,7 @@ class Rendering:
         self._plans = [self._renderer.planner.plan(part, self._table, outs) for part, outs in self._parts]
 
     def _plan_again(self, file: ExampleFile, table: FrameTable, done: list[ExampleFile]) -> None:
-        """With the table that the file is now read by. Files that are `done` must not depend on that."""
+        """Replan with the file's current table. Raise if that changes the requests to `done` files."""
         before = [[plan.request.cuts for plan in self._asked_of(other)] for other in done]
         self._tables[file.location] = table
         self._plan()
@@ -123,7 +123,7 @@ class Rendering:
         return self._renderer.backend.prepare(self._files[file], [p.request for p in self._asked_of(file)])
 
     def _count_frames(self, file: ExampleFile) -> int:
-        """Crops of one clip, and views that share a sampler, count once."""
+        """Count the delivered frames. Crops of one clip, and views that share a sampler, count once."""
         clips = {id(cut.frames): cut.frames for own in self._asked_of(file) for cut in own.request.cuts}
         return sum(map(len, clips.values()))
 
@@ -141,7 +141,10 @@ def _count_views(named: dict[Name, Arrays]) -> int:
 
 
 def _check_clip_count(clip: Clip, indexed: FrameTable, table: FrameTable) -> None:
-    """The epoch was planned from the index, so with another count some clips would repeat or be missed."""
+    """Raise if a changed file has a different number of clips than the index implies.
+
+    The epoch was planned from the index, so some clips would be repeated or missed.
+    """
     if clip.sampler.count(None) is None:
         planned, found = (clip.sampler.count(segment_of(clip, own)[1]) for own in (indexed, table))
         if planned != found:

@@ -1,4 +1,4 @@
-"""A clip and its arrays, as the dict that users get."""
+"""Build the sample dict that users receive from a clip and its arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from clippipes.stats import Stats
 def arrays_of(
     clip: Clip, rendered: Rendered, transforms: dict[Name, Transform], keys: Sequence[str], stats: Stats
 ) -> dict[str, Any]:
-    """For a list of videos, each of the `keys` is a list."""
+    """Return a sample's arrays. For a list of videos, each of `keys` maps to a list with one entry each."""
     if clip.parts is None:
         return _part_arrays(clip, rendered[0], transforms, stats)
     parts = [_part_arrays(*own, transforms, stats) for own in zip(clip.apart(), rendered, strict=True)]
@@ -23,7 +23,7 @@ def arrays_of(
 
 
 def _part_arrays(clip: Clip, part: Part, transforms: dict[Name, Transform], stats: Stats) -> dict[str, Any]:
-    """`video` is transformed. The axis of views stays only where there are views."""
+    """Apply the transform to `video`, and drop the view axis unless the sample has views."""
     named = {}
     for name, own in part.named.items():
         arrays: dict[str, Any] = dict(own)

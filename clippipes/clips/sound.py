@@ -1,4 +1,4 @@
-"""The sound of a clip, from its first file."""
+"""Read a clip's audio from its first file."""
 
 from fractions import Fraction
 from typing import Any
@@ -14,7 +14,7 @@ from clippipes.media.video.table import FrameTable
 
 
 def listen(video: FrameSource, table: FrameTable, clip: Clip, audio: Audio) -> list[Any] | None:
-    """The samples of each of its first sampler's clips, or None where there is no sound."""
+    """Return the audio samples for each clip of the first sampler, or None if there is no readable audio."""
     if not table.has_audio:
         return None
     end = segment_of(clip, table)[1].end_pts * table.time_base
@@ -25,13 +25,13 @@ def listen(video: FrameSource, table: FrameTable, clip: Clip, audio: Audio) -> l
         spans.append((start, min(end, start + length)))
     try:
         return read_audio(video.reader, spans, audio.sample_rate, audio.channels)
-    except VideoError as error:  # Asking for sound never changes which frames are delivered.
+    except VideoError as error:  # Requesting audio must not change which frames are delivered.
         warn(f"no sound from {error}")
         return None
 
 
 def sound_keys(sounds: list[Any] | None, views: int, audio: Audio | None) -> dict[str, Any]:
-    """`audio` for each view, cut or padded to one length, and `has_audio`."""
+    """Return `audio` for each view, trimmed or zero-padded to a fixed length, and `has_audio`."""
     if audio is None:
         return {}
     length = round((audio.duration or 0) * audio.sample_rate)

@@ -1,4 +1,4 @@
-"""Which frames of one stream are displayed with those of an example's first."""
+"""Map the frames of an example's first stream to the frames that its other streams display at the time."""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -15,9 +15,9 @@ Follow = Callable[[Sequence[int]], list[int]]
 
 
 def followers(video: Video, table_of: TableOf) -> dict[str, Follow]:
-    """For each stream, a function from the first stream's frame numbers to its own.
+    """Return, for each stream, a function that maps the first stream's frame numbers to that stream's.
 
-    A stream that does not cover the example's whole segment is a `VideoError`, whichever clip is asked for.
+    Raises `VideoError` if a stream does not cover the example's whole segment, whichever clip is requested.
     """
     (name, first), *others = (video.streams or {}).items()
     table = table_of(first)
@@ -34,7 +34,7 @@ def _counted(file: ExampleFile, bounds: ExampleFile | Video, table: FrameTable) 
     if file.num_frames not in (None, segment.num_frames):
         raise VideoError(
             f"{file.path}: it has {segment.num_frames} frames for an episode of {file.num_frames} steps, "
-            f"from frame {start} on"
+            f"counting from frame {start}"
         )
     return start, segment
 
@@ -54,7 +54,7 @@ def _by_time(
     first: ExampleFile, leading: FrameTable, ends: tuple[int, int], other: ExampleFile, table: FrameTable
 ) -> Follow:
     lead, own = timeline_of(leading), timeline_of(table)
-    # The same moment is rounded differently on two clocks.
+    # Two time bases round the same instant differently.
     shift, end = lead.clock_error + own.clock_error / 2, own.duration
     if has_start(other):
         shift += _start_of(other, table) - _start_of(first, leading)
@@ -81,6 +81,6 @@ def _start_of(file: ExampleFile, table: FrameTable) -> Fraction:
 
 def _too_short(other: ExampleFile, first: ExampleFile, have: str, need: str) -> VideoError:
     return VideoError(
-        f"{other.path}: too short: it has {have}, and {first.path} needs {need}; end the example sooner, or "
-        "name the shorter stream first"
+        f"{other.path}: too short: it covers {have}, but {first.path} needs {need}; end the example's "
+        "segment earlier, or list the shorter stream first"
     )

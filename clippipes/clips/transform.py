@@ -1,4 +1,4 @@
-"""Run a user's transform, which draws on the global generators, so that each sample is reproducible."""
+"""Run a user's transform with the global random generators seeded, so that each sample is reproducible."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ Transform = Callable[[torch.Tensor], Any]
 
 
 def apply_seeded(transform: Transform, view: torch.Tensor, seed: int) -> Any:
-    """Transform one (T, C, H, W) view, with the global generators seeded. It may give a dict or list."""
+    """Transform one (T, C, H, W) view under seeded global generators. The result may be a dict or list."""
     with seeded(seed):
         return across(lambda results: _checked(view, results[0]), [transform(view.contiguous())])
 
@@ -24,7 +24,7 @@ def _checked(view: torch.Tensor, result: Any) -> torch.Tensor:
         found = f"shape {tuple(result.shape)}" if hasattr(result, "shape") else f"a {type(result).__name__}"
         raise UsageError(
             f"transform returned {found}: it must return a (T, C, H, W) tensor, or a dict or list of them. "
-            "layout= reorders a batch"
+            "To reorder the axes of a batch, pass layout="
         )
     return torch.as_tensor(result).as_subclass(torch.Tensor)
 

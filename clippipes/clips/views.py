@@ -1,4 +1,4 @@
-"""Named views: options that are given once for all of them, or in a dict for each."""
+"""Parse options that are either shared by all named views, or given as a dict by view name."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
@@ -10,7 +10,7 @@ from clippipes.sampling.spatial import SameCrop, Spatial
 
 
 def by_name(argument: str, value: Any) -> dict[Name, Any]:
-    """What is given once comes under the empty name."""
+    """Return an option as a dict by view name. A value shared by all views gets the key ""."""
     if not isinstance(value, Mapping):
         return {"": value}
     if not value or not all(isinstance(name, str) and name for name in value):
@@ -19,14 +19,17 @@ def by_name(argument: str, value: Any) -> dict[Name, Any]:
 
 
 def view_names(**given: Any) -> tuple[Name, ...]:
-    """The names in the dicts among `given`, which must agree. Those with a default may omit some."""
+    """Return the view names, on which the dicts in `given` must agree.
+
+    `transform`, `augment` and `pixels` have defaults, so they may omit some names.
+    """
     dicts = {argument: [*filter(None, names)] for argument, names in given.items() if any(names)}
     whole = [argument for argument in dicts if argument not in ("transform", "augment", "pixels")]
     first = whole[0] if whole else max(dicts, key=lambda argument: len(dicts[argument]), default="")
     names = dicts.get(first, [""])
     for argument, own in dicts.items() if whole else ():
         if set(own) - set(names) or (argument in whole and len(own) < len(names)):
-            raise UsageError(f"{argument} names the views {own}, and {first} {names}: make them agree")
+            raise UsageError(f"{argument} names the views {own}, but {first} names {names}: make them agree")
     return tuple(names)
 
 
@@ -42,23 +45,27 @@ def spatial_by_name(value: Any) -> dict[Name, tuple[Spatial, ...] | SameCrop]:
     for option in named.values():
         if isinstance(option, SameCrop) and isinstance(named.get(option.name or " ", option), SameCrop):
             raise UsageError(
-                f"{option!r} has nothing to follow: pass a dict that gives {option.name!r} its own crop"
+                f"{option!r} has no crop to copy: pass spatial= as a dict that gives the view "
+                f"{option.name!r} a crop of its own"
             )
     return {name: own if isinstance(own, SameCrop) else _spatial_options(own) for name, own in named.items()}
 
 
 def _spatial_options(value: Any) -> tuple[Spatial, ...]:
-    """A view's one option, or its list of them, or none."""
+    """Normalise a view's `spatial` value (one option, a list or None) to a tuple."""
     options = tuple(value) if isinstance(value, list | tuple) else () if value is None else (value,)
     if not all(isinstance(option, Spatial) for option in options) or (value is not None and not options):
-        raise UsageError(f"spatial={value!r} is not valid: pass, say, CenterCrop(224)")
+        raise UsageError(f"spatial={value!r} is not valid: pass a crop or resize, such as CenterCrop(224)")
     if len(options) > 1 and len({option.output_size or object() for option in options}) > 1:
-        raise UsageError(f"spatial={value!r} is not valid: a list is stacked, so give it one fixed size")
+        raise UsageError(
+            f"spatial={value!r} is not valid: the crops in a list are stacked, so give them all the same "
+            "fixed size"
+        )
     return options
 
 
 def across(fn: Callable[[list[Any]], Any], values: list[Any]) -> Any:
-    """`fn` of the values or, where they are like dicts or lists, of those at each place in them."""
+    """Return `fn(values)`. If the values are dicts or lists of one structure, apply `fn` leaf by leaf."""
     first = values[0]
     if isinstance(first, Mapping):
         return {key: across(fn, [value[key] for value in values]) for key in first}

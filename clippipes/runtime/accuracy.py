@@ -1,4 +1,4 @@
-"""Top-1 and top-5 accuracy over views and ranks, which checks that it saw the whole dataset."""
+"""Top-1 and top-5 accuracy over views and ranks, with a check that the whole dataset was scored."""
 
 import base64
 import zlib
@@ -19,13 +19,15 @@ from clippipes.storage.local import digest
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """Accuracies from 0 to 1.
+    """The result of `Accuracy.compute`. Accuracies range from 0 to 1.
 
     Attributes:
-        clip_top1: With `clip_top5`, over all views.
-        video_top1: With `video_top5`, by the mean of each video's softmax.
-        videos: Those that were counted.
-        failed: Unreadable videos, which are in no accuracy.
+        clip_top1: Top-1 accuracy over all views, each scored separately.
+        clip_top5: Top-5 accuracy over all views.
+        video_top1: Top-1 accuracy over videos, each scored by the mean of its views' softmax.
+        video_top5: Top-5 accuracy over videos.
+        videos: The number of videos scored.
+        failed: The number of unreadable videos, which count towards no accuracy.
     """
 
     clip_top1: float
@@ -37,14 +39,25 @@ class Scores:
 
 
 class Accuracy:
-    """Scores one pass over an evaluation pipe, identically for any ranks and batch size.
+    """Top-1 and top-5 accuracy of one evaluation pass, over all views and ranks.
 
-    A clip is one view, and a video's score is the mean of its views' softmax. Of equal scores the lowest
-    class wins, and NaN is wrong.
+    Create a new `Accuracy` for each pass. Given the same logits, the result is identical for any number of
+    ranks and any batch size. Ties go to the lowest class number, and a prediction with a NaN counts as wrong.
 
     Args:
-        pipe: The evaluation pipe, or its `Loader`.
-        timeout_seconds: How long `compute` waits for the pipe's other ranks.
+        pipe: The evaluation pipe, or its `Loader`. Results are combined over the pipe's ranks or `group`.
+        timeout_seconds: How long `compute` waits for the other ranks.
+
+    Raises:
+        UsageError: An argument is invalid, or the pipe's number of samples is unknown.
+
+    Example:
+        >>> val = cp.recipes.kinetics_eval("videos", sampler=cp.FrameNumbers([0]), spatial=cp.CenterCrop(32))
+        >>> accuracy = cp.Accuracy(val)
+        >>> for batch in val:
+        ...     accuracy.update(torch.eye(3)[batch["label"]], batch)  # A perfect model.
+        >>> accuracy.compute()
+        Scores(clip_top1=1.0, clip_top5=1.0, video_top1=1.0, video_top5=1.0, videos=12, failed=0)
     """
 
     def __init__(self, pipe: Pipe[Any] | Loader[Any], /, *, timeout_seconds: float = 300.0) -> None:
@@ -64,24 +77,40 @@ class Accuracy:
         self._scores: Scores | None = None
 
     def update(self, logits: torch.Tensor, batch: Mapping[str, Any]) -> None:
-        """Count a batch, without its padding.
+        """Score one batch, ignoring its padding.
 
         Args:
-            logits: (B, V, C), or (B * V, C) with each video's views together, or (B, C).
-            batch: The whole batch that they are for.
+            logits: Of shape `(B, V, C)` for V views and C classes, `(B * V, C)` with each video's views
+                consecutive, or `(B, C)`.
+            batch: The whole batch, including `video_index` (or `index`), `label` and `valid`.
+
+        Raises:
+            UsageError: The logits do not fit the batch, a key is missing, a label is out of range or
+                multi-label, or a stand-in replaced a bad file.
+            DatasetError: A video was already scored.
+
+        Example:
+            >>> accuracy = cp.Accuracy(cp.Pipe(range(1)))
+            >>> batch = {"index": torch.tensor([0]), "label": torch.tensor([1])}
+            >>> two_views = torch.tensor([[[0.0, 9.0], [1.0, 0.0]]])
+            >>> accuracy.update(two_views, batch | {"valid": torch.tensor([True])})
+            >>> accuracy.compute().clip_top1, accuracy.compute().video_top1
+            (0.5, 1.0)
         """
         key = "video_index" if "video_index" in batch else "index"
         if not {key, "label", "valid"} <= batch.keys():
             raise UsageError("update needs the batch's video_index, label and valid: pass the whole batch")
         if batch["label"].ndim != 1:
-            raise UsageError("top-k accuracy needs one label for each video, and these have several")
+            raise UsageError("top-k accuracy needs one label for each video, but this batch has several")
         indices, labels, valid = (batch[name].tolist() for name in (key, "label", "valid"))
         failed = batch["failed"].tolist() if "failed" in batch else [False] * len(labels)
         rows = zip(_by_video(logits, len(labels)), indices, labels, valid, failed, strict=True)
         self._scores = None
         for views, index, label, is_valid, has_failed in rows:
             if is_valid and has_failed:
-                raise UsageError("a stand-in took a bad file's place: evaluate with on_error='mark'")
+                raise UsageError(
+                    "a stand-in replaced a bad file in this batch: evaluate with on_error='mark'"
+                )
             if not is_valid and not has_failed:
                 continue
             if index in self._seen:
@@ -93,7 +122,24 @@ class Accuracy:
             self._seen.add(index)
 
     def compute(self) -> Scores:
-        """The scores over all ranks, each of which must call this. It raises unless every video came once."""
+        """Combine the results of all ranks, and check that every video was counted exactly once.
+
+        Every rank must call this method. To evaluate on one rank only, build the pipe with `world_size=1`.
+        Ranks communicate through the process group's key-value store, with no collective. Outside torchrun,
+        rank 0 hosts that store, so it must outlive the evaluation of any group that it is not in.
+
+        Returns:
+            The `Scores`, which are the same on every rank.
+
+        Raises:
+            DatasetError: `videos + failed` is not the dataset's size, several ranks scored the same video,
+                no video was readable, or a rank did not call `compute` within `timeout_seconds`.
+
+        Example:
+            >>> cp.Accuracy(cp.list_videos("videos")).compute()
+            Traceback (most recent call last):
+            clippipes.errors.DatasetError: 0 videos counted and 0 failed, and the dataset has 12. ...
+        """
         if self._scores is None:
             counts = self._gathered()
             videos, failed, clips = counts["videos"], counts["failed"], counts["clips"]
@@ -127,7 +173,7 @@ class Accuracy:
         if len(posts) < world_size:
             raise DatasetError(
                 f"only {len(posts)} of {world_size} ranks called compute() within "
-                f"timeout_seconds={self._timeout:g} and before rank 0 exited, and this one saw "
+                f"timeout_seconds={self._timeout:g} and before rank 0 exited; this rank saw "
                 f"{len(self._seen)} of {self._videos} videos. Evaluate on every rank, or "
                 "build the pipe with world_size=1"
             )
@@ -138,7 +184,7 @@ class Accuracy:
 
 
 def _by_video(logits: torch.Tensor, videos: int) -> torch.Tensor:
-    """(B, V, C), as float64 on the CPU."""
+    """Return the logits as (B, V, C), in float64 on the CPU."""
     shape = tuple(logits.shape)
     if 0 in shape or not (
         (len(shape) == 3 and shape[0] == videos) or (len(shape) == 2 and shape[0] % videos == 0)
@@ -150,12 +196,12 @@ def _by_video(logits: torch.Tensor, videos: int) -> torch.Tensor:
 
 
 def _hits(views: torch.Tensor, label: int, index: int) -> dict[str, int]:
-    """One video's counts. It is scored alone, so that no rounding can depend on its batch."""
+    """Return one video's counts. Each video is scored alone, so that rounding cannot depend on its batch."""
     classes = views.shape[1]
     if not 0 <= label < classes:
         raise UsageError(
-            f"video {index} has label {label}, and the logits have {classes} classes: "
-            "evaluate labelled videos, with the model's classes="
+            f"video {index} has label {label}, but the logits have {classes} classes: "
+            "evaluate only labelled videos, and pass the model's class names as classes="
         )
     scores = torch.cat([views, views.softmax(1).mean(0, keepdim=True)])
     own = scores[:, label, None]
@@ -168,7 +214,7 @@ def _hits(views: torch.Tensor, label: int, index: int) -> dict[str, int]:
 
 
 def _pack(indices: set[int]) -> str:
-    """A rank's indices are evenly spaced, so their differences compress to almost nothing."""
+    """Encode indices as text. A rank's indices are evenly spaced, so their differences compress well."""
     gaps = np.diff(np.array([0, *sorted(indices)], "<i8"))
     return base64.b64encode(zlib.compress(gaps.tobytes())).decode()
 

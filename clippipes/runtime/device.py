@@ -14,13 +14,23 @@ from clippipes.runtime.steps import Step
 
 @dataclass(frozen=True)
 class Normalize:
-    """Turns uint8 pixels into `(pixels / 255 - mean) / std`, on the device where they are.
+    """Converts uint8 pixels to `(pixels / 255 - mean) / std`, on the pixels' device.
+
+    Pass it as `Loader(normalize=...)`, or call it on a tensor, or on a dict or list of tensors.
 
     Args:
-        mean: One number, or one for each channel.
-        std: The same.
-        dtype: Of the result.
-        channel_axis: Needed only where the shape does not tell, as with clips of three frames.
+        mean, std: One number, or one for each channel.
+        dtype: The result's floating-point type.
+        channel_axis: The axis of the channels. None infers it from the shape. In a direct call, a shape
+            can be ambiguous, as for clips of three frames, and then the axis must be given.
+
+    Raises:
+        UsageError: An argument is invalid. When called, the pixels are not uint8, or the channel axis is
+            missing or ambiguous.
+
+    Example:
+        >>> cp.Normalize(0.5, 0.25)(torch.tensor([0, 255], dtype=torch.uint8))
+        tensor([-2.,  2.])
     """
 
     mean: float | Sequence[float]
@@ -41,19 +51,19 @@ class Normalize:
                 "channel, all finite, with std above 0"
             )
         if not isinstance(self.dtype, torch.dtype) or not self.dtype.is_floating_point:
-            raise UsageError(f"dtype={self.dtype!r} is not valid: pass, say, torch.float32")
+            raise UsageError(f"dtype={self.dtype!r} is not valid: pass a float type, such as torch.float32")
         check_type("channel_axis", self.channel_axis, int | None, "an axis, such as -4")
 
     def __call__(self, pixels: Any) -> Any:
-        """A tensor, or a dict or list of them."""
+        """Normalise a uint8 tensor, or each tensor in a dict or list."""
         return map_tensors(pixels, partial(self._one, None))
 
     def _one(self, layout: str | None, pixels: torch.Tensor) -> torch.Tensor:
-        """`layout` is the one that the batch was collated in, and settles a doubt."""
-        if pixels.dtype != torch.uint8:  # Floats may be from 0 to 1 already, and would be divided again.
+        """Normalise one tensor. The batch's collated `layout` resolves an ambiguous channel axis."""
+        if pixels.dtype != torch.uint8:  # Floats may already be in [0, 1], and would be scaled twice.
             raise UsageError(
-                f"Normalize takes uint8 pixels, and these are {pixels.dtype}: keep the transform in uint8, "
-                "or normalise within it"
+                f"Normalize takes uint8 pixels, but got {pixels.dtype}: return uint8 from the transform, "
+                "or normalise in the transform instead"
             )
         mean, std = (values.to(pixels.device, non_blocking=True) * 255 for values in self._values())
         shape = (
@@ -73,8 +83,9 @@ class Normalize:
             fitting = [layout.index("C") - 4]
         if len(fitting) != 1:
             raise UsageError(
-                f"shape {tuple(shape)} has {'several axes' if fitting else 'no axis'} of {channels} where "
-                "channels could be: check mean and std, or pass channel_axis, such as -4 for (B, C, T, H, W)"
+                f"shape {tuple(shape)} has {'several axes' if fitting else 'no axis'} of size {channels} "
+                "that could be the channels: check mean and std, or pass channel_axis, such as -4 for "
+                "(B, C, T, H, W)"
             )
         return len(shape) - 1 - fitting[0] % len(shape)
 
@@ -83,12 +94,12 @@ def check_device(device: torch.device | str) -> torch.device:
     try:
         device = torch.device(device)
     except (RuntimeError, TypeError):
-        raise UsageError(f"device={device!r} is not valid: pass, say, 'cuda:0'") from None
+        raise UsageError(f"device={device!r} is not valid: pass a device, such as 'cuda:0'") from None
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UsageError(
             f"device={str(device)!r} is not available: torch sees {torch.cuda.device_count()} CUDA devices"
         )
-    if device.type != "cuda":  # There, this would make a context, which workers cannot inherit.
+    if device.type != "cuda":  # On CUDA, this probe would create a context, which workers cannot inherit.
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError, ImportError):
@@ -97,7 +108,7 @@ def check_device(device: torch.device | str) -> torch.device:
 
 
 def on_device(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
-    """For CUDA, the next batch is copied on a side stream while this one is in use."""
+    """Move batches to `device`. On CUDA, copy the next batch on a side stream while this one is in use."""
     if device.type != "cuda":
         yield from (step._replace(item=map_tensors(step.item, partial(_moved, device))) for step in steps)
         return

@@ -1,7 +1,7 @@
-"""Send a worker's steps to the training process: pixels in shared memory that is reused, the rest in line.
+"""Send a worker's steps to the training process: large tensors in pooled shared memory, the rest inline.
 
-torch makes new shared memory for every tensor, and a connection to pass its descriptor. Faulting in those
-pages costs a worker half as much again as decoding, and the connections cost the loop milliseconds.
+torch allocates new shared memory for every tensor, and opens a connection to pass its file descriptor. The
+page faults add 50% to a worker's decoding time, and the connections cost the training loop milliseconds.
 """
 
 import io
@@ -23,7 +23,7 @@ from clippipes.media import buffers
 _IN_LINE_BYTES = 32 << 10
 _HEADER_BYTES = 64
 _MOST_AGE = 64
-"""A block leaves the pool after this many loans of others, whether it is spare or the loop holds it."""
+"""A block is dropped from the pool after this many loans of other blocks, even if the loop still holds it."""
 
 _inboxes: "weakref.WeakValueDictionary[str, Inbox]" = weakref.WeakValueDictionary()
 _forks = [0]
@@ -31,7 +31,7 @@ os.register_at_fork(before=lambda: _forks.__setitem__(0, _forks[0] + 1))
 
 
 class _Block:
-    """Shared memory. Its header counts the times that the training process has finished with it."""
+    """A block of shared memory. Its header counts how many times the training process has released it."""
 
     def __init__(self, number: int, size: int) -> None:
         self.number, self.size = number, size
@@ -47,19 +47,19 @@ class _Block:
 
 
 class Outbox:
-    """A worker's side. Calling it packs a step, which unpickles as itself."""
+    """The worker's side. Calling it packs a step into an object that unpickles as that step."""
 
     def __init__(self, inbox: "Inbox") -> None:
         self._inbox = inbox.key
 
     def open(self) -> None:
-        """Called in the worker. From then on, batches are decoded straight into its blocks."""
+        """Set up the pool in the worker, so that batches are decoded directly into shared blocks."""
         self._blocks: list[_Block] = []
         self._lock, self._clock = threading.Lock(), count()
         buffers.shared = self.lend
 
     def lend(self, size: int) -> Any:
-        """Bytes that stay reserved while anything in either process refers to them."""
+        """Return a shared buffer that stays reserved while anything in either process refers to it."""
         with self._lock:
             now = next(self._clock)
             fitting = (block for block in self._blocks if size <= block.size <= 2 * size and block.is_spare)
@@ -75,7 +75,10 @@ class Outbox:
         return next((block for block in self._blocks if block.address == address), None)
 
     def __call__(self, step: Any) -> "_Packed":
-        """Pickled now. On the queue's thread, an error would only be printed, and the loop would hang."""
+        """Pickle the step eagerly.
+
+        On the queue's feeder thread, a pickling error would only be printed, and the loop would hang.
+        """
         _Pickler(self, file := io.BytesIO()).dump(step)
         return _Packed(self._inbox, os.getpid(), {block.number for block in self._blocks}, file.getvalue())
 
@@ -87,7 +90,7 @@ class _Pickler(ForkingPickler):
         self._copies: list[torch.Tensor] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is _Block:  # Once a step, however many tensors lie in it.
+        if type(value) is _Block:  # Reached once a step, however many tensors share the block.
             value.sent += 1
             return _borrow, (
                 self._outbox._inbox,
@@ -120,7 +123,7 @@ class _Packed:
 
 
 class Inbox:
-    """The training process's side: each worker's blocks, which stay mapped."""
+    """The training process's side, which keeps each worker's blocks mapped."""
 
     def __init__(self) -> None:
         self.key = uuid.uuid4().hex
@@ -165,7 +168,7 @@ def _tensor_in(memory: Any, dtype: torch.dtype, shape: Any, strides: Any, offset
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
-    """Whether its values, shape and type are all that there is to it."""
+    """Whether the tensor is fully described by its values, shape and dtype."""
     is_special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested or vars(tensor)
     is_lazy = tensor.is_conj() or tensor.is_neg()
     return tensor.is_cpu and tensor.layout == torch.strided and not (is_special or is_lazy)

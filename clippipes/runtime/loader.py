@@ -34,29 +34,48 @@ T = TypeVar("T")
 
 
 class Loader(Generic[T]):
-    """Runs a pipe, with the same batches in the same order for any number of workers.
+    """Runs a pipe for a training loop, with workers, epochs, checkpoints and statistics.
+
+    The batches and their order are the same for any number of workers. `len(loader)` is the number of steps
+    in a whole epoch. CUDA devices and `pin_memory` are experimental, and have not been tested on a GPU.
 
     Args:
         pipe: A pipe, or any iterable or map-style dataset.
-        num_workers: Processes. With none, threads read and decode ahead in this one. "auto" chooses from
-            the rank's cores and the pipe, and `print(loader)` says what it chose and why.
-        persistent_workers: Keep them between whole epochs, until `close`. By default, those of "auto" are
-            kept, unless the pipe calls functions of yours, which the loop may change.
-        pin_memory: Pin batches, where there is a CUDA device.
-        prefetch_factor: Batches that each worker has ready.
-        multiprocessing_context: "fork", "spawn" or "forkserver".
-        device: Where batches are moved, ahead of their use.
-        normalize: Applied to `video` or `image`, after the move. Streams of depths or masks are spared.
-        mixup: A `MixUp`, applied after `normalize`. Its draws follow the pipe's seeds and the step.
+        num_workers: The number of worker processes. With 0, threads read and decode ahead in this process.
+            "auto" chooses from the rank's cores and the pipe, and `print(loader)` shows the choice and why.
+        persistent_workers: Whether to keep workers between completed epochs, until `close`. None keeps
+            only workers that "auto" chose, and only if the pipe has no function, sampler, stage or list of
+            yours.
+        pin_memory: Whether to pin batches. Ignored without a CUDA device.
+        prefetch_factor: The number of batches that each worker keeps ready.
+        multiprocessing_context: "fork", "spawn", "forkserver" or a context object. "spawn" and
+            "forkserver" need picklable functions. None uses Python's default, except that
+            `num_workers="auto"` prefers "fork" on Linux.
+        device: Where to move each batch's tensors, with pixels still uint8. On CUDA, the next batch is
+            pinned and copied on a side stream while the current one is in use. On MPS, float64 becomes
+            float32. None leaves batches where they are.
+        normalize: A function, such as a `Normalize`, applied to `video` or `image` after the move. Named
+            streams of depths or masks are skipped.
+        mixup: A `MixUp`, applied after `normalize`.
+
+    Attributes:
+        pipe: A `Pipe` that wraps the given one. It follows that pipe's `set_epoch`, but never changes that
+            pipe's epoch.
+        num_workers: The number of worker processes, with "auto" resolved.
+
+    Raises:
+        UsageError: An argument is invalid, or `device` is not available. During iteration, there are
+            several ranks and the pipe has no `shard`.
+        WorkerError: During iteration, a worker died or `/dev/shm` is full.
 
     Example:
         >>> loader = cp.Loader(cp.Pipe(range(6)).batch(2).shard())
-        >>> next(iter(loader)), loader.state_dict()["position"]
-        ([0, 1], 2)
+        >>> list(loader), loader.epoch
+        ([[0, 1], [2, 3], [4, 5]], 1)
     """
 
     batch_sampler = None
-    """Lightning reads it of whatever has a `sampler`."""
+    """Lightning reads this attribute on any loader that has a `sampler`."""
 
     def __init__(
         self,
@@ -78,8 +97,10 @@ class Loader(Generic[T]):
         if not isinstance(multiprocessing_context, BaseContext | None):
             check_choice("multiprocessing_context", multiprocessing_context, get_all_start_methods())
         if normalize is not None and not callable(normalize):
-            raise UsageError(f"normalize={normalize!r} is not valid: pass, say, Normalize(mean, std)")
-        # A pipe of its own follows the given one's `set_epoch`, and never moves that one's epoch.
+            raise UsageError(
+                f"normalize={normalize!r} is not valid: pass a callable, such as Normalize(mean, std)"
+            )
+        # The wrapper follows the given pipe's `set_epoch`, but never changes that pipe's epoch.
         self.pipe: Pipe[T] = Pipe(pipe)
         self._device, self._normalize = None if device is None else check_device(device), normalize
         if mixup is not None and mixup.num_classes is None and self.classes:
@@ -104,25 +125,37 @@ class Loader(Generic[T]):
             normalize=normalize,
             mixup=mixup,
         )
-        """Makes a loader like this one for another pipe."""
+        """Builds a loader with the same options for another pipe."""
         self._began = (0, Start())  # The epoch of the latest pass, and where in it the pass began.
-        self._position = 0  # Where its delivered batches have reached.
+        self._position = 0  # The position after that pass's delivered batches.
         self._restored = False
-        self._is_one_run = scheduled_mix_in(self.pipe._stage) is not None  # Its passes join up.
-        self._unfinished: int | None = None  # The epoch of such a run that has samples left.
+        # In a scheduled mix, each pass continues where the previous one stopped.
+        self._is_one_run = scheduled_mix_in(self.pipe._stage) is not None
+        self._unfinished: int | None = None  # The scheduled mix's epoch that still has samples left.
         self._ended_at: tuple[int, int] | None = None  # The epoch setting whose last batch was delivered.
         self._live: Callable[[], Generator[T, None, None] | None] | None = None
 
     @property
     def epoch(self) -> int:
-        """The epoch under way, or next to run. It advances when one is exhausted."""
+        """The epoch that is running or will run next. It advances when an epoch is exhausted."""
         return self.pipe.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch.
+        """Set the epoch of the next pass.
+
+        Call this if your loop leaves epochs early. Otherwise the next pass restarts the same epoch.
 
         Args:
-            epoch: From 0. Naming the epoch of a restored state keeps its position.
+            epoch: The epoch, from 0. Passing the epoch of a restored state keeps the restored position.
+
+        Raises:
+            UsageError: `epoch` is not a non-negative integer.
+
+        Example:
+            >>> loader = cp.Loader(cp.Pipe(range(6)))
+            >>> loader.set_epoch(3)
+            >>> loader.epoch
+            3
         """
         before = self.epoch
         self.pipe.set_epoch(epoch)
@@ -131,7 +164,7 @@ class Loader(Generic[T]):
 
     @property
     def sampler(self) -> Pipe[T]:
-        """Where Lightning, and loops written for a `DataLoader`, look for `set_epoch`."""
+        """The pipe. Lightning, and loops written for a `DataLoader`, call `sampler.set_epoch`."""
         return self.pipe
 
     @property
@@ -140,17 +173,45 @@ class Loader(Generic[T]):
 
     @property
     def failures(self) -> list[Failure]:
-        """The (path, cause) of each bad file that this rank has met."""
+        """A `Failure`, with a path and a cause, for each bad file that this rank has encountered."""
         return self.pipe.failures
 
     def stats(self) -> dict[str, float]:
-        """Counts and seconds so far, over this rank's workers and threads; and a schedule's sources."""
+        """Return counts and timings, summed over this rank's workers and threads since the loader was built.
+
+        A key is absent until it has been counted. Seconds add up over threads, so they can exceed the
+        wall-clock time.
+
+        - `wait_seconds`: how long the training loop waited for batches.
+        - `batches`, `samples`: how many were delivered.
+        - `failures`: reads that hit a bad file.
+        - `requests`, `bytes_read`, `retries`, `hedged_requests`, `read_seconds`: storage reads.
+        - `cache_hits`, `cache_misses`: lookups in the disk cache.
+        - `scans`: files that were read in full to find their frames.
+        - `header_hits`: frame tables that were found in the in-memory cache.
+        - `frames_decoded`, `frames_delivered`: their ratio is the cost of strides and keyframe spacing.
+        - `open_seconds`, `decode_seconds`, `convert_seconds`, `augment_seconds`, `audio_seconds`,
+          `transform_seconds`, `collate_seconds`: the time spent on each kind of work.
+        - `read_wait_seconds`, `decode_wait_seconds`: how long the next stage waited for reading or decoding.
+        - `bucket_dropped`, `bucket_left_over`: examples that `Pipe.bucket_by_class` dropped from a full
+          buffer, or still held at the end.
+        - `source_0_samples`, `source_0_laps` and so on: what a scheduled mix has drawn from each source,
+          over the whole run and all ranks.
+
+        Returns:
+            A dict of those keys and their totals.
+
+        Example:
+            >>> loader = cp.Loader(cp.Pipe(range(6)).batch(2))
+            >>> len(list(loader)), int(loader.stats()["batches"])
+            (3, 3)
+        """
         drawn = source_stats(self.pipe._stage, self.epoch, self._reached())
         return dict(sorted(self._stats.items())) | drawn
 
     @property
     def num_workers(self) -> int:
-        """The processes that a pass uses."""
+        """The number of worker processes that a pass uses."""
         return self._passes.choice.workers
 
     def __repr__(self) -> str:
@@ -161,15 +222,37 @@ class Loader(Generic[T]):
         return len(self.pipe)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the batches delivered so far have reached. It is JSON-safe, and the same on every rank."""
+        """Return a checkpoint of the position after the batches delivered so far.
+
+        Returns:
+            A JSON-serialisable dict, which is the same on every rank. Prefetched batches are not counted.
+
+        Example:
+            >>> loader = cp.Loader(cp.Pipe(range(6)).batch(2).shard())
+            >>> next(iter(loader)), loader.state_dict()["position"]
+            ([0, 1], 2)
+        """
         return state_of(self.pipe._stage, self.epoch, self._reached())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass carry on from `state`, with any ranks, workers and batch size.
+        """Make the next pass resume from a checkpoint.
+
+        The number of ranks, the number of workers and the batch size may differ from those of the saved run.
 
         Args:
-            state: What `state_dict` returned, on any rank. One from another dataset, seed or pipeline raises
-                `CheckpointError`.
+            state: The result of `state_dict`, from any rank.
+
+        Raises:
+            CheckpointError: The state is damaged, has a newer format, or is from another dataset, seed or
+                pipeline. The loader is left unchanged.
+
+        Example:
+            >>> first, second = (cp.Loader(cp.Pipe(range(6)).batch(2).shard()) for _ in range(2))
+            >>> next(iter(first))
+            [0, 1]
+            >>> second.load_state_dict(first.state_dict())
+            >>> list(second)
+            [[2, 3], [4, 5]]
         """
         epoch, start = restored(self.pipe._stage, state)
         self._end_pass()
@@ -178,14 +261,25 @@ class Loader(Generic[T]):
         self._unfinished = epoch if start.position and steps_left(self.pipe._stage, start) else None
 
     def close(self) -> None:
-        """End any pass, persistent workers, and work on the next epoch. The loader can still be used."""
+        """Stop the current pass, any persistent workers and the next epoch's head start.
+
+        The loader can still be iterated afterwards.
+
+        Example:
+            >>> loader = cp.Loader(cp.Pipe(range(3)))
+            >>> items = iter(loader)
+            >>> loader.close()
+            >>> list(items), list(loader)
+            ([], [0, 1, 2])
+        """
         self._end_pass()
         self._passes.stop()
 
     def __iter__(self) -> Iterator[T]:
-        """Start the current epoch afresh, or carry on from a loaded state or in a mix with a schedule."""
+        """Restart the current epoch, or continue it after `load_state_dict` or in a scheduled mix."""
         self._end_pass()
-        if self._ended_at == self.pipe._epoch_setting:  # The loop stopped at len(), and never asked for more.
+        # The loop took exactly len() batches, without exhausting the iterator.
+        if self._ended_at == self.pipe._epoch_setting:
             self._next_epoch()
         if not (self._restored or self._is_one_run):
             self._move_to(Start(), restored=False)
@@ -208,14 +302,14 @@ class Loader(Generic[T]):
             batches.close()
 
     def _pass(self) -> Generator[T, None, None]:
-        # This first runs at the first `next`, since Lightning sets the epoch after it calls `iter`.
+        # This body runs only at the first `next`, because Lightning sets the epoch after calling `iter`.
         asked = time.perf_counter()
         stage, epoch, start = self.pipe._stage, self.epoch, self._reached()
         setting = self.pipe._epoch_setting
         if self._is_one_run and self._unfinished is not None and epoch > self._unfinished:
             raise UsageError(
                 f"epoch {epoch} would skip the rest of the mix's schedule in epoch {self._unfinished}: leave "
-                "out set_epoch and any limit on an epoch's steps, or make num_samples an epoch's length"
+                "out set_epoch and any limit on an epoch's steps, or set num_samples to one epoch's length"
             )
         self.pipe._require_shard()
         self.pipe._begin(self.num_workers, start.position)
@@ -247,7 +341,7 @@ class Loader(Generic[T]):
 
     def _next_epoch(self) -> None:
         carries_on = self._is_one_run and self.pipe._stage.facts.same_shape_across_ranks
-        done = self._reached().pending if carries_on else ()  # What each shape bucket has given.
+        done = self._reached().pending if carries_on else ()  # The batches delivered by each shape bucket.
         self.set_epoch(self.epoch + 1)
         self._move_to(Start(0, done), restored=False)
         self._unfinished = None
@@ -261,7 +355,7 @@ class Loader(Generic[T]):
 
     def _finished(self, item: Any, epoch: int, position: int) -> Any:
         if self._passes.pins and self._device is None:
-            item = map_tensors(item, pinned)  # What workers send is pinned already.
+            item = map_tensors(item, pinned)  # Batches from workers are already pinned.
         item, facts = self._normalized(item), self.pipe._stage.facts
         if self._mixup is None:
             return item
@@ -277,7 +371,7 @@ class Loader(Generic[T]):
         if key is None:
             raise UsageError(
                 "normalize= needs batches with a 'video' or 'image': end the pipe with a collate stage, or "
-                "for other keys normalise in your loop"
+                "normalise other keys in your training loop"
             )
         fn, layout = self._normalize, self.pipe._stage.facts.layout
         fn = partial(fn._one, layout) if type(fn) is Normalize else fn
@@ -289,7 +383,10 @@ class Loader(Generic[T]):
 
 
 def _check_lightnings_count(left: int, loader: Loader[Any]) -> None:
-    """Lightning restores its own count of the epoch's steps, and ends the epoch when that reaches len()."""
+    """Raise if Lightning would end a resumed epoch early.
+
+    Lightning restores its own step count for the epoch, and ends the epoch when that count reaches `len()`.
+    """
     fetcher = lightning_fetcher()
     if (
         fetcher
@@ -298,7 +395,7 @@ def _check_lightnings_count(left: int, loader: Loader[Any]) -> None:
         and fetcher.fetched + left > length
     ):
         raise CheckpointError(
-            f"{left} steps of this epoch are left, and Lightning would stop after "
+            f"{left} steps of this epoch are left, but Lightning would stop after "
             f"{max(1, length - fetcher.fetched)}: resume with the devices= and batch size that saved "
             "this checkpoint, or from one that was saved at the end of an epoch"
         )

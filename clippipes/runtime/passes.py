@@ -1,4 +1,4 @@
-"""Where a loader's passes run, on workers or in this process, and what is kept from one to the next."""
+"""Run a loader's passes, on workers or in this process, and manage what persists between passes."""
 
 import math
 import os
@@ -19,11 +19,11 @@ from clippipes.runtime.workers import SharedMemoryFull, Workers
 
 _SHORT_PAUSE_SECONDS = 1.0
 _PREFETCH_SECONDS = 60.0
-"""After a longer pause between epochs, a head start's remote files are checked, which takes a request."""
+"""After a longer pause between epochs, a head start's remote files are revalidated, at one request each."""
 
 
 class Passes:
-    """With `workers` of None it chooses, and then makes sure that the choice changes no batch."""
+    """Runs passes. If `workers` is None, chooses a number and checks that workers do not change any batch."""
 
     def __init__(
         self,
@@ -36,20 +36,20 @@ class Passes:
         context: Context,
     ) -> None:
         self._stage, self._steps, self._code, self.pins = stage, Steps(stage), user_code(stage), pins
-        # Only new workers are sure to see all that the loop has changed in the user's functions.
+        # Only fresh workers are sure to see every change that the loop makes to the user's functions.
         self._persistent = workers is None and not self._code if persistent is None else persistent
         self._prefetch_factor, self._context = prefetch_factor, context
         self._fixed = None if workers is None else Choice(workers, "", context)
         self._latest: Choice | None = None
         self._workers: Workers | None = None
-        self._copied: tuple[list[Any], ...] = ()  # The user's state and the process's, as workers have them.
+        self._copied: tuple[list[Any], ...] = ()  # The user and process state that the workers copied.
         self._last_epoch: int | None = None
         self._last_asked = -math.inf
         self._steps.is_watched = workers is None and bool(self._code)
 
     @property
     def choice(self) -> Choice:
-        """Made anew until there are workers, since launchers set their variables after a loader is made."""
+        """Recomputed until workers start, since launchers may set their variables after a loader is built."""
         kept = self._fixed or (self._workers and self._latest)
         return kept or choose_workers(self._stage, self._prefetch_factor, self._context)
 
@@ -57,7 +57,7 @@ class Passes:
         if self._fixed is None and self._workers and self._copied != self._state():
             self.stop()
         pause, choice = time.monotonic() - self._last_asked, self.choice
-        # Evaluation comes once, or long after, and a head start would only hold memory until then.
+        # Evaluation runs once or at long intervals, so a head start would only tie up memory.
         follows = self._last_epoch in (None, epoch - 1) and (self._persistent or not choice.workers)
         looks_ahead = follows and (self._stage.facts.shuffled or pause < _SHORT_PAUSE_SECONDS)
         is_prompt = pause < _PREFETCH_SECONDS
@@ -74,7 +74,7 @@ class Passes:
                 yield step
 
     def end_pass(self, *, is_whole: bool) -> None:
-        """Workers that were left early are still busy with the pass, so even persistent ones go."""
+        """End a pass. After an early exit, stop even persistent workers, which are still busy with it."""
         if not is_whole or (self._workers and not self._persistent):
             self.stop()
 
@@ -104,13 +104,13 @@ class Passes:
         return user_state(self._code), [self._steps.ranks(), dict(os.environ)]
 
     def _watched(self, choice: Choice, epoch: int, start: Start) -> Generator[Step, None, None]:
-        """The workers' steps. If they cannot serve after all, this process carries on where they were."""
+        """Yield the workers' steps. If workers prove unusable, continue in this process at that position."""
         position = start.position
         try:
             with closing(self._on_workers(choice).run()) as steps:
                 for step in steps:
                     if user_state(self._code) != self._copied[0] and step.counts:
-                        raise Diverged("the loop changes what a function in the pipe refers to")
+                        raise Diverged("the loop changes a value that a function in the pipe refers to")
                     yield step
                     position += step.counts * self._stage.facts.step_samples
             return
@@ -121,11 +121,11 @@ class Passes:
         self.stop()
         self._steps.begin(epoch, start_at(self._stage, epoch, start, position))
         with closing(iter(self._steps)) as steps:
-            for step in steps:  # An error that has nothing to do with workers is raised again here.
+            for step in steps:  # An error that workers did not cause is raised again here.
                 if self._fixed is None and step.error is None:
                     self._fixed = Choice(0, cause.removeprefix(f"{Diverged.__module__}.Diverged: "))
                     warn(
-                        f"the Loader carries on without workers, on a few cores, since {self._fixed.reason}. "
-                        "Pass num_workers= to choose for yourself"
+                        "the Loader continues without workers, and so uses only a few cores, since "
+                        f"{self._fixed.reason}. Pass a number as num_workers= to choose explicitly"
                     )
                 yield step

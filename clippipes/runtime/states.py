@@ -1,4 +1,7 @@
-"""A pipe's checkpoint. That of a scheduled mix holds only the past, so that the future may change."""
+"""Save and restore a pipe's checkpoint.
+
+A scheduled mix records only the part of its schedule that has been used, so that the rest may be changed.
+"""
 
 from itertools import takewhile, zip_longest
 from typing import Any, NamedTuple
@@ -27,7 +30,7 @@ def state_of(stage: Stage, epoch: int, start: Start) -> dict[str, Any]:
 
 
 def restored(stage: Stage, state: Any) -> tuple[int, Start]:
-    """The epoch and place from which `stage` carries on."""
+    """Validate `state`, and return the epoch and position at which `stage` resumes."""
     run = _scheduled(stage)
     epoch, position, pending = read_state(state, sequence_of(stage) if run is None else run.sequence())
     if run is None:
@@ -36,14 +39,14 @@ def restored(stage: Stage, state: Any) -> tuple[int, Start]:
     if past.epoch_length != run.length and (epoch or position >= run.length):
         if pending and not stage.facts.same_shape_across_ranks:
             raise CheckpointError(
-                "the state is from a mix with another num_samples: pass the one that it had"
+                "the state is from a mix with a different num_samples: pass the num_samples it was saved with"
             )
         epoch, position = divmod(epoch * past.epoch_length + position, run.length)
     return epoch, Start(position, pending)
 
 
 def source_stats(stage: Stage, epoch: int, start: Start) -> dict[str, float]:
-    """What a scheduled mix has given of each source, in the whole run and on all ranks."""
+    """Return the samples and laps that a scheduled mix has drawn per source, over all epochs and ranks."""
     found: dict[str, float] = {}
     if (run := _scheduled(stage)) is not None:
         for source, (count, size) in enumerate(
@@ -57,13 +60,13 @@ def source_stats(stage: Stage, epoch: int, start: Start) -> dict[str, float]:
 
 
 class _Scheduled(NamedTuple):
-    """A scheduled mix, and the stages after it, which all keep its order."""
+    """A scheduled mix and the stages after it, all of which preserve its order."""
 
     mix: ScheduledMix
     drawer: ScheduledMix | ScheduledShapes
     later: list[Stage]
     each: int
-    """How far one of the drawer's items moves the position."""
+    """How far the position advances for each item of `drawer`."""
 
     @property
     def length(self) -> int:
@@ -79,7 +82,7 @@ class _Scheduled(NamedTuple):
         return [change for change in self.mix.schedule.changes if change[0] < sample]
 
     def sequence(self) -> list[dict[str, Any]]:
-        """As `sequence_of`, without the sources and what depends on the schedule or its length."""
+        """Like `sequence_of`, but omits the sources and whatever depends on the schedule or its length."""
         known = [{"stage": own.stage_name, **own.identity()} for own in (self.mix, *self.later)]
         return [
             {k: v for k, v in own.items() if k not in ("schedule", "clips")} for own in known if len(own) > 1
@@ -99,14 +102,17 @@ class _Scheduled(NamedTuple):
         for pair in zip_longest(earlier, self.changes_before(past.drawn)):
             if pair[0] != pair[1]:
                 raise CheckpointError(
-                    f"the mix has other weights from sample {min(own[0] for own in pair if own):,} on than "
-                    "when the state was saved, and the run is past that. Weights may change from sample "
-                    f"{past.drawn} on: keep the earlier ones, with 0 for any new pipe"
+                    f"from sample {min(own[0] for own in pair if own):,} on, the mix has other weights than "
+                    "when the state was saved, and the run is already past that sample. Weights may change "
+                    f"from sample {past.drawn} on: keep the earlier weights, with 0 for any new pipe"
                 )
 
 
 def _scheduled(stage: Stage) -> _Scheduled | None:
-    """None where a stage may reorder the mix. Then a checkpoint needs the very same schedule."""
+    """Return the pipe's scheduled mix, or None if there is none or a later stage may reorder it.
+
+    A checkpoint of a reordered mix can be restored only with an identical schedule.
+    """
     if stage.facts.stream or (mix := scheduled_mix_in(stage)) is None:
         return None
     later = [*takewhile(lambda own: own is not mix, reversed([*upstream(stage)]))][::-1]

@@ -1,4 +1,4 @@
-"""The dataset that each worker runs, or else the loop's own process, and the steps that come from it."""
+"""The dataset that each worker (or the training process itself) iterates, and the steps that it yields."""
 
 import os
 import sys
@@ -26,28 +26,28 @@ from clippipes.sampling.hashing import key_of
 from clippipes.storage import retry
 
 _HEAD_START_STEPS = 8
-"""How long before an epoch's end the next one is begun."""
+"""How many steps before an epoch's end the next epoch's head start begins."""
 
 
 class Step(NamedTuple):
-    """An item, with what its worker has counted and met since the one before."""
+    """An item, with the statistics and failures that its worker has recorded since the previous step."""
 
     item: Any
     stats: dict[str, float]
     failures: list[FailureReport]
     counts: bool = True
-    """False for a worker's closing report, which is no step of the epoch."""
+    """False for a worker's final report, which does not count as a step of the epoch."""
     error: ClipPipesError | None = None
     answered: frozenset[str] = frozenset()
-    """The servers that have answered, so that the next epoch's workers are patient with them too."""
+    """The servers that have responded so far, so that the next epoch's workers also retry them in full."""
 
 
 class Diverged(Exception):
-    """Workers would give other batches than the loop's own process. The message says why."""
+    """Workers would yield different batches than the training process would. The message says why."""
 
 
 class _Pass:
-    """A run, and the bad files that it has met. Its threads end with it."""
+    """A run and the bad files that it has hit. The run's threads stop when this object is collected."""
 
     def __init__(self, run: Run, ranks: tuple[int, int]) -> None:
         self.failures: list[FailureReport] = []
@@ -61,7 +61,7 @@ def _end(run: Run, process: int) -> None:
 
 
 class Steps(IterableDataset[Step]):
-    """A plain dataset: given a DataPipe, a DataLoader makes a new process group for every pass."""
+    """A plain `IterableDataset`, since a DataLoader over a DataPipe creates a process group on each pass."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage, self._may_look_ahead = stage, begins_by_decoding(stage)
@@ -73,10 +73,10 @@ class Steps(IterableDataset[Step]):
         """Whether workers raise `Diverged`."""
 
     def begin(self, epoch: int, start: Start, *, looks_ahead: bool = False, is_prompt: bool = False) -> bool:
-        """Say where the next pass begins. False if that cannot reach workers that are running already.
+        """Set where the next pass begins. Return False if running workers cannot be told, and must restart.
 
-        With `looks_ahead`, it begins the epoch after it too. `is_prompt` says that the pass before it ended
-        so lately that what it fetched from remote files still counts.
+        With `looks_ahead`, the pass also gives the following epoch a head start. `is_prompt` means that the
+        previous pass ended recently enough to trust the remote bytes that it prefetched.
         """
         self._cursor.set(epoch, start.position)
         self._ahead.set(looks_ahead and self._may_look_ahead, is_prompt)
@@ -117,14 +117,15 @@ class Steps(IterableDataset[Step]):
                     yield Step(item, run.stats.drain(), met, answered=frozenset(retry.answered))
                     if looks_ahead and (left := left - 1) <= _HEAD_START_STEPS // run.workers:
                         self._next, looks_ahead = self._head_start(run), False
-        except ClipPipesError as raised:  # Sent as it is, since torch would bury its message in a traceback.
+        # Sent as a value, since torch would bury the message in a traceback.
+        except ClipPipesError as raised:
             error = raised
         yield Step(GAP, run.stats.drain(), failures, counts=False, error=error)
 
     def _head_start(self, now: Run) -> _Pass | None:
         run = Run(epoch=now.epoch + 1, worker=now.worker, workers=now.workers, head_start=HeadStart())
         following = _Pass(run, self.ranks())
-        with suppress(Exception):  # The real pass will meet it again.
+        with suppress(Exception):  # The real pass will raise the error again.
             try:
                 next(steps(self._stage, following.run))
             except Begun:
@@ -132,7 +133,7 @@ class Steps(IterableDataset[Step]):
         return following.end()
 
     def _begun(self, wanted: _Pass, is_prompt: bool) -> _Pass:
-        """The same pass with a head start, if there is one that still holds."""
+        """Return the head start for `wanted` if there is one that is still valid, or else `wanted`."""
         begun = self._next
         if begun is None or begun.key != wanted.key or not begun.run.head_start.is_current(is_prompt):  # type: ignore[union-attr]
             self.drop_head_start()

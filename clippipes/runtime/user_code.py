@@ -1,4 +1,4 @@
-"""The functions and objects of the user's that a pipe calls or reads in a pass. Any of them may change."""
+"""Find the user's functions and objects that a pipe uses during a pass. Any of them may be mutated."""
 
 import numbers
 import os
@@ -20,7 +20,7 @@ def user_code(stage: Stage) -> list[Any]:
 
 
 def begins_by_decoding(stage: Stage) -> bool:
-    """Whether nothing of the user's has a part in what a pass first reads and decodes."""
+    """Whether a pass can start reading and decoding without running any user code."""
     if stage.facts.stream:
         return False
     if isinstance(stage, DecodeClips):
@@ -44,12 +44,13 @@ def _of_stage(stage: Stage) -> Iterator[Any]:
         yield stage
     elif isinstance(stage, Indexable):
         yield stage.values
-    elif not isinstance(stage, FilterOnce) or stage.facts.user_code:  # Else it has had its last call.
+    # Otherwise the filter's function is never called again.
+    elif not isinstance(stage, FilterOnce) or stage.facts.user_code:
         yield from _within([*settings_of(stage).values()])
 
 
 def _within(value: Any) -> Iterator[Any]:
-    """Plain data was read when the pipe was built."""
+    """Yield the user code nested in `value`. Plain data is skipped: it was read when the pipe was built."""
     parts: Any = ()
     if isinstance(value, dict | list | tuple):
         parts = value.values() if isinstance(value, dict) else value

@@ -1,7 +1,7 @@
-"""A snapshot of what a pipe's user functions can see, which shows when a worker's copy of it has diverged.
+"""Snapshot the state that a pipe's user functions can reach, to detect when a worker's copy diverges.
 
-A worker has a copy of each function. If the function keeps state, or the loop changes its settings, the
-batches would depend on the number of workers.
+Each worker has its own copy of each function. If a function keeps state, or the training loop changes its
+settings, the batches would depend on the number of workers.
 """
 
 import inspect
@@ -34,12 +34,15 @@ _ENTRY_POINTS = frozenset(
 
 
 def user_state(code: list[Any]) -> list[Any]:
-    """Equal lists mean no change, as far as the nearest thousand values show."""
+    """Summarise the nearest `_MOST_VALUES` values reachable from `code`. Equal lists mean no change."""
     return list(map(_summary, _reached(code)))
 
 
 def unshareable(code: list[Any]) -> str | None:
-    """The type of something that has a position which workers would race for, or each keep to itself."""
+    """Describe a reachable open file, connection or iterator, if there is one.
+
+    Each of these has a position, which workers would either race for or advance independently.
+    """
     for value in _reached(code):
         if isinstance(value, io.IOBase):
             if value not in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
@@ -56,7 +59,7 @@ def unshareable(code: list[Any]) -> str | None:
 
 
 def _reached(code: list[Any]) -> Iterator[Any]:
-    # A user's `Plan` may cache what it likes: it is bound to be a function of its settings.
+    # Skip a user's `Plan`: by contract it is a pure function of its settings, so it may cache freely.
     waiting = deque((value, frozenset[str]()) for value in code if not isinstance(value, Plan))
     seen = {}
     for _ in range(_MOST_VALUES):
@@ -70,7 +73,7 @@ def _reached(code: list[Any]) -> Iterator[Any]:
 
 
 def generator_state() -> tuple[Any, ...]:
-    """That of the global generators."""
+    """Return the state of the global generators of torch, `random` and numpy."""
     numpys: Any = np.random.get_state()
     return torch.get_rng_state().numpy().tobytes(), random.getstate(), numpys[1].tobytes(), numpys[2:]
 
@@ -80,7 +83,7 @@ def _summary(value: Any) -> Any:
         return repr(value)
     if isinstance(value, str | bytes | range | FunctionType | type):
         return value
-    if isinstance(value, torch.Tensor):  # A change through `.data` leaves the version as it was.
+    if isinstance(value, torch.Tensor):  # A write through `.data` does not bump `_version`.
         is_small = value.is_cpu and value.layout == torch.strided and value.numel() <= _MOST_ITEMS
         return id(value), None if value.is_inference() else value._version, is_small and repr(value.tolist())
     if isinstance(value, np.ndarray):
@@ -93,7 +96,7 @@ def _summary(value: Any) -> Any:
 
 
 def _parts(value: Any, names: frozenset[str]) -> Iterator[tuple[Any, frozenset[str]]]:
-    """What `value` refers to. `names` are the attributes that the code which reached it mentions."""
+    """Yield what `value` refers to. `names` are the attributes that the referring code mentions."""
     parts: Any = ()
     if isinstance(value, dict | list | tuple | set | deque):
         parts = islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
@@ -116,7 +119,10 @@ def _parts(value: Any, names: frozenset[str]) -> Iterator[tuple[Any, frozenset[s
 
 
 def _attributes(value: Any, names: frozenset[str]) -> tuple[list[Any], frozenset[str]]:
-    """Those that are named, and those that its named methods name. A trainer's counters are left out."""
+    """Return the attributes in `names`, and recursively those that the named methods mention.
+
+    Attributes that the code never mentions, such as a trainer's step counters, are skipped.
+    """
     found: dict[str, Any] = {}
     while new := sorted(names - found.keys()):
         for name in new:

@@ -1,4 +1,4 @@
-"""The worker processes, on torchdata."""
+"""The pool of worker processes, built on torchdata."""
 
 import os
 import re
@@ -29,7 +29,7 @@ class SharedMemoryFull(WorkerError):
 
 
 class Workers:
-    """Passes over `steps` on a `StatefulDataLoader`, whose processes live on only where that is asked for."""
+    """Runs passes over `steps` on a `StatefulDataLoader`. Only persistent workers outlive a pass."""
 
     def __init__(self, steps: Steps, **options: Any) -> None:
         self._steps, self._options = steps, options
@@ -40,7 +40,7 @@ class Workers:
 
     def run(self) -> Generator[Step, None, None]:
         if self._iterator is not None and not all(worker.is_alive() for worker in self._iterator._workers):
-            self.stop()  # A persistent worker has ended since the last pass.
+            self.stop()  # A persistent worker has exited since the last pass.
         if self._loader is None:
             self._loader, self._parent = self._new_loader(), os.getpid()
         self._iterator = iter(self._loader)
@@ -49,7 +49,10 @@ class Workers:
             yield step
 
     def _next(self) -> Step | None:
-        """torch watches the workers only during this wait, so its error cannot land in the user's code."""
+        """Return the next step.
+
+        torch's SIGCHLD handler watches the workers only during this wait, so it cannot raise in user code.
+        """
         iterator = self._iterator
         try:
             self._watch(True)
@@ -57,10 +60,10 @@ class Workers:
             return next(iterator, None)
         except Exception as error:
             self._watch(False)
-            if isinstance(error, OSError | EOFError):  # A dying worker's socket closes before it has gone.
+            if isinstance(error, OSError | EOFError):  # A dying worker's socket closes before it exits.
                 ending = wait([worker.sentinel for worker in iterator._workers], 5)
                 for worker in iterator._workers:
-                    if worker.sentinel in ending:  # So does its sentinel.
+                    if worker.sentinel in ending:  # The sentinel also closes before the exit.
                         worker.join()
             _raise_if_dead(iterator._workers)
             if _is_out_of_shared_memory(error):
@@ -97,7 +100,7 @@ class Workers:
         return DataLoader(self._steps, **options)
 
     def stop(self) -> None:
-        """On return, the workers and their threads and descriptors are gone."""
+        """Stop the workers. On return, their processes, threads and file descriptors are gone."""
         iterator, self._loader, self._iterator = self._iterator, None, None
         if iterator is None or self._parent != os.getpid():
             return
@@ -111,9 +114,9 @@ class Workers:
         impatience.cancel()
         if impatience.is_alive():
             impatience.join()
-        if not iterator._shutdown:  # The interpreter is exiting, and ends them itself.
+        if not iterator._shutdown:  # The interpreter is exiting, and stops the workers itself.
             return
-        # torchdata leaves the rest to the collector, which a kept traceback holds off.
+        # torchdata leaves the remaining cleanup to the garbage collector, which a live traceback delays.
         for worker in iterator._workers:
             worker.join(_JOIN_SECONDS)
             worker.kill()
@@ -135,7 +138,7 @@ def _raise_if_dead(workers: list[Any]) -> None:
         if code := worker.exitcode:
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             why = (
-                "/dev/shm is full: enlarge it, as with Docker's --shm-size"
+                "/dev/shm is full: enlarge it, for example with Docker's --shm-size"
                 if code == -signal.SIGBUS
                 else (
                     "the machine ran out of memory: check `dmesg`, and lower num_workers, prefetch_factor "
@@ -157,12 +160,13 @@ def _no_shared_memory(options: dict[str, Any]) -> WorkerError:
     batches = options["num_workers"] * (options["prefetch_factor"] + 2) + 1
     return SharedMemoryFull(
         f"/dev/shm is full: it has {size / 1e6:,.0f} MB, and workers need room there for {batches} batches, "
-        f"which is {batches * 19:,} MB at 8 clips of 16 × 224 × 224. Enlarge it, as with Docker's "
-        "--shm-size=8g, or pass num_workers=0, which needs none"
+        f"which is {batches * 19:,} MB at 8 clips of 16 × 224 × 224. Enlarge it, for example with "
+        "Docker's --shm-size=8g, or pass num_workers=0, which uses no shared memory"
     )
 
 
 def _set_up_worker(outbox: Outbox, _: int) -> None:
     outbox.open()
-    # The main process stops its workers. One interrupted as it exits would raise another error.
+    # The main process stops the workers on Ctrl-C. A worker interrupted while exiting would raise a second
+    # error.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
