@@ -155,7 +155,7 @@ def _pixels_of(batch: Any) -> tuple[str, dict[str, torch.Tensor]]:
             )
         if view.ndim < 4 or len(view) != len(batch["label"]):
             raise UsageError(
-                f"MixUp needs a label for each clip of a batch, but {name or key} has shape {tuple(view.shape)}"
+                f"MixUp needs one label for each clip, but {name or key} has shape {tuple(view.shape)}"
             )
     return key, views
 
