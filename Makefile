@@ -4,12 +4,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/.base
 	$(BIN)/clippipes demo $(SOURCE)
 
-test: lint
+test: lint docs
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.dev
@@ -17,6 +17,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The site, in build/site. A warning, such as for a broken link or an undocumented name, is an error.
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site --doctree-dir build/doctrees . build/site
 
 $(VENV)/.base: pyproject.toml constraints.txt setup.py $(wildcard clippipes/media/kernel/*)
 	$(PYTHON) -m venv $(VENV)

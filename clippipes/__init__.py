@@ -52,7 +52,7 @@ from clippipes.storage.cache import DiskCache
 
 from clippipes import recipes  # isort: skip  # Last, since recipes are made of the names above.
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Accuracy",

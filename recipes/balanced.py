@@ -46,9 +46,9 @@ def balanced_batches(
     This is `Pipe.batch_by_class`, then `Pipe.shard`, then any reading and decoding that the source needs.
 
     Args:
-        source: A path, or a list of paths or (path, label) pairs, for `list_videos`; or any labelled list,
-            map-style dataset or pipe with random access. Wrap (text, label) pairs in `cp.Pipe`, or the
-            texts are taken for video paths.
+        source: A path, DataFrame, Arrow table, or list of paths or (path, label) pairs, for `list_videos`;
+            or any labelled list, map-style dataset or pipe with random access. Wrap (text, label) pairs in
+            `cp.Pipe`, or the texts are taken for video paths.
         classes_per_batch, examples_per_class, key, small_classes, num_batches, distinct_across_ranks: As in
             `Pipe.batch_by_class`.
         num_frames, stride, fps, size, flip, sampler, spatial, layout, seed: As in `kinetics_train`, whose
@@ -127,7 +127,9 @@ def balanced_batches(
 
 
 def names_videos(source: Any) -> bool:
-    """Whether `source` is for `list_videos`: a path, a mapping, or a list of paths or (path, label) pairs."""
+    """Whether `source` is for `list_videos`: a path, a mapping, a table, or a list of paths or pairs."""
+    if hasattr(source, "columns") and hasattr(source, "__arrow_c_stream__"):  # A DataFrame or Arrow table.
+        return True
     first: Any = source[0] if isinstance(source, list | tuple) and source else None
     path = first[0] if type(first) in (list, tuple) and len(first) == 2 else first
     return isinstance(source, str | os.PathLike | Mapping) or isinstance(path, str | os.PathLike)

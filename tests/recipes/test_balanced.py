@@ -1,6 +1,7 @@
 import shutil
 from collections import Counter
 
+import pyarrow as pa
 import pytest
 import torch
 from torch.utils.data import TensorDataset
@@ -145,3 +146,9 @@ def test_refusals(dataset):
         balanced_batches(dataset, **SHAPE, on_error="skip")
     with pytest.raises(cp.DatasetError, match=r"'class_00.' has 4 examples"):
         balanced_batches(dataset, classes_per_batch=2, examples_per_class=5, small_classes="raise")
+
+
+def test_a_table_is_a_list_of_videos(dataset):
+    table = pa.Table.from_pylist([{"path": v.path, "label": v.label} for v in cp.list_videos(dataset)])
+    from_table, from_folder = (balanced_batches(source, **SHAPE, **CLIPS) for source in (table, dataset))
+    assert [shown(batch) for batch in from_table] == [shown(batch) for batch in from_folder]
