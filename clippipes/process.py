@@ -2,10 +2,11 @@
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from multiprocessing.context import get_spawning_popen
 from typing import Generic, TypeVar
 
@@ -87,6 +88,48 @@ def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
 def is_spawning() -> bool:
     """Whether the object being pickled is on its way to a spawn or forkserver child."""
     return get_spawning_popen() is not None
+
+
+class ForkGuard:
+    """Delays `fork` until no other thread can hold one of a C library's locks, which would hang the child.
+
+    Threads call the library inside `with guard.lock()`. A thread also enters the library as it exits, to free
+    its thread-local data, and before Python 3.13 that happens after `Thread.join` has returned.
+    """
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(before=self._hold, after_in_parent=self._release, after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._locks: dict[threading.Thread, AbstractContextManager[bool]] = {}
+        self._registering, self._held = threading.RLock(), ExitStack()
+
+    def lock(self) -> AbstractContextManager[bool]:
+        """The calling thread's own lock, so that threads do not wait for each other."""
+        if (thread := threading.current_thread()) not in self._locks:
+            with self._registering:
+                self._locks = {other: own for other, own in self._locks.items() if not _has_exited(other)}
+                self._locks[thread] = threading.RLock()
+        return self._locks[thread]
+
+    def _hold(self) -> None:
+        self._registering.acquire()
+        for own in self._locks.values():
+            self._held.enter_context(own)
+        deadline = time.monotonic() + 5  # In case the system has reused a thread's id.
+        while (
+            any(not t.is_alive() and not _has_exited(t) for t in self._locks) and time.monotonic() < deadline
+        ):
+            time.sleep(0.001)
+
+    def _release(self) -> None:
+        self._held.close()
+        self._registering.release()
+
+
+def _has_exited(thread: threading.Thread) -> bool:
+    return not thread.is_alive() and not os.path.exists(f"/proc/self/task/{thread.native_id}")
 
 
 class PerProcess(Generic[T]):

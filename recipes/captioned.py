@@ -142,7 +142,7 @@ def _captions(path: str, record: Mapping[str, Any], columns: list[str]) -> str |
         for text in texts:
             if isinstance(text, dict | list | bytes) or _PRINTED.fullmatch(str(text).strip()):
                 raise cp.DatasetError(
-                    f"{path}: `{name}` holds {str(text)[:80]}, which is no text; {_advice(name, cell)}"
+                    f"{path}: `{name}` holds {str(text)[:80]}, which is not text; {_advice(name, cell)}"
                 )
         if texts:
             return list(map(str, texts)) if isinstance(cell, list) else str(cell)

@@ -97,7 +97,7 @@ class Clip(Video):
         bucket: Any = self.stated and self.spatial and self.sampler
         if bucket and (length := timeline.length_at(bucket.rate)) < bucket.span:
             raise VideoError(
-                f"{self.path}: it has {length} frames, but the length stated in its annotation row promises "
+                f"{self.path}: it has {length} frames, but the length stated in its annotation row requires "
                 f"{bucket.span}: correct that row"
             )
         numbers = range(self.clip_index, self.clip_index + (self.views or 1))
@@ -131,7 +131,7 @@ class Clip(Video):
             or not 0 <= min(frames) <= max(frames) < timeline.num_frames
         ):
             raise UsageError(
-                f"{self.path}: the sampler returned frames {frames}; it must give "
+                f"{self.path}: the sampler returned frames {frames}; it must return "
                 f"{sampler.num_frames or 'some'} numbers from 0 to {timeline.num_frames - 1}"
             )
         return frames

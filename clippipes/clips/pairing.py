@@ -41,7 +41,7 @@ def _problem(first: ExampleFile, other: ExampleFile, files: Files) -> str | None
         return f"an image is missing after number {numbers[gaps[0]]:.15g}"
     if other.by_frame and not has_start(other) and counts[0] != counts[1]:
         return (
-            f"it has {counts[1]} frames for {counts[0]} in the first stream; if no frame is missing, give "
+            f"it has {counts[1]} frames, but the first stream has {counts[0]}; if no frame is missing, give "
             "each stream a start_frame, or pass frame_rate= for images that accompany a video"
         )
     return None

@@ -149,6 +149,6 @@ def _check_clip_count(clip: Clip, indexed: FrameTable, table: FrameTable) -> Non
         planned, found = (clip.sampler.count(segment_of(clip, own)[1]) for own in (indexed, table))
         if planned != found:
             raise DatasetError(
-                f"{clip.path} has changed since it was indexed, and has {found} clips where the index gave "
+                f"{clip.path} has changed since it was indexed, and has {found} clips, but the index implies "
                 f"{planned}; run `clippipes index` again"
             )

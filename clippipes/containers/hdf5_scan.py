@@ -31,7 +31,7 @@ def scan_hdf5(reader: Reader) -> list[Member]:
     except ClipPipesError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
-        raise DatasetError(f"{reader.name}: not a whole HDF5 file ({error}); copy it again") from None
+        raise DatasetError(f"{reader.name}: not a complete HDF5 file ({error}); copy it again") from None
     for name, count in Counter(member.name for member in members).items():
         if count > 1 or ".." in name.split("/"):
             raise DatasetError(

@@ -81,7 +81,7 @@ def opened(reader: Reader, footer: Any = None) -> Iterator[Any]:
     except ClipPipesError:
         raise
     except (pa.ArrowException, OSError, ValueError, IndexError) as error:
-        raise DatasetError(f"{reader.name}: not a whole Parquet file ({error}); write it again") from None
+        raise DatasetError(f"{reader.name}: not a complete Parquet file ({error}); write it again") from None
 
 
 def read_limited(

@@ -41,7 +41,7 @@ def _whole(reader: Reader, *options: Any) -> tuple[dict[str, Place], dict[Place,
     except (DatasetError, StorageError):
         raise
     except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
-        raise DatasetError(f"{reader.name}: not a whole tar file ({error}); copy it again") from None
+        raise DatasetError(f"{reader.name}: not a complete tar file ({error}); copy it again") from None
 
 
 def _walk(

@@ -64,7 +64,7 @@ def _scanning(reader: Reader) -> Iterator[Any]:
         raise
     except (zipfile.BadZipFile, struct.error, ValueError, OverflowError, NotImplementedError) as error:
         raise DatasetError(
-            f"{reader.name}: not a whole zip file ({error}); copy it again, or if it is one of several "
+            f"{reader.name}: not a complete zip file ({error}); copy it again, or if it is one of several "
             "parts, join them with `zip -s 0 NAME.zip --out whole.zip`"
         ) from None
 

@@ -218,7 +218,7 @@ class StagePipe(IterDataPipe[T]):
         elif not facts.ranks and all(map(torch_pipes.is_torchs, wrappers)):
             if wrappers and workers > 1:
                 raise UsageError(
-                    f"each of the {workers} workers would give all of this pipe's items: end the pipe with "
+                    f"each of the {workers} workers would yield all of this pipe's items: end the pipe with "
                     "shard()"
                 )
             if not callers.is_split_by_accelerate():

@@ -172,6 +172,6 @@ def _difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     if then.get("details") != now.get("details"):
         return "it is for the same number of examples in another order, or with other segments or URLs"
     if then.get("schedule") != now.get("schedule"):
-        return "its mix had other weights or num_samples, which cannot change before a Plan or a filter"
+        return "its mix had different weights or num_samples, which cannot change before a Plan or a filter"
     name = next((name for name in (*now, *then) if then.get(name) != now.get(name)), "settings")
     return f"{now.get('stage')} had {name}={brief(then.get(name))}, and now has {name}={now.get(name)!r}"

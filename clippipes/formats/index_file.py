@@ -34,7 +34,7 @@ _GROUP_BYTES = 16 << 20
 def damaged(url: str, why: object) -> DatasetError:
     reason = ascii(str(why).partition("\n")[0][:200])[1:-1]
     return DatasetError(
-        f"{url}: not a whole clippipes index ({reason}); check the path, or remove the file "
+        f"{url}: not a complete clippipes index ({reason}); check the path, or remove the file "
         "and run `clippipes index` again"
     )
 

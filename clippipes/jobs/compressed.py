@@ -73,7 +73,7 @@ def uncompressed(storage: Storage, url: str, info: FileInfo | None) -> Iterator[
     except (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if getattr(error, "errno", None):
             raise
-        raise DatasetError(f"{reader.name}: not a whole archive ({error}); copy it again") from None
+        raise DatasetError(f"{reader.name}: not a complete archive ({error}); copy it again") from None
 
 
 def extract(stream: IO[bytes], offset: int, size: int, path: Path) -> None:

@@ -58,7 +58,7 @@ def claim(storage: Storage, root: str, marker: Marker) -> None:
         )
         if name == "source":
             raise UsageError(
-                f"{root} was prepared from other files, or they have changed; name another folder"
+                f"{root} was prepared from other files, or the source has changed; name another folder"
             )
         raise UsageError(
             f"{root} was prepared with {name}={earlier.settings.get(name)!r}, not "

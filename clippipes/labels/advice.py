@@ -31,7 +31,9 @@ def advised(table: Table, query: Query, assign: Assign, error: Unsettled) -> Dat
         f"`{name[:40]}` ({examples(first_values(values)[:1])[:60]})"
         for name, values in islice(table.without(str(query.implied.get("path"))).columns.items(), 8)
     ]
-    listed = f"Its columns, each with a cell: {', '.join(cells)}{', and more' * (len(table.columns) > 8)}."
+    listed = (
+        f"The columns, with a sample of each: {', '.join(cells)}{', and more' * (len(table.columns) > 8)}."
+    )
     return DatasetError(" ".join([f"{error}.", *advice, listed, *([] if advice else [LIST_OF_DICTS])]))
 
 

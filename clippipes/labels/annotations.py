@@ -287,7 +287,7 @@ def _chosen_in_folder(url: str, names: list[str], query: Query) -> tuple[list[st
     can_join = len(found) == 1 or query.may_mix or all(map(SHARD.search, found))
     if not (found and is_one_each and can_join):
         raise UsageError(
-            f"split={query.split!r} and fold={fold} do not choose one file in {url}, which has "
+            f"split={query.split!r} and fold={fold} do not select exactly one file in {url}, which has "
             f"{examples(found or names, 8) or 'no label files'}; pass a split and fold that do, or name the "
             "file, or pass a pattern for several files"
         )

@@ -108,7 +108,7 @@ def _by_id(rows: Rows, files: list[str]) -> NDArray[np.int64]:
                 found[row], first = stems[key], claimed.setdefault(key, row)
                 if first != row and rows.keys[first] != rows.keys[row]:
                     raise DatasetError(
-                        f"{rows.where(row)}: {files[stems[key][0]]} could be this clip or that of "
+                        f"{rows.where(row)}: {files[stems[key][0]]} could belong to this row or to "
                         f"{rows.where(first)}; name the file {rows.keys[row]}, with its suffix"
                     )
     return _choose(rows, files, found, np.arange(len(found)))

@@ -76,7 +76,7 @@ def video_rows(paths: pa.Array, where: Callable[[int], str], notes: Notes) -> ND
         return None
     first = int(np.argmin(real))
     notes.add(
-        f"{where(first)}: {paths[first].as_py()[:100]!r} is no video's name, and is left out, as are "
+        f"{where(first)}: {paths[first].as_py()[:100]!r} is not a video's name, and is left out, as are "
         f"{(~real).sum() - 1} more such row(s); if it is a header, name its columns, as in "
         f"{shown(path=paths[first].as_py()[:50])}"
     )

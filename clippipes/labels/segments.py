@@ -166,8 +166,8 @@ def segments(table: Table, bounds: Bounds) -> dict[str, pa.Array]:
     if len(bad := np.flatnonzero((first < 0) | (end <= first))):
         values = " and ".join(f"{names[key]} {values[bad[0]]:g}" for key, values in times.items())
         raise Unsettled(
-            f"{table.where(int(bad[0]))}: {values} give no segment; a segment must start at 0 or later, and "
-            "end after its start. Leave a cell empty for the video's own start or end",
+            f"{table.where(int(bad[0]))}: {values} are not a valid segment; it must start at 0 or later, "
+            "and end after its start. Leave a cell empty for the video's own start or end",
             {"each file should be used whole": dict.fromkeys(bounds) | WHOLE},
         )
     for values in times.values() if unit == "frame" else ():

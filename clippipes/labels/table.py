@@ -217,7 +217,7 @@ def _parquet(url: str, content: bytearray) -> Table:
         AttributeError,
         RecursionError,
     ) as error:
-        raise DatasetError(f"{url}: not a whole Parquet file ({error}); write it again") from None
+        raise DatasetError(f"{url}: not a complete Parquet file ({error}); write it again") from None
 
 
 def _plain(column: pa.Array) -> pa.Array:

@@ -12,6 +12,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from clippipes.process import ForkGuard
 from clippipes.sampling.augment import Edit
 from clippipes.sampling.spatial import Box
 
@@ -24,11 +25,13 @@ _NOISE_MEAN, _NOISE_STD = 0.45 * 255, 0.225 * 255
 _CACHED_PIXELS = 150_000  # So many pixels' 16-bit working arrays stay in a core's own cache.
 
 cv2.setNumThreads(0)  # Clips are already spread over the cores, and OpenCV's threads do not survive `fork`.
+_guard = ForkGuard()  # One global mutex protects OpenCV's thread-local data.
 
 
 def apply_edits(clip: Clip, edits: Sequence[Edit]) -> None:
-    for name, arguments in edits:
-        globals()[name](clip, *arguments)
+    with _guard.lock():
+        for name, arguments in edits:
+            globals()[name](clip, *arguments)
 
 
 def brightness(clip: Clip, factor: float) -> None:

@@ -115,8 +115,8 @@ class Accuracy:
                 continue
             if index in self._seen:
                 raise DatasetError(
-                    f"video {index} came twice. Make a new Accuracy for each pass, and keep a video's clips "
-                    "in one sample, as kinetics_eval and sample_clips(as_views=True) do"
+                    f"video {index} was scored twice. Make a new Accuracy for each pass, and keep a video's "
+                    "clips in one sample, as kinetics_eval and sample_clips(as_views=True) do"
                 )
             self._counts.update({"failed": 1} if has_failed else _hits(views, label, index))
             self._seen.add(index)
@@ -138,14 +138,14 @@ class Accuracy:
         Example:
             >>> cp.Accuracy(cp.list_videos("videos")).compute()
             Traceback (most recent call last):
-            clippipes.errors.DatasetError: 0 videos counted and 0 failed, and the dataset has 12. ...
+            clippipes.errors.DatasetError: 0 videos counted and 0 failed, but the dataset has 12. ...
         """
         if self._scores is None:
             counts = self._gathered()
             videos, failed, clips = counts["videos"], counts["failed"], counts["clips"]
             if videos + failed != self._videos:
                 raise DatasetError(
-                    f"{videos} videos counted and {failed} failed, and the dataset has "
+                    f"{videos} videos counted and {failed} failed, but the dataset has "
                     f"{self._videos}. Run the whole pass on every rank of the process group, with "
                     "tail='pad' and on_error='mark', or build the pipe with world_size=1"
                 )
@@ -179,7 +179,9 @@ class Accuracy:
             )
         seen = np.concatenate([_unpack(post["seen"]) for post in posts.values()])
         if twice := len(seen) - len(np.unique(seen)):
-            raise DatasetError(f"{twice} videos came on more than one rank: give every rank the same epoch")
+            raise DatasetError(
+                f"{twice} videos were scored on more than one rank: give every rank the same epoch"
+            )
         return sum((Counter(post["counts"]) for post in posts.values()), Counter())
 
 

@@ -19,7 +19,7 @@ from clippipes.storage import urls
 _CORES_A_PROCESS = 3
 """The cores that one process can use at worst: small remote clips hold the GIL for a third of the time."""
 _MOST_WORKERS = 32
-_BATCHES_BESIDE_PREFETCH = 4  # Two being decoded, and two held by the training loop.
+BATCHES_BESIDE_PREFETCH = 4  # Two being decoded, and two held by the training loop.
 _USUAL_SAMPLE_BYTES = 16 * 3 * 224 * 224
 # libhdfs hangs in a forked child, and a child does not see later writes to memory://.
 _NOT_FORKED = ("hdfs", "arrow_hdfs", "memory")
@@ -65,7 +65,7 @@ def choose_workers(stage: Stage, prefetch_factor: int, context: Context) -> Choi
         cores - 1 if has_transform else math.ceil(cores / _CORES_A_PROCESS), _MOST_WORKERS, len(stage)
     )
     batch_bytes = stage.facts.batch_size * max(own.sample_bytes() or _USUAL_SAMPLE_BYTES for own in decoders)
-    each = batch_bytes * (prefetch_factor + _BATCHES_BESIDE_PREFETCH)
+    each = batch_bytes * (prefetch_factor + BATCHES_BESIDE_PREFETCH)
     each *= 4 if has_transform else 1  # A transform may return float32.
     room = shutil.disk_usage("/dev/shm").free // local_ranks() if os.path.isdir("/dev/shm") else math.inf
     if room < each * wanted:

@@ -66,7 +66,7 @@ class Loader(Generic[T]):
     Raises:
         UsageError: An argument is invalid, or `device` is not available. During iteration, there are
             several ranks and the pipe has no `shard`.
-        WorkerError: During iteration, a worker died or `/dev/shm` is full.
+        RuntimeError: During iteration, a worker died or `/dev/shm` is full.
 
     Example:
         >>> loader = cp.Loader(cp.Pipe(range(6)).batch(2).shard())

@@ -91,7 +91,7 @@ class _Scheduled(NamedTuple):
     def check(self, past: Past) -> None:
         for number, (then, now) in enumerate(zip_longest(past.sources, self.drawer.source_hashes())):
             if then not in (None, now):
-                change = "had other videos or settings" if now else "is gone"
+                change = "had different videos or settings" if now else "is gone"
                 raise CheckpointError(
                     f"the state is from another run: mix's pipe {number} {change}. "
                     "Keep the mix's pipes as they were and append new ones; to retire one, give it a weight "
@@ -102,9 +102,9 @@ class _Scheduled(NamedTuple):
         for pair in zip_longest(earlier, self.changes_before(past.drawn)):
             if pair[0] != pair[1]:
                 raise CheckpointError(
-                    f"from sample {min(own[0] for own in pair if own):,} on, the mix has other weights than "
-                    "when the state was saved, and the run is already past that sample. Weights may change "
-                    f"from sample {past.drawn} on: keep the earlier weights, with 0 for any new pipe"
+                    f"from sample {min(own[0] for own in pair if own):,} on, the mix has different weights "
+                    "than when the state was saved, and the run is already past that sample. Weights may "
+                    f"change from sample {past.drawn} on: keep the earlier weights, with 0 for any new pipe"
                 )
 
 

@@ -16,6 +16,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from clippipes.errors import WorkerError
+from clippipes.runtime.choice import BATCHES_BESIDE_PREFETCH
 from clippipes.runtime.handover import Inbox, Outbox
 from clippipes.runtime.steps import Step, Steps
 from clippipes.storage import retry
@@ -157,7 +158,7 @@ def _is_out_of_shared_memory(error: Exception) -> bool:
 
 def _no_shared_memory(options: dict[str, Any]) -> WorkerError:
     size = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
-    batches = options["num_workers"] * (options["prefetch_factor"] + 2) + 1
+    batches = options["num_workers"] * (options["prefetch_factor"] + BATCHES_BESIDE_PREFETCH)
     return SharedMemoryFull(
         f"/dev/shm is full: it has {size / 1e6:,.0f} MB, and workers need room there for {batches} batches, "
         f"which is {batches * 19:,} MB at 8 clips of 16 × 224 × 224. Enlarge it, for example with "

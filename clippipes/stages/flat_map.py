@@ -93,7 +93,7 @@ class FlatMap(Plan):
         if len(results) != self.count:
             gave = f"{min(len(results), self.count)}{' and more' * (len(results) > self.count)}"
             raise UsageError(
-                f"flat_map's function gave {gave if several else f'a {type(found).__name__}'} for an item: "
-                f"return a list of count={self.count} items, so that the pipe has a len()"
+                f"flat_map's function returned {gave if several else f'a {type(found).__name__}'} for an "
+                f"item: return a list of count={self.count} items, so that the pipe has a len()"
             )
         return results

@@ -133,7 +133,7 @@ class ReadRanges(BatchMap):
         if len(data) < size:
             raise StorageError(
                 f"{location.url}: bytes {location.offset} to {location.offset + size} "
-                "were requested, but the file ends before that; was it changed or cut short?"
+                "were requested, but the file ends before that; was it changed or truncated?"
             )
         return data if isinstance(sample, tuple) else replace(sample, data=data)
 

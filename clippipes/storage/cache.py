@@ -78,6 +78,6 @@ class DiskCache:
             self._blocks.store(name, block)
         except OSError as error:
             warn(
-                f"cannot write to the cache in {self.folder} ({error.strerror}); reading on without it. "
+                f"cannot write to the cache in {self.folder} ({error.strerror}); continuing without it. "
                 "Free some room there, lower its max_bytes, or pass another folder"
             )

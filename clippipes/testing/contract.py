@@ -129,7 +129,7 @@ def _check_ranks(build: Build, whole: list[str], world_size: int) -> None:
     if all(_prints(share) == whole for share in shares):
         return
     steps = [len(share) for share in shares]
-    _require(len(set(steps)) == 1, "level across ranks", f"{who} took {steps} steps")
+    _require(len(set(steps)) == 1, "equal in step count across ranks", f"{who} took {steps} steps")
     items = interleave(shares)
     found = _prints(items)
     padded = 0 < len(found) - len(whole) < world_size

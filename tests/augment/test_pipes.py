@@ -1,10 +1,14 @@
 """`augment=` in pipes and recipes."""
 
+import threading
+import time
+
 import pytest
 import torch
 
 import clippipes as cp
 from clippipes import recipes
+from clippipes.media import edits
 from clippipes.testing import write_lerobot, write_video
 from tests.loader.tools import damaged, evaluation, resumed, state_after, summary, train
 from tests.several.tools import coordinates, decoded, depths, write_lossless
@@ -112,3 +116,14 @@ def test_every_video_recipe_takes_it(dataset, tmp_path):
         plain, halved = (recipe(source, augment=own, **options)[0] for own in (None, HALF))
         key = "video" if "video" in plain else camera
         assert plain[key].any() and torch.equal(halved[key], plain[key] // 2)
+
+
+def test_no_worker_is_forked_while_another_thread_is_in_opencv(monkeypatch):
+    entered, left = threading.Event(), threading.Event()
+    monkeypatch.setattr(edits, "brightness", lambda clip: (entered.set(), time.sleep(0.2), left.set()))
+    thread = threading.Thread(target=edits.apply_edits, args=(None, [("brightness", ())]))
+    thread.start()
+    entered.wait()
+    seen = cp.Loader(cp.Pipe([0]).map(lambda _: left.is_set()), num_workers=1, multiprocessing_context="fork")
+    assert list(seen) == [True]
+    thread.join()

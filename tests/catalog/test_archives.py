@@ -88,7 +88,7 @@ def test_a_compressed_tar_names_the_command_that_repacks_it(tmp_path, name):
 def test_a_tar_cut_anywhere_is_an_error(tmp_path):
     data = write_tar(tmp_path / "s.tar", SHARD).read_bytes()
     for end in range(0, len(data.rstrip(b"\0")) + 256, 256):
-        with pytest.raises(DatasetError, match="not a whole tar"):
+        with pytest.raises(DatasetError, match="not a complete tar"):
             scan_tar(Reader.of(data[:end]))
 
 
@@ -206,7 +206,7 @@ def test_hdf5_never_reads_another_file(tmp_path):
 def test_a_cut_hdf5_file_is_an_error(tmp_path):
     with h5py.File(tmp_path / "d.h5", "w") as file:
         file["v"] = as_array(VIDEOS[0])
-    with pytest.raises(DatasetError, match="not a whole HDF5 file"):
+    with pytest.raises(DatasetError, match="not a complete HDF5 file"):
         load(write(tmp_path / "d.h5", (tmp_path / "d.h5").read_bytes()[:-100]))
 
 

@@ -145,7 +145,7 @@ def test_a_file_without_splits_refuses_them(read, tmp_path, text):
         ('path,label\na.mp4,"cat\nb.mp4,dog\n', "line 2: unexpected end"),
         ("path,label\na.mp4,0\n,1\n", "line 3: `path` is empty"),
         ("path,label,Label\na.mp4,0,1\n", "2 columns are called `label`"),
-        ("path,label,start,end\n\na.mp4,0,5,5\n", "line 3: start 5 and end 5 give no segment"),
+        ("path,label,start,end\n\na.mp4,0,5,5\n", "line 3: start 5 and end 5 are not a valid segment"),
         ("path,label,start\na.mp4,0,soon\n", "line 2: `start` is 'soon'"),
         ('{"path": "a.mp4"}\n{"path": \n', "line 2: not valid JSON"),
         ("path,label\n", "no rows"),
@@ -162,7 +162,7 @@ def test_an_ambiguous_file_is_refused_with_its_line(read, text, message):
     [
         ("a.mp4 1\nb.mp4\n", r"no label, and get -1 .*line 2", [1, -1]),
         ("path,label\na.mp4,x\nb.mp4,N/A\n", r"no label, and get -1 .*line 3", [0, -1]),
-        ("movie,kind\na.mp4,x\nb.mp4,y\n", "line 1: 'movie' is no video's name", [0, 1]),
+        ("movie,kind\na.mp4,x\nb.mp4,y\n", "line 1: 'movie' is not a video's name", [0, 1]),
         ("path,label\na.mp4,0\nb.mp4,1\nTotal,1\n", "line 4: 'Total'", [0, 1]),
         ("path,species\na.mp4,x\n", "no column is called `label`", [-1]),
         ("path,label,note\na.mp4,1\n", "line 2: fewer cells", [1]),

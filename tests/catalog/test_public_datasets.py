@@ -46,7 +46,7 @@ def test_kinetics_without_labels_and_with_two_clips_of_one_id(tmp_path):
     assert pairs(load(root, annotations=write(tmp_path / "t.csv", text))) == [("x.mp4", -1)]
     with pytest.raises(UsageError, match="pass it as annotations="):
         load(tmp_path / "t.csv")
-    with pytest.raises(DatasetError, match=r"line 3: x\.mp4 could be this clip or that of"):
+    with pytest.raises(DatasetError, match=r"line 3: x\.mp4 could belong to this row or to"):
         load(root, annotations=write(tmp_path / "t.csv", text + "x,50,60,test\n"))
 
 

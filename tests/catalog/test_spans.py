@@ -240,7 +240,7 @@ def state(video):
 )
 def test_a_doubt_is_refused_and_all_its_advice_works(listed, content, options, results):
     warnings.filterwarnings("ignore", ".*no column is called")
-    with pytest.raises(cp.DatasetError, match="Its columns, each with a cell") as error:
+    with pytest.raises(cp.DatasetError, match="The columns, with a sample of each") as error:
         listed(content, **options)
     assert [state(listed(content, **options | advice)[0]) for advice in advice_in(error)] == results
 

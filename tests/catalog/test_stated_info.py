@@ -49,7 +49,7 @@ def test_a_segments_end_serves_for_a_length(tmp_path):
     [
         ({"size": (96, 64)}, "64x96"),
         ({"size": (32, 48)}, "48x32"),
-        ({"num_frames": 29}, "promises 30"),
+        ({"num_frames": 29}, "requires 30"),
         ({"num_frames": 200}, "6.67 s"),
         ({"fps": 25}, "25.00 fps"),
     ],

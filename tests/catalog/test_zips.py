@@ -113,7 +113,7 @@ def test_what_cannot_be_read_is_refused_at_listing(tmp_path, monkeypatch):
         load(write_zip(tmp_path / "a.zip", {"1.mp4": b"x"}, zipfile.ZIP_LZMA))
     whole = write_zip(tmp_path / "b.zip", {"1.mp4": b"x" * 999}).read_bytes()
     for part in (whole[:-9], whole[500:]):
-        with pytest.raises(cp.DatasetError, match="not a whole zip"):
+        with pytest.raises(cp.DatasetError, match="not a complete zip"):
             load(write(tmp_path / "b.zip", part))
     monkeypatch.setattr("clippipes.limits.TABLE_BYTES_ALWAYS_ALLOWED", 1000)
     with pytest.raises(cp.DatasetError, match="inflates to 1,000,000 bytes"):

@@ -293,7 +293,7 @@ def _overlap(rank):
 
 
 def test_videos_that_come_on_two_ranks_raise():
-    assert all("came on more than one rank" in message for message in run_ranks(2, _overlap))
+    assert all("were scored on more than one rank" in message for message in run_ranks(2, _overlap))
 
 
 def _after_rank_0_exits(rank, dataset):

@@ -153,7 +153,7 @@ def test_other_files_are_neither_used_nor_overwritten(folder, index, tmp_path):
     other = tmp_path / "labels.parquet"
     pq.write_table(pa.table({"name": ["a"]}), other)
     for call in (lambda: cp.build_index(folder, other), lambda: cp.list_videos(folder, index=other)):
-        with pytest.raises(cp.DatasetError, match="not a whole clippipes index"):
+        with pytest.raises(cp.DatasetError, match="not a complete clippipes index"):
             call()
     assert pq.read_table(other).to_pylist() == [{"name": "a"}]
     pq.write_table(pq.read_table(index).replace_schema_metadata({"clippipes.index_version": "99"}), other)

@@ -187,7 +187,7 @@ def test_a_compressed_tar_may_hold_class_folders_and_must_be_whole(dataset, tmp_
     assert seen(evaluation(tmp_path / "a" / "out")) == labelled()
     assert not list(tmp_path.rglob("evil*"))
     archive.write_bytes(write_tar(archive, contents(dataset), f"w:{kind}").read_bytes()[:-9])
-    with pytest.raises(cp.DatasetError, match="not a whole"):
+    with pytest.raises(cp.DatasetError, match="not a complete"):
         cp.prepare([archive], tmp_path / "other", copy=True)
 
 

@@ -61,11 +61,11 @@ def test_padding_made_after_decoding_is_not_a_second_failure(dataset, tmp_path):
 
 def test_missing_and_repeated_videos_raise(dataset):
     pipe = evaluation(dataset)
-    with pytest.raises(cp.DatasetError, match="10 videos counted and 0 failed, and the dataset has 12"):
+    with pytest.raises(cp.DatasetError, match="10 videos counted and 0 failed, but the dataset has 12"):
         score(pipe, islice(pipe, 5))
     with pytest.raises(cp.DatasetError, match=r"6 videos counted.*world_size=1"):
         score(evaluation(dataset, rank=0, world_size=2))
-    with pytest.raises(cp.DatasetError, match="video 0 came twice"):
+    with pytest.raises(cp.DatasetError, match="video 0 was scored twice"):
         score(pipe, [*pipe, *pipe])
     with pytest.raises(cp.DatasetError, match="as_views=True"):
         score(train(dataset, clips_per_video=2))

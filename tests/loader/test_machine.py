@@ -36,7 +36,7 @@ def test_full_shared_memory_says_what_workers_need(dataset, monkeypatch):
         )
 
     monkeypatch.setattr(torch.UntypedStorage, "_new_shared", full)
-    with pytest.raises(cp.ClipPipesError, match=r"/dev/shm is full.*9 batches.*--shm-size"):
+    with pytest.raises(cp.ClipPipesError, match=r"/dev/shm is full.*12 batches.*--shm-size"):
         list(cp.Loader(train(dataset), num_workers=2))
 
 

@@ -285,7 +285,7 @@ def test_a_pipe_that_every_rank_would_run_whole_is_refused(monkeypatch, loader, 
 
 def test_workers_that_would_repeat_or_lose_items_are_refused():
     batches = cp.Pipe(range(8)).batch(2)
-    with refused("each of the 2 workers would give all"):
+    with refused("each of the 2 workers would yield all"):
         list(plain(batches.unbatch(), num_workers=2))
     with refused(r"sharding_filter\(\) after shard"):
         list(plain(batches.shard().sharding_filter(), num_workers=2))

@@ -47,7 +47,7 @@ def test_the_pixels_are_the_frames_that_the_sample_names(dataset, sampler):
 
 
 def test_a_sampler_that_breaks_its_promise_is_caught(dataset):
-    with pytest.raises(cp.UsageError, match="it must give 3 numbers from 0 to 29"):
+    with pytest.raises(cp.UsageError, match="it must return 3 numbers from 0 to 29"):
         list(cp.list_videos(dataset).sample_clips(Backwards(3, extra=1)).decode_clips(on_error="replace"))
 
 

@@ -329,7 +329,7 @@ class PastTheEnd(cp.Plan):
         (lambda pipe: list(pipe.then(cp.Map())), "no apply"),
         (lambda pipe: list(pipe.then(Short()).batch(2)), "gave 3 items for 4 positions"),
         (lambda pipe: list(pipe.shuffle_epochs().then(PastTheEnd())), "asked for positions 1 to 4"),
-        (lambda pipe: list(pipe.flat_map(twice, count=3)), "gave 2 for an item"),
+        (lambda pipe: list(pipe.flat_map(twice, count=3)), "returned 2 for an item"),
         (lambda pipe: list(pipe.flat_map(twice, count=1)), "gave 1 and more"),
         (lambda pipe: list(pipe.flat_map(lambda n: {"a": 1, "b": 2}, count=2)), "gave a dict"),
         (lambda pipe: pipe.batch(2).filter(bool)[0], r"pipe\[i\] needs random access"),

@@ -138,7 +138,7 @@ def test_after_a_stage_that_may_reorder_it_nothing_may_change():
 
     state = state_after(mixed({0: [3, 1]}, 100).then(Backwards()), 1)
     assert len(list(resumed(mixed({0: [3, 1]}, 100).then(Backwards()), state))) == 99
-    with pytest.raises(cp.CheckpointError, match="other weights"):
+    with pytest.raises(cp.CheckpointError, match="different weights"):
         resumed(mixed({0: [3, 1], 90: [1, 1]}, 100).then(Backwards()), state)
 
 

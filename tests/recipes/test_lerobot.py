@@ -310,7 +310,7 @@ def test_prepare_reports_a_bad_video_and_refuses_a_changed_source(v3, tmp_path):
     assert report.complete and list(report.unreadable) == [str(bad.relative_to(v3))]
     assert whole(out, on_error="mark")["failed"].sum() == 11
     write_lerobot(v3, lengths=[5, 5, 5, 5])
-    with pytest.raises(cp.UsageError, match="they have changed"):
+    with pytest.raises(cp.UsageError, match="the source has changed"):
         cp.prepare(v3, out)
     with pytest.raises(cp.UsageError, match="keeps its layout"):
         cp.prepare(v3, tmp_path / "other", fps=10)

@@ -167,7 +167,7 @@ def test_one_of_several_datasets_is_chosen_and_never_guessed(tmp_path):
     for root in (tmp_path, tmp_path / "FashionMNIST"):
         assert np.array_equal(images_of(root, dataset="fashion-mnist"), fashion)
     assert np.array_equal(images_of(tmp_path, dataset="mnist", split="test"), mnist)
-    with pytest.raises(cp.UsageError, match="is QMNIST's"):
+    with pytest.raises(cp.UsageError, match="only in QMNIST"):
         cp.list_digits(tmp_path, "test10k", dataset="mnist")
     train, _ = write_qmnist(tmp_path / "QMNIST/raw", count=20, seed=2)
     assert np.array_equal(images_of(tmp_path), train)

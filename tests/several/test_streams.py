@@ -153,7 +153,7 @@ def test_a_pattern_chooses_the_frames_that_have_masks(tmp_path):
 def test_images_beside_a_video_must_be_as_many_as_its_frames(tmp_path):
     row = {"top": write_video(tmp_path / "v.mp4"), "wrist": write_frames(tmp_path / "m", 1, range(7, 30))}
     listing = {"columns": PAIR, "frame_folders": True}
-    with pytest.raises(cp.VideoError, match="23 frames for 30"):
+    with pytest.raises(cp.VideoError, match="23 frames, but the first stream has 30"):
         list(decoded([row], cp.FrameNumbers([0]), listing=listing))
     listing["columns"] = PAIR | {"start_frame": {"top": "first"}}
     [sample] = decoded([row | {"first": 7}], cp.FrameNumbers([2]), listing=listing)

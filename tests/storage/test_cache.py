@@ -151,7 +151,7 @@ def test_local_files_are_not_copied(remote, folder, tmp_path):
 
 def test_a_cache_that_cannot_be_written_only_warns(remote, folder):
     folder.write_text("a file, where a folder should be")
-    with pytest.warns(ClipPipesWarning, match="reading on without it"):
+    with pytest.warns(ClipPipesWarning, match="continuing without it"):
         assert read(Storage(cache=folder), f"{remote.url}/a") == DATA
 
 
@@ -219,6 +219,10 @@ def test_every_damaged_derived_file_is_made_again(every_source, folder):
     def entries():
         return {path: path.read_bytes() for path in folder.glob("[!.]*")}
 
+    def contents(files):
+        """A checksum file begins with its own checksum, and a hash of the inode and times of its file."""
+        return {path: data[36:] if path.suffix == ".crc" else data for path, data in files.items()}
+
     every_source()
     whole = entries()
     assert len(whole) >= 15
@@ -229,7 +233,7 @@ def test_every_damaged_derived_file_is_made_again(every_source, folder):
                     path.unlink()  # Some are still mapped.
                     path.write_bytes(damage(data))
             every_source()
-            assert entries() == whole
+            assert contents(entries()) == contents(whole)
 
 
 @pytest.mark.filterwarnings("ignore:.*ignores Range")

@@ -123,7 +123,7 @@ class OffByOne(IterDataPipe):
         (WrongLength, "of the right length"),
         (partial(ByRank, "overlap"), "sharded without overlap"),
         (partial(ByRank, "miss"), "sharded without loss"),
-        (partial(ByRank, "uneven"), "level across ranks"),
+        (partial(ByRank, "uneven"), "equal in step count across ranks"),
         (FirstWorkerOnly, "sharded without overlap"),
         (OffByOne, "resumable"),
     ],

@@ -126,7 +126,7 @@ def test_a_file_with_a_lost_frame_has_one_numbering(name):
         else:
             refused = refused_frames(table, damaged, plain_decode(data))
             assert table.num_frames == 32 and refused and set(refused) <= set(range(10, 20))
-            with pytest.raises(cp.VideoError, match=f"lists 32 frames, and {len(plain)} decode"):
+            with pytest.raises(cp.VideoError, match=f"lists 32 frames, but {len(plain)} can be decoded"):
                 decode_with(table, damaged, [2, refused[-1], 25])
 
 
@@ -179,7 +179,7 @@ def test_a_change_that_alters_the_number_of_planned_clips_is_followed_or_refused
     monkeypatch.setattr("clippipes.sources.videos.index._CHECKED_VIDEOS", 0)  # As in a large copy.
     videos = cp.list_videos(tmp_path / "in", index=tmp_path / "index")
     assert [len(sample["video"]) for sample in videos.sample_clips(cp.RandomClips(4)).decode_clips()] == [4]
-    with pytest.raises(cp.DatasetError, match="has 4 clips where the index gave 2"):
+    with pytest.raises(cp.DatasetError, match="has 4 clips, but the index implies 2"):
         list(videos.sample_clips(cp.UniformClips(4)).decode_clips())
 
 

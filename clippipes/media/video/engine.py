@@ -54,7 +54,7 @@ class _Pass(NamedTuple):
 
 
 def miscounted(name: str, listed: int, decoded: int) -> VideoError:
-    return VideoError(f"{name}: damaged: it lists {listed} frames, and {decoded} decode")
+    return VideoError(f"{name}: damaged: it lists {listed} frames, but {decoded} can be decoded")
 
 
 class VideoFile:

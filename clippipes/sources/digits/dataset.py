@@ -104,7 +104,7 @@ def load_digits(
     dataset, image_url, label_url = find_digits(storage, root, part, dataset, download_url)
     if split in _ROWS and dataset != "qmnist":
         raise UsageError(
-            f"split={split!r} is QMNIST's only, and this dataset is {dataset}: pass 'train' or 'test'"
+            f"split={split!r} exists only in QMNIST, and this dataset is {dataset}: pass 'train' or 'test'"
         )
     images, labels = IdxFile(storage, image_url), IdxFile(storage, label_url)
     _check_headers(images, labels)

@@ -101,7 +101,7 @@ class IdxFile:
             # An xz header names the memory that its decoder takes.
             except (EOFError, MemoryError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
                 raise DatasetError(
-                    f"{self.name}: damaged or cut short ({error or type(error).__name__}); fetch it again"
+                    f"{self.name}: damaged or truncated ({error or type(error).__name__}); fetch it again"
                 ) from None
 
     def _header(self, file: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
@@ -113,7 +113,7 @@ class IdxFile:
             )
         sizes = file.read(4 * magic[3])
         if len(sizes) < 4 * magic[3]:
-            raise DatasetError(f"{self.name}: cut short inside its header; fetch it again")
+            raise DatasetError(f"{self.name}: truncated inside its header; fetch it again")
         return np.dtype(_TYPES[magic[2]]), struct.unpack(f">{magic[3]}I", sizes)
 
     def _check_size(self, found: int) -> None:

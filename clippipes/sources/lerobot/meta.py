@@ -200,5 +200,5 @@ def _names(template: str, fields: Iterable[dict[str, int]], key: str = "") -> li
     """Files' names under the root. A template comes with the dataset, so it may name nothing outside."""
     plain = _FIELD.sub("0", template.replace("{video_key}", key))
     if "{" in plain or urls.is_absolute(plain) or ".." in plain.split("/"):
-        raise ValueError(f"{template!r} is no path within the dataset")
+        raise ValueError(f"{template!r} is not a path within the dataset")
     return [template.format(video_key=key, **own) for own in fields]

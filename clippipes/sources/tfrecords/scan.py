@@ -57,7 +57,7 @@ def _frames(
     at = 0
 
     def cut_short() -> DatasetError:
-        return DatasetError(f"{name}: cut short inside the record at byte {at}; fetch or write it again")
+        return DatasetError(f"{name}: truncated inside the record at byte {at}; fetch or write it again")
 
     def read(size: int) -> bytes:
         if len(data := stream.read(size)) < size:
