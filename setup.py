@@ -1,10 +1,10 @@
-"""The pixel kernel. Everything else is in pyproject.toml."""
+"""The pixel kernel and the list of packages. Everything else is in pyproject.toml."""
 
 import os
 import sysconfig
 from glob import glob
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 
 # One wheel serves every Python from 3.11, but for the free-threaded ones, which have no limited API.
 limited = not sysconfig.get_config_var("Py_GIL_DISABLED")
@@ -21,4 +21,10 @@ kernel = Extension(
     # With no compiler the install goes on, and FFmpeg's scaler serves.
     optional=not os.environ.get("CLIPPIPES_REQUIRE_KERNEL"),
 )
-setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}} if limited else {})
+# An sdist has no link at clippipes/recipes, so that package must be named.
+packages = sorted({*find_packages(include=["clippipes", "clippipes.*"]), "clippipes.recipes"})
+setup(
+    packages=packages,
+    ext_modules=[kernel],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if limited else {},
+)

@@ -109,7 +109,7 @@ class ForkGuard:
         """The calling thread's own lock, so that threads do not wait for each other."""
         if (thread := threading.current_thread()) not in self._locks:
             with self._registering:
-                self._locks = {other: own for other, own in self._locks.items() if not _has_exited(other)}
+                self._forget_exited()
                 self._locks[thread] = threading.RLock()
         return self._locks[thread]
 
@@ -118,18 +118,20 @@ class ForkGuard:
         for own in self._locks.values():
             self._held.enter_context(own)
         deadline = time.monotonic() + 5  # In case the system has reused a thread's id.
-        while (
-            any(not t.is_alive() and not _has_exited(t) for t in self._locks) and time.monotonic() < deadline
-        ):
+        while not all(thread.is_alive() for thread in self._locks) and time.monotonic() < deadline:
             time.sleep(0.001)
+            self._forget_exited()
 
     def _release(self) -> None:
         self._held.close()
         self._registering.release()
 
-
-def _has_exited(thread: threading.Thread) -> bool:
-    return not thread.is_alive() and not os.path.exists(f"/proc/self/task/{thread.native_id}")
+    def _forget_exited(self) -> None:
+        self._locks = {
+            thread: own
+            for thread, own in self._locks.items()
+            if thread.is_alive() or os.path.exists(f"/proc/self/task/{thread.native_id}")
+        }
 
 
 class PerProcess(Generic[T]):

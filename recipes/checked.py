@@ -7,7 +7,7 @@ from functools import wraps
 from inspect import signature
 from typing import Any, ParamSpec, TypeVar
 
-from clippipes import ClipPipesWarning, Loader, UsageError, list_videos
+from clippipes import ClipPipesWarning, Loader, Pipe, UsageError, list_videos
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,7 +19,7 @@ _REPLACED = {
 
 
 def checked(recipe: Callable[P, R]) -> Callable[P, R]:
-    """Wrap `recipe` to reject unknown options, and to warn about options that another overrides."""
+    """Wrap `recipe` to reject unknown options and mixed splits, and to warn of overridden options."""
     own = signature(recipe).parameters
     known = list(dict.fromkeys([*own, *(signature(list_videos).parameters if "listing" in own else ())]))
     known = [name for name in known if name != "listing"]
@@ -29,6 +29,8 @@ def checked(recipe: Callable[P, R]) -> Callable[P, R]:
         for name in options.keys() - known:
             raise UsageError(f"{name} is not an option of {recipe.__name__}: {_advice(name, known)}")
         _warn_of_overruled(options)
+        if isinstance(source := arguments[0] if arguments else options.get("source"), Pipe):
+            source._require_one_split()
         return recipe(*arguments, **options)
 
     checking.__module__ = __package__  # Pickle looks the wrapper up in this module.

@@ -73,7 +73,7 @@ def kinetics_train(
     """
     clips = cp.RandomClips(num_frames, stride=stride, fps=fps, clips_per_video=clips_per_video)
     return (
-        videos_of(source, listing, default_split="?")  # Raises if there are several splits.
+        videos_of(source, listing)
         .shuffle_epochs(seed)
         .sample_clips(sampler or clips, seed=seed)
         .batch(batch_size, drop_last=tail == "drop")
@@ -146,7 +146,7 @@ def kinetics_eval(
 
     Raises:
         UsageError: An option is unknown or invalid, or a listing option is passed with a pipe.
-        DatasetError: The source cannot be listed.
+        DatasetError: As in `kinetics_train`.
 
     Example:
         >>> pipe = cp.recipes.kinetics_eval("videos", num_frames=4, size=32, clips_per_video=2)
@@ -178,9 +178,10 @@ def kinetics_eval(
     )
 
 
-def videos_of(source: Any, listing: dict[str, Any], default_split: Any = None) -> cp.Pipe[cp.Video]:
+def videos_of(source: Any, listing: dict[str, Any]) -> cp.Pipe[cp.Video]:
     if not isinstance(source, cp.Pipe):
-        return cp.list_videos(source, **listing | {"split": listing.get("split") or default_split})
+        # "?" raises if there are several splits.
+        return cp.list_videos(source, **listing | {"split": listing.get("split") or "?"})
     if given := [name for name, value in listing.items() if value]:
         raise cp.UsageError(f"{given[0]} would have no effect on a pipe: pass it to list_videos")
     return source

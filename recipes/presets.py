@@ -42,8 +42,11 @@ class _SpacedOnStride(SpacedClips):
 #: The `Preset` of each model, by name. All resize bilinearly with no antialiasing, as their publishers do.
 #:
 #: - "r2plus1d_18": 16 frames at 15 fps; 5 clips with a centre crop; resized to 128×171 and cropped to 112.
+#:   Mean (0.43216, 0.394666, 0.37645), std (0.22803, 0.22145, 0.216989).
 #: - "slow_8x8": 8 frames with stride 8 at 30 fps; 10 clips × 3 crops; short side and crop 256.
+#:   Mean 0.45, std 0.225.
 #: - "videomae_16x4": 16 frames with stride 4; 5 clips × 3 crops; short side and crop 224.
+#:   Mean (0.485, 0.456, 0.406), std (0.229, 0.224, 0.225).
 PRESETS: Mapping[str, Preset] = MappingProxyType(
     {
         # torchvision's R2Plus1D_18_Weights.KINETICS400_V1.

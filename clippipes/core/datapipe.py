@@ -131,6 +131,9 @@ class StagePipe(IterDataPipe[T]):
         Args:
             index: The item's position. A negative index counts from the end.
 
+        Returns:
+            The item.
+
         Raises:
             IndexError: If `index` is out of range.
             UsageError: If the pipe is a stream, or `index` is not an integer. Also if torch's `Subset` splits

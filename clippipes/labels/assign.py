@@ -133,7 +133,7 @@ def _note_no_label(table: Table, others: list[str], has_segments: bool, advise: 
     ]
     if likely or (unused and not (has_segments and table.find(*CAPTION_NAMES))):
         choices = {f"`{name}` is the label": {"label": name} for name in likely}
-        problem = f"{table.url}: no column is called `label` among {examples(unused)}"
+        problem = f"{table.url}: no column is called `label` (the unused columns are {examples(unused)})"
         notes.add(str(advise(Unsettled(problem, {**choices, "there is no label": {"label": None}}))))
 
 
@@ -243,7 +243,7 @@ def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
     refuse_split_and_fold(
         table.url, replace(query, split=None if split else query.split, fold=None if fold else query.fold)
     )
-    if split and query.is_for_training:
+    if split and query.needs_one_split:
         refuse_mixed_splits(table.url, pc.utf8_lower(table.text(split).unique()).to_pylist(), query)
     wanted = None
     for name, column, value in (("split", split, query.split), ("fold", fold, query.fold)):

@@ -28,7 +28,7 @@ class Query:
     records: str | None = None
     may_mix: bool = False
     """Whether several splits may be listed together."""
-    is_for_training: bool = False
+    needs_one_split: bool = False
     """Whether a column of several splits is refused too. Other callers can still filter by it."""
     implied: Columns = field(default_factory=dict)
     """Roles that the dataset's layout fixes. They overrule `columns`, and no message shows them."""

@@ -16,9 +16,9 @@ T = TypeVar("T")
 def concat(pipes: Iterable[Pipe[T]], *, labels: Labels | None = None) -> Pipe[T]:
     """Concatenate several pipes.
 
-    Classes are merged by exact name, in order of first appearance, and labels are renumbered. Items keep
-    their own storage and index file. Each gets a `dataset_index`, an `index` that is unique in the result,
-    and None in any column that its dataset lacks.
+    Classes are merged by exact name, in order of first appearance, and labels are renumbered. If one dataset
+    is multi-label, all become so. Items keep their own storage and index file. Each gets a `dataset_index`,
+    an `index` that is unique in the result, and None in any column that its dataset lacks.
 
     Args:
         pipes: Unsharded pipes with random access.

@@ -7,6 +7,8 @@ from typing import Any
 from clippipes.errors import UsageError
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.roles import Columns
+from clippipes.labels.spelling import spelling
+from clippipes.labels.splits import SPLIT_COLUMNS
 from clippipes.pipes.pipe import Pipe
 from clippipes.sources.any_files import File, FileTable
 from clippipes.sources.digits.dataset import Digit, Split, load_digits
@@ -97,7 +99,10 @@ def list_videos(
         records,
         sidecars,
     )
-    return Pipe(Videos(open_catalog(source, Storage(storage_options, cache), listing, index)).after())
+    catalog = open_catalog(source, Storage(storage_options, cache), listing, index)
+    usual = [name for name in catalog.extra_columns if spelling(name) in SPLIT_COLUMNS]
+    column = catalog.taken.get("split") if "split" in (columns or {}) else next(iter(usual), None)
+    return Pipe(Videos(catalog, column if split is None else None).after())
 
 
 def list_files(
@@ -110,7 +115,8 @@ def list_files(
     """List files of any type, such as latents or features.
 
     Args:
-        source: A file, folder or glob at any URL, or a list of those. A tar or zip is listed as its members.
+        source: A file, folder or glob at any URL, or a list of those. A folder includes all its subfolders,
+            even `train` and `val` together. A tar or zip is listed as its members.
         pattern: A glob that file names must match, without their folders, such as `"*.npz"`.
         storage_options, cache: As in `list_videos`.
 
@@ -191,7 +197,8 @@ def list_tfrecords(
 
     Args:
         source: A file, folder or glob at any URL, or a list of those. (path, label) pairs give a class
-            several files, as in `[("a/*.tfrecord", "ant"), ("b", "bee")]`.
+            several files, as in `[("a/*.tfrecord", "ant"), ("b", "bee")]`. A folder yields its files
+            `*.tfrecord(s)`, `*.tfrec`, `*.record(s)` and `*-00000-of-00008`, sorted.
         label: Takes a record's bytes, and returns its label as a number, a name or None. Listing then reads
             all the data.
         classes: The class names in label order, or a file of them.

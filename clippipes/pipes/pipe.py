@@ -35,6 +35,7 @@ from clippipes.stages.filter import FilterOnce, FilterStream
 from clippipes.stages.filter_rows import FilterRows
 from clippipes.stages.flat_map import FlatMap
 from clippipes.stages.map import MapFunction
+from clippipes.stages.one_split import require_one_split
 from clippipes.stages.parse_records import ParseRecords
 from clippipes.stages.read_files import ReadFiles
 from clippipes.stages.read_ranges import ReadRanges
@@ -64,8 +65,6 @@ class Pipe(StagePipe[T]):
 
     Args:
         source: A list or map-style dataset, which has random access. Any other iterable is a stream.
-            Every worker runs the whole stream and keeps its own steps, and a resume replays the stream,
-            with a warning.
 
     Raises:
         UsageError: `source` is a string, a mapping or not iterable.
@@ -80,8 +79,7 @@ class Pipe(StagePipe[T]):
         """Add a custom stage.
 
         Args:
-            stage: An instance of a `cp.Map` or `cp.Plan` subclass. It is copied, so it can be reused. A
-                `Plan` sees the whole epoch even after `shard`, and its output is split among the ranks.
+            stage: An instance of a `cp.Map` or `cp.Plan` subclass. It is copied, so it can be reused.
 
         Returns:
             A pipe of the stage's output.
@@ -225,6 +223,7 @@ class Pipe(StagePipe[T]):
 
         A video's clips and segments stay in one part, so sizes are exact only if each video appears once.
         After `sample_clips`, sizes are shares of the videos, so the parts do not depend on the sampler.
+        Adding or removing a video redraws all the parts, so for a growing dataset use a `split` column.
 
         Args:
             sizes: Fractions that sum to 1, or counts that sum to the pipe's length.
@@ -331,8 +330,9 @@ class Pipe(StagePipe[T]):
     ) -> "Pipe[list[T]]":
         """Plan shuffled batches of exactly P distinct classes with K examples each, for any input order.
 
-        Classes take even turns, and each epoch uses a class's least recently used examples. A class's K
-        examples are consecutive in the batch.
+        No class is ever more than one turn ahead of another, and each epoch uses a class's least recently
+        used examples. So a large class is covered over several epochs, and a small one repeats. A class's K
+        examples are consecutive in the batch, and distinct unless it has fewer than K.
 
         Args:
             classes_per_batch, examples_per_class: P and K.
@@ -384,7 +384,6 @@ class Pipe(StagePipe[T]):
     ) -> "Pipe[list[Clip]]":
         """Plan shuffled batches of random clips, with one shape in each batch.
 
-        A video goes to the bucket with the nearest aspect ratio and the most frames that the video can fill.
         The bucket sets the crop, so call `decode_clips` without `spatial`.
 
         Args:
@@ -427,16 +426,16 @@ class Pipe(StagePipe[T]):
     ) -> "Pipe[list[T]]":
         """Make batches of exactly P classes with K examples each from any stream, including an endless one.
 
-        Examples queue by class until P classes have K each. Those still queued when the input ends are
-        dropped with a warning, and counted in `stats()` as `bucket_left_over`.
+        Examples queue by class until P classes have K each, and none is repeated. Those still queued when the
+        input ends are dropped with a warning. Every worker runs the whole input, so bucket light records,
+        then `shard`, then decode.
 
         Args:
             classes_per_batch, examples_per_class: P and K.
             key: A field or function, as in `batch_by_class`. A sequence of classes is not accepted.
-            buffer_size: The maximum number of queued examples.
+            buffer_size: The maximum number of queued examples. Input sorted by class needs P - 1 classes.
             when_full: "raise" raises when the buffer fills. "drop" warns, drops one example for each
-                arrival, and counts it as `bucket_dropped`. It drops the oldest example of the largest class
-                above K or, if there is none, of the least recently seen class below K.
+                arrival. That is the oldest of the largest class above K, or else of the least recently seen.
 
         Returns:
             A stream of lists of P × K items, with no `len()`.
@@ -504,8 +503,7 @@ class Pipe(StagePipe[T]):
     ) -> "Pipe[T]":
         """Split the items among ranks, so that every rank runs the same number of steps.
 
-        At step s, rank r of W takes item `s * W + r`, and its workers take the steps in turn. A short batch
-        counts as a whole item, so use `batch(n, drop_last=True)` to drop it.
+        A short batch counts as a whole item, so use `batch(n, drop_last=True)` to drop it.
 
         Args:
             rank, world_size: None takes them from the process group or the launcher, when they are used.
@@ -623,9 +621,7 @@ class Pipe(StagePipe[T]):
             on_error: How to handle a video that is missing or cannot be decoded.
 
                 - "raise": raise, after delivering the batches before it.
-                - "replace": deliver a deterministic stand-in of its class, with `failed` True. The class is
-                  the label after your maps, or the `key` after balancing. Nothing that a filter, a split or
-                  another stage before decoding left out can stand in.
+                - "replace": deliver a deterministic stand-in of its class, with `failed` True.
                 - "mark": deliver black frames, with `valid` False and `failed` True.
                 - "skip": leave it out, so batches may be short or fewer. Not allowed with several ranks or
                   class-balanced batches.
@@ -763,6 +759,9 @@ class Pipe(StagePipe[T]):
         pipe: Pipe[Any] = Pipe(self)
         pipe._stage = stage
         return pipe
+
+    def _require_one_split(self) -> None:
+        require_one_split(self._stage)
 
     def _refuse_schedule(self, method: str, advice: str) -> None:
         if scheduled_mix_in(self._stage):

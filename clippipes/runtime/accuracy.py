@@ -85,8 +85,8 @@ class Accuracy:
             batch: The whole batch, including `video_index` (or `index`), `label` and `valid`.
 
         Raises:
-            UsageError: The logits do not fit the batch, a key is missing, a label is out of range or
-                multi-label, or a stand-in replaced a bad file.
+            UsageError: The logits do not fit the batch or the pipe's class names, a key is missing, a label
+                is out of range or multi-label, or a stand-in replaced a bad file.
             DatasetError: A video was already scored.
 
         Example:
@@ -104,7 +104,13 @@ class Accuracy:
             raise UsageError("top-k accuracy needs one label for each video, but this batch has several")
         indices, labels, valid = (batch[name].tolist() for name in (key, "label", "valid"))
         failed = batch["failed"].tolist() if "failed" in batch else [False] * len(labels)
-        rows = zip(_by_video(logits, len(labels)), indices, labels, valid, failed, strict=True)
+        logits, classes = _by_video(logits, len(labels)), self._stage.facts.classes or []
+        if logits.shape[2] != len(classes) and not all(map(str.isdecimal, classes)):
+            raise UsageError(
+                f"the logits have {logits.shape[2]} classes, but the pipe has {len(classes)}, so their "
+                "numbers may differ: pass the model's class names as classes= to the recipe or list_videos"
+            )
+        rows = zip(logits, indices, labels, valid, failed, strict=True)
         self._scores = None
         for views, index, label, is_valid, has_failed in rows:
             if is_valid and has_failed:

@@ -44,8 +44,7 @@ class Loader(Generic[T]):
         num_workers: The number of worker processes. With 0, threads read and decode ahead in this process.
             "auto" chooses from the rank's cores and the pipe, and `print(loader)` shows the choice and why.
         persistent_workers: Whether to keep workers between completed epochs, until `close`. None keeps
-            only workers that "auto" chose, and only if the pipe has no function, sampler, stage or list of
-            yours.
+            only workers that "auto" chose, and only if the pipe has no code or list of yours.
         pin_memory: Whether to pin batches. Ignored without a CUDA device.
         prefetch_factor: The number of batches that each worker keeps ready.
         multiprocessing_context: "fork", "spawn", "forkserver" or a context object. "spawn" and
@@ -169,6 +168,7 @@ class Loader(Generic[T]):
 
     @property
     def classes(self) -> list[str] | None:
+        """The pipe's class names, in label order."""
         return self.pipe.classes
 
     @property
@@ -195,6 +195,7 @@ class Loader(Generic[T]):
         - `read_wait_seconds`, `decode_wait_seconds`: how long the next stage waited for reading or decoding.
         - `bucket_dropped`, `bucket_left_over`: examples that `Pipe.bucket_by_class` dropped from a full
           buffer, or still held at the end.
+        - `shape_unfit`, `shape_left_over`: videos that `Pipe.batch_by_shape` left out, counted on one rank.
         - `source_0_samples`, `source_0_laps` and so on: what a scheduled mix has drawn from each source,
           over the whole run and all ranks.
 

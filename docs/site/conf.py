@@ -22,10 +22,11 @@ root_doc = "README"
 source_suffix = {".md": "markdown", ".py": "markdown"}  # `pages` turns a program into a page.
 include_patterns = ["*.md", "docs/**.md", "examples/*.py", "recipes/*.py", "benchmarks/lerobot_policy.py"]
 myst_heading_anchors = 3
-smartquotes = False
+smartquotes_action = "D"  # Only dashes.
 
 default_role = "literal"
 add_module_names = False
+autodoc_default_options = {"undoc-members": True}  # So that `names` sees them.
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True

@@ -19,6 +19,11 @@ def require_all(app, env):
                 logging.getLogger(__name__).warning(f"{module.__name__}.{name} is not in docs/api")
 
 
+def require_docstring(app, kind, name, value, options, lines):
+    if kind != "data" and not any(lines):
+        logging.getLogger(__name__).warning(f"{name} has no docstring")
+
+
 def targets(env):
     """Each entry of the reference, by the ways to write it. A plain word such as `split` may be anything."""
     entries = {name: entry for name, entry in env.domains["py"].objects.items() if not entry.aliased}
@@ -45,5 +50,6 @@ def link(app, tree, page):
 
 
 def setup(app):
+    app.connect("autodoc-process-docstring", require_docstring)
     app.connect("env-check-consistency", require_all)
     app.connect("doctree-resolved", link)

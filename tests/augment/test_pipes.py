@@ -1,5 +1,8 @@
 """`augment=` in pipes and recipes."""
 
+import ctypes
+import os
+import sys
 import threading
 import time
 
@@ -123,7 +126,25 @@ def test_no_worker_is_forked_while_another_thread_is_in_opencv(monkeypatch):
     monkeypatch.setattr(edits, "brightness", lambda clip: (entered.set(), time.sleep(0.2), left.set()))
     thread = threading.Thread(target=edits.apply_edits, args=(None, [("brightness", ())]))
     thread.start()
-    entered.wait()
+    assert entered.wait(60)
     seen = cp.Loader(cp.Pipe([0]).map(lambda _: left.is_set()), num_workers=1, multiprocessing_context="fork")
     assert list(seen) == [True]
     thread.join()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_no_worker_is_forked_while_a_joined_thread_frees_its_local_data():
+    libc, key = ctypes.CDLL(None), ctypes.c_uint()
+    libc.pthread_key_create(ctypes.byref(key), libc.usleep)  # The destructor sleeps, for the key's value.
+
+    def work():
+        edits.apply_edits(None, [])
+        libc.pthread_setspecific(key, ctypes.c_void_p(500_000))
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    if not (child := os.fork()):
+        os._exit(0)
+    assert not os.path.exists(f"/proc/self/task/{thread.native_id}")
+    os.waitpid(child, 0)

@@ -4,6 +4,7 @@ import io
 import json
 import tarfile
 import warnings
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -312,7 +313,7 @@ def test_folds_of_lists_are_never_joined(tmp_path):
         write(tmp_path / f"ann/ucf101_train_split_{fold}_videos.txt", f"1.mp4 {fold}")
     assert column(load(root, annotations=tmp_path / "ann", split="train", fold=2), "label") == [2]
     for fold in (None, 3):
-        with pytest.raises(cp.UsageError, match="not choose one file"):
+        with pytest.raises(cp.UsageError, match="not select exactly one file"):
             load(root, annotations=tmp_path / "ann", split="train", fold=fold)
 
 
@@ -332,3 +333,36 @@ def test_a_training_recipe_refuses_a_column_of_several_splits(dataset, tmp_path,
             2,
             3,
         ]
+
+
+@pytest.mark.parametrize("column", ["Subset", "part"])
+def test_a_recipe_refuses_a_pipe_that_still_has_several_splits(dataset, column):
+    rows = [
+        {"path": video.path, "label": video.label, column: "test" if video.index % 3 else "train"}
+        for video in cp.list_videos(dataset)
+    ]
+    named = {"columns": {"split": column}} if column == "part" else {}
+    videos, other = cp.list_videos(rows, **named), cp.list_videos(dataset)
+    train = videos.filter(lambda video: video.extras[column] == "train")
+    both = cp.concat([videos, other], labels="separate")
+    scheduled = cp.mix([videos], {0: [1]}, num_samples=10**12)
+    for recipe in (cp.recipes.kinetics_train, cp.recipes.kinetics_eval):
+        for mixed in (
+            videos,
+            videos.split([0.75, 0.25])[0],
+            videos.take(4),
+            videos.map(replace),
+            both,
+            scheduled,
+        ):
+            with pytest.raises(cp.DatasetError, match="the splits 'train', 'test'; pass split=\"train\""):
+                recipe(mixed, batch_size=1)
+        with pytest.raises(cp.DatasetError, match="it has the splits"):
+            recipe(rows, **named)
+        for pipe, count in [
+            (train, 4),
+            (cp.mix([train, other], labels="separate"), 16),
+            (both.filter(lambda video: video.extras[column] != "test"), 16),
+            (cp.list_videos(rows, split="all", **named), 12),
+        ]:
+            assert len(recipe(pipe, batch_size=1)) == count

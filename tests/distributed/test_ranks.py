@@ -23,6 +23,7 @@ from tests.loader.tools import (
     refused,
     resources,
     score,
+    scored,
     summary,
     train,
 )
@@ -48,7 +49,7 @@ def _epochs(rank, root, pipe_from_parent):
         "trained": trained,
         "padded": summary(in_step(train(root, batch_size=5, tail="pad"))),
         "evaluated": summary(in_step(evaluated)),
-        "scores": [score(cp.Loader(evaluation(root, batch_size=size))) for size in (1, 2, 5, 13)],
+        "scores": [score(cp.Loader(scored(root, batch_size=size))) for size in (1, 2, 5, 13)],
         "failures": evaluated.failures,
     }
 
@@ -184,10 +185,10 @@ def _groups(rank, dataset):
         numbers(group=groups[1 - rank % 2])
     group = groups[rank % 2]
     batches = list(cp.Loader(numbers(group=group), num_workers=rank % 2))
-    scores = score(evaluation(dataset, group=group))
+    scores = score(scored(dataset, group=group))
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
     assert list(numbers(group=mesh)) == list(numbers(group=mesh["dp"])) == batches
-    assert score(evaluation(dataset, group=mesh)) == scores
+    assert score(scored(dataset, group=mesh)) == scores
     hybrid = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp_replicate", "dp_shard"))
     assert list(numbers(group=hybrid)) == list(numbers(rank=rank, world_size=4))
     with pytest.raises(cp.UsageError, match="which dimensions"):
@@ -247,11 +248,11 @@ def test_a_state_that_only_one_rank_loaded_is_refused():
 
 def _one_rank_alone(rank, dataset):
     shard.AGREEMENT_TIMEOUT_SECONDS = 0.2
-    sharded, other = evaluation(dataset), numbers(5)
+    sharded, other = scored(dataset), numbers(5)
     if rank == 0:
         with warnings.catch_warnings():
             warnings.simplefilter("error", cp.ClipPipesWarning)
-            alone = cp.Loader(evaluation(dataset, world_size=1), num_workers=1)
+            alone = cp.Loader(scored(dataset, world_size=1), num_workers=1)
             assert dataclasses.asdict(score(alone)) == expected_scores()
         with (
             pytest.warns(cp.ClipPipesWarning, match="only 1 of 2 ranks began.*world_size=1"),
@@ -264,7 +265,7 @@ def _one_rank_alone(rank, dataset):
     # Neither of those leaves anything that a later pipe or evaluation could mistake for its own.
     accuracy = cp.Accuracy(sharded)
     for batch in sharded:
-        accuracy.update(torch.eye(3)[batch["label"]], batch)
+        accuracy.update(torch.eye(9)[batch["label"]], batch)
     assert accuracy.compute().video_top1 == 1
     assert rank or accuracy.compute().videos == 12
     assert len(list(numbers(9))) == 2
@@ -299,7 +300,7 @@ def test_videos_that_come_on_two_ranks_raise():
 def _after_rank_0_exits(rank, dataset):
     if rank:
         with pytest.warns(cp.ClipPipesWarning), pytest.raises(cp.DatasetError, match="before rank 0 exited"):
-            score(evaluation(dataset))
+            score(scored(dataset))
 
 
 def test_losing_the_store_ends_the_wait(dataset):

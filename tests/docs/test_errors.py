@@ -48,6 +48,7 @@ def no_shard():
 
 
 MISTAKES = [
+    lambda: cp.list_videos("vidoes"),
     lambda: cp.list_videos("notes"),
     lambda: train("data"),
     lambda: cp.list_videos("other/train", annotations=table("path,label\na/video_000000.mp4,a\nz.mp4,a\n")),

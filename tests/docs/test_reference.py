@@ -5,7 +5,6 @@ import doctest
 import inspect
 import re
 from contextlib import chdir
-from functools import cached_property
 
 import numpy as np
 import pytest
@@ -19,18 +18,9 @@ RESULTS = (
     *(cp.Clip, cp.Digit, cp.Failure, cp.File, cp.IndexReport, cp.PrepareReport, cp.Record, cp.Scores),
     *(cp.Video, cp.VideoInfo, testing.LocalS3, testing.WrittenVideo),
 )
-MEMBERS = {
-    cp.Pipe: [
-        *(
-            name
-            for name in vars(cp.Pipe)
-            if not name.startswith("_") and hasattr(vars(cp.Pipe)[name], "__code__")
-        ),
-        *("classes", "epoch", "set_epoch", "failures", "stats"),
-    ],
-    cp.Loader: ["epoch", "set_epoch", "state_dict", "load_state_dict", "failures", "stats", "close"],
-    cp.Accuracy: ["update", "compute"],
-    cp.LeRobot: ["merged_stats", "split", "with_episodes", "steps", "millimetres"],
+OTHER_MEMBERS = {
+    cp.Pipe: ["classes", "epoch", "set_epoch", "failures", "stats", "__getitem__"],
+    cp.MixUp: ["__call__"],
 }
 
 
@@ -39,10 +29,10 @@ def public_names():
         for name in module.__all__:
             if callable(value := getattr(module, name)):
                 yield f"{module.__name__}.{name}", value
-    for owner, names in MEMBERS.items():
-        for name in names:
+    for owner in (cp.Pipe, cp.Loader, cp.Accuracy, cp.LeRobot, cp.MixUp):
+        for name in [name for name in vars(owner) if name[0] != "_"] + OTHER_MEMBERS.get(owner, []):
             value = getattr(owner, name)
-            if isinstance(value, property | cached_property) or value.__module__.startswith("clippipes"):
+            if inspect.isroutine(value) or isinstance(value, property):
                 yield f"clippipes.{owner.__name__}.{name}", value
 
 

@@ -99,6 +99,14 @@ LOGITS = np.random.default_rng(0).normal(size=(12, 3, 9)) + np.eye(9)[np.arange(
 """A model's answer for 3 views of each video in the dataset."""
 
 
+MODEL_CLASSES = [f"class_{number:03d}" for number in range(9)]
+
+
+def scored(root, **options):
+    """An evaluation pipe with the classes of that model."""
+    return evaluation(root, classes=MODEL_CLASSES, **options)
+
+
 def logits_of(batch):
     return torch.from_numpy(LOGITS[shown(batch)])
 

@@ -25,7 +25,7 @@ _FRAME_RATE = 30
 ANY_SPLIT = "*"
 """The commands' default `split`: none is chosen, and several may be listed together."""
 ONLY_SPLIT = "?"
-"""The training recipes' default: none is chosen, and even a column of several is refused."""
+"""The recipes' default: none is chosen, and even a column of several is refused."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Listing:
             self.columns or {},
             records=self.records,
             may_mix=self.split in (ALL, ANY_SPLIT),
-            is_for_training=self.split == ONLY_SPLIT,
+            needs_one_split=self.split == ONLY_SPLIT,
         )
 
     @property
