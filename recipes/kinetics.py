@@ -180,8 +180,8 @@ def kinetics_eval(
 
 def videos_of(source: Any, listing: dict[str, Any]) -> cp.Pipe[cp.Video]:
     if not isinstance(source, cp.Pipe):
-        # "?" raises if there are several splits.
-        return cp.list_videos(source, **listing | {"split": listing.get("split") or "?"})
+        listing["split"] = listing.get("split") or "?"  # "?" raises if there are several splits.
+        return cp.list_videos(source, **listing)
     if given := [name for name, value in listing.items() if value]:
         raise cp.UsageError(f"{given[0]} would have no effect on a pipe: pass it to list_videos")
     return source

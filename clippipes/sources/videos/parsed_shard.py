@@ -73,7 +73,7 @@ class ShardParser:
 
     def rows(self, url: str, notes: Notes) -> Rows | None:
         """All of a shard's, whatever their split; None if it is empty."""
-        every = replace(self.query, split=None, fold=None, is_for_training=False, is_shard=True)
+        every = replace(self.query, split=None, fold=None, needs_one_split=False, is_shard=True)
         try:
             rows = read_annotations(url, self.listing.annotation_format, every, notes)
         except NoRowsError:
