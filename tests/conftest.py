@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import socket
 from pathlib import Path
@@ -6,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from clippipes.testing import local_s3, write_dataset
+
+if multiprocessing.get_all_start_methods()[0] != "fork":  # As from Python 3.14.
+    multiprocessing.set_start_method("fork")  # Workers run local functions, unless a test names a method.
 
 
 @pytest.fixture(scope="session", autouse=True)

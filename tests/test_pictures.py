@@ -100,7 +100,7 @@ def test_frames_are_not_numbered_after_a_transform_changed_their_count(batch, te
 def test_mistakes_are_explained(batch):
     with pytest.raises(cp.UsageError, match="one batch"):
         cp.preview(batch["video"])
-    with pytest.raises(cp.UsageError, match="has 0 names"):
+    with pytest.raises(cp.UsageError, match="has only 0 names"):
         cp.preview(batch, classes=[])
     with pytest.raises(cp.UsageError, match="layout"):
         cp.preview({"video": torch.zeros(1, 5, 5, 5, 5)})

@@ -95,6 +95,7 @@ class Ranks:
         self._rank, self._world_size = 0 if world_size == 1 and rank is None else rank, world_size
         self._parents: tuple[int, int] | None = None
         self._members: list[int] | None = None
+        self._launched: tuple[int, int] | None = None
         self.begins_at: str | None = None  # Where this rank's latest pass began, compared across ranks.
         self.is_default = rank is None and world_size is None and group is None
         if group is not None:
@@ -105,8 +106,13 @@ class Ranks:
         self._members, self._parents = members, (members.index(global_rank), len(members))
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker has no process group.
-        return {**vars(self), "_parents": self._of_group() if is_spawning() else self._parents}
+        if not is_spawning():
+            return vars(self)
+        # A spawned worker has no process group, and a forkserver's has the variables from the server's start.
+        state = {**vars(self), "_parents": self._of_group()}
+        with suppress(UsageError):  # It is raised where the variables are needed.
+            state["_launched"] = self._of_variables()
+        return state
 
     @property
     def is_alone(self) -> bool:
@@ -115,7 +121,7 @@ class Ranks:
 
     def resolve(self) -> tuple[int, int]:
         is_given = self._rank is not None and self._world_size is not None
-        rank, world_size = (0, 1) if is_given else self._of_group() or _of_launcher() or (0, 1)
+        rank, world_size = (0, 1) if is_given else self._of_group() or self._of_variables() or (0, 1)
         if self._rank is None and self._world_size not in (None, world_size):
             raise UsageError(
                 f"world_size={self._world_size} differs from the job's world size: pass rank= with it"
@@ -164,6 +170,9 @@ class Ranks:
         if self._members is None and _in_group():
             return dist.get_rank(), dist.get_world_size()
         return self._parents
+
+    def _of_variables(self) -> tuple[int, int] | None:
+        return _of_launcher() or self._launched
 
     def __repr__(self) -> str:
         return "{} of {}".format(*self.resolve())

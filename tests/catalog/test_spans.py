@@ -318,7 +318,7 @@ def test_a_caption_is_never_a_dict(tmp_path, save):
     source = write(tmp_path / "rows.txt", save(rows))
     with pytest.raises(cp.DatasetError, match=r'caption="captions\.0\.content"'):
         cp.recipes.captioned_clips(source)
-    with pytest.raises(cp.DatasetError, match="no text"):
+    with pytest.raises(cp.DatasetError, match="not text"):
         cp.recipes.captioned_clips(source, caption="about")
     for caption, text in {
         "captions.0.content": "A kite.",

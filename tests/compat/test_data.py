@@ -178,10 +178,10 @@ def test_the_distributed_sampler_class_takes_its_rank_from_the_group(root, monke
     assert [sample["label"] for sample in many(root, DistributedSampler)] == expected
 
 
-@pytest.mark.parametrize("persistent", [False, True])
-def test_workers_share_one_shuffle_that_is_new_each_epoch(root, persistent):
+@pytest.mark.parametrize(("persistent", "context"), [(False, "fork"), (True, "fork"), (True, "forkserver")])
+def test_workers_share_one_shuffle_that_is_new_each_epoch(root, persistent, context):
     options = {"persistent_workers": persistent, "generator": torch.Generator().manual_seed(0)}
-    loader = DataLoader(many(root), batch_size=2, num_workers=2, **options)
+    loader = DataLoader(many(root), batch_size=2, num_workers=2, multiprocessing_context=context, **options)
     first, second = (torch.cat([batch["label"] for batch in loader]).tolist() for _ in range(2))
     assert sorted(first) == sorted(second) == list(range(10))
     assert first != second

@@ -18,7 +18,10 @@ store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]))
 dist.init_process_group("gloo", store=dist.PrefixStore(str(attempt), store), rank=rank, world_size=2)
 
 pipe = recipes.kinetics_train(videos, batch_size=2, num_frames=2, size=16)
-loader, checkpoint = cp.Loader(pipe, num_workers=1 + attempt), folder / "state.json"
+loader, checkpoint = (
+    cp.Loader(pipe, num_workers=1 + attempt, multiprocessing_context="fork"),
+    folder / "state.json",
+)
 if attempt:
     loader.load_state_dict(json.loads(checkpoint.read_text()))
 while loader.epoch < 3:

@@ -94,9 +94,11 @@ def test_the_dropped_tail_is_another_one_each_epoch():
 
 def test_arguments_come_before_torchruns_variables(monkeypatch):
     expected, alone, pipe = list(numbers(rank=2, world_size=3)), list(numbers()), numbers()
+    late = {"num_workers": 1, "multiprocessing_context": "forkserver"}
+    assert list(cp.Loader(pipe, **late)) == alone  # The server starts without the variables.
     monkeypatch.setenv("RANK", "2")
     monkeypatch.setenv("WORLD_SIZE", "3")
-    assert list(pipe) == list(cp.Loader(pipe, num_workers=1)) == expected
+    assert list(pipe) == list(cp.Loader(pipe, num_workers=1)) == list(cp.Loader(pipe, **late)) == expected
     assert list(numbers(world_size=1)) == alone and list(numbers(rank=0)) == alone[:9:3]
     monkeypatch.setenv("RANK", "two")
     with pytest.raises(cp.UsageError, match="RANK='two'"):

@@ -55,7 +55,7 @@ def test_segments_several_labels_extras_and_splits_are_kept(folder, tmp_path, fo
     assert cp.prepare(source, out, format=format, num_workers=0).written == 2
     for options in ({}, {"split": "validation"}, {"classes": ["c", "x", "b", "a"]}):
         assert examples(out, **options) == examples(source, **options)
-    for ours, theirs in zip(evaluation(out), evaluation(source), strict=True):
+    for ours, theirs in zip(evaluation(out, split="all"), evaluation(source, split="all"), strict=True):
         assert ours["frame_indices"].equal(theirs["frame_indices"])
 
 

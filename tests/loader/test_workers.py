@@ -329,6 +329,7 @@ def test_a_loop_that_stops_at_len_moves_on_to_the_next_epoch():
 
 
 WITHOUT_DATAPIPES = """
+import multiprocessing
 import sys
 from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
 
@@ -337,6 +338,7 @@ for name in [name for name in sys.modules if name.startswith("torch.utils.data.d
 import clippipes as cp
 from tests.loader.tools import refused
 
+multiprocessing.set_start_method("fork")
 pipe = cp.Pipe(type("Numbers", (), {"__iter__": lambda _: iter(range(8))})())
 assert isinstance(pipe, IterableDataset) and not isinstance(pipe, IterDataPipe)
 assert list(cp.Loader(pipe, num_workers=2)) == list(range(8))

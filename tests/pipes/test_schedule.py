@@ -122,7 +122,7 @@ def test_a_finished_run_can_be_made_longer():
         (lambda: batches({0: [3, 1], 39: [1, 1]}), "from sample 39 on.*may change from sample 40 on"),
         (lambda: batches({0: [3, 1, 1]}), "from sample 0 on"),
         (lambda: batches({0: [1]}), "pipe 1 is gone"),
-        (lambda: mixed({0: [3, 1]}, sizes=[7, 31]).batch(4).shard(), "pipe 1 had other"),
+        (lambda: mixed({0: [3, 1]}, sizes=[7, 31]).batch(4).shard(), "pipe 1 had different"),
         (lambda: mixed({0: [3, 1]}).flat_map(lambda n: [n], 1).batch(4), "flat_map"),
     ],
 )

@@ -242,7 +242,7 @@ def test_metadata_that_contradicts_the_files_is_an_error(v3, file, column, chang
 @pytest.mark.parametrize("template", ["../{file_index}.mp4", "/etc/{file_index}", "{video_key.upper}"])
 def test_a_template_names_nothing_outside_the_dataset(v3, template):
     change_info(v3, lambda info: info.update(video_path=template))
-    with pytest.raises(cp.DatasetError, match="no path within the dataset"):
+    with pytest.raises(cp.DatasetError, match="not a path within the dataset"):
         cp.LeRobot(v3)
 
 

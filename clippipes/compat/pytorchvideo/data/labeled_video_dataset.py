@@ -24,6 +24,17 @@ Transform = Callable[[Sample], Any]
 _MOST_FAILURES_IN_A_ROW = 10
 
 
+class _Generator(torch.Generator):
+    """Pickles its state as a list. torch would send a spawned worker a shared tensor that is freed too soon."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _generator_in, (self.get_state().tolist(),)
+
+
+def _generator_in(state: list[int]) -> torch.Generator:
+    return _Generator().set_state(torch.tensor(state, dtype=torch.uint8))
+
+
 class _SharedSetEpoch:
     """Takes the place of a sampler's `set_epoch`, so that the call reaches persistent workers."""
 
@@ -65,7 +76,7 @@ class LabeledVideoDataset(IterableDataset[Any]):
             transform,
         )
         self._decode_audio, self._storage_options = decode_audio, storage_options
-        self._generator, self._workers_seed = torch.Generator(), -1
+        self._generator, self._workers_seed = _Generator(), -1
         shuffling = {"generator": self._generator} if video_sampler is RandomSampler else {}
         self._video_sampler = video_sampler(labeled_video_paths, **shuffling)
         if hasattr(type(self._video_sampler), "set_epoch"):
