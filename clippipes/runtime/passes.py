@@ -117,7 +117,8 @@ class Passes:
         except Exception as error:
             if isinstance(error, WorkerError) and not isinstance(error, SharedMemoryFull):
                 raise
-            cause = str(error).strip().rpartition("\n")[2]  # torch puts a worker's traceback first.
+            # torch puts a worker's traceback first, and from Python 3.14 pickle adds notes after its error.
+            cause = str(error).partition("\nwhen serializing")[0].strip().rpartition("\n")[2]
         self.stop()
         self._steps.begin(epoch, start_at(self._stage, epoch, start, position))
         with closing(iter(self._steps)) as steps:

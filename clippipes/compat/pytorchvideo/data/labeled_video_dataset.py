@@ -25,7 +25,7 @@ _MOST_FAILURES_IN_A_ROW = 10
 
 
 class _Generator(torch.Generator):
-    """Pickles its state as a list. torch would send a spawned worker a shared tensor that is freed too soon."""
+    """Pickles its state as a list. torch would send a spawned worker a tensor that is freed too soon."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _generator_in, (self.get_state().tolist(),)
