@@ -10,7 +10,8 @@ demo: $(VENV)/.base
 	$(BIN)/clippipes demo $(SOURCE)
 
 test: lint docs
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m compileall -q clippipes clippipes/recipes/  # For the many processes that tests start.
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

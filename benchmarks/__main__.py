@@ -47,6 +47,7 @@ def main():
     parser.add_argument(
         "--chart", action="store_true", help="redraw docs/images/speed.png from the saved results"
     )
+    parser.add_argument("--rounds", type=int, help="for datasets and peers, in place of 7")
     parser.add_argument("--peer", action="append", default=[], choices=PEERS, help="only this peer")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -56,7 +57,7 @@ def main():
     for suite in arguments.suites or (QUICK if arguments.quick else [] if arguments.chart else SUITES):
         run = importlib.import_module(f"benchmarks.{suite}").run
         options = {"peers": arguments.peer or ["TorchCodec"] * arguments.quick or list(PEERS)}
-        options |= {"rounds": QUICK_ROUNDS} if arguments.quick else {}
+        options |= {"rounds": rounds} if (rounds := arguments.rounds or QUICK_ROUNDS * arguments.quick) else {}
         for found in run(*arguments.case, **options) if suite in ("datasets", "peers") else [run()]:
             results[suite] = results.get(suite, {}) | found
             saved.write_text(json.dumps(results, indent=1))

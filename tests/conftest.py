@@ -12,6 +12,10 @@ if multiprocessing.get_all_start_methods()[0] != "fork":  # As from Python 3.14.
     multiprocessing.set_start_method("fork")  # Workers run local functions, unless a test names a method.
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Each collection, here and in every forked worker, would walk all the imported modules.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _sealed_environment(tmp_path_factory):
     """Keep the suite away from the user's cache, AWS account and instance metadata."""

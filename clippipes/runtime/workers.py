@@ -62,7 +62,7 @@ class Workers:
         except Exception as error:
             self._watch(False)
             if isinstance(error, OSError | EOFError):  # A dying worker's socket closes before it exits.
-                ending = wait([worker.sentinel for worker in iterator._workers], 5)
+                ending = wait([worker.sentinel for worker in iterator._workers], _JOIN_SECONDS)
                 for worker in iterator._workers:
                     if worker.sentinel in ending:  # The sentinel also closes before the exit.
                         worker.join()

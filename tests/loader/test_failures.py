@@ -111,7 +111,9 @@ def test_a_file_that_vanishes_after_listing_is_a_bad_file(dataset, tmp_path):
 
 @any_workers
 @pytest.mark.parametrize("error", [ZeroDivisionError, cp.VideoError, FileNotFoundError, StopIteration])
-def test_a_bug_in_the_transform_always_raises(dataset, workers, error):
+def test_a_bug_in_the_transform_always_raises(dataset, workers, error, monkeypatch):
+    monkeypatch.setattr("clippipes.runtime.workers._JOIN_SECONDS", 0.5)  # An OSError may be a worker dying.
+
     def transform(_: torch.Tensor):
         raise error("my bug")
 
