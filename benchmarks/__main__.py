@@ -57,7 +57,9 @@ def main():
     for suite in arguments.suites or (QUICK if arguments.quick else [] if arguments.chart else SUITES):
         run = importlib.import_module(f"benchmarks.{suite}").run
         options = {"peers": arguments.peer or ["TorchCodec"] * arguments.quick or list(PEERS)}
-        options |= {"rounds": rounds} if (rounds := arguments.rounds or QUICK_ROUNDS * arguments.quick) else {}
+        options |= (
+            {"rounds": rounds} if (rounds := arguments.rounds or QUICK_ROUNDS * arguments.quick) else {}
+        )
         for found in run(*arguments.case, **options) if suite in ("datasets", "peers") else [run()]:
             results[suite] = results.get(suite, {}) | found
             saved.write_text(json.dumps(results, indent=1))
