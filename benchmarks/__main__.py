@@ -52,14 +52,13 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is called {unknown.pop()}")
+    rounds = arguments.rounds or (QUICK_ROUNDS if arguments.quick else None)
     saved = footage.WORK / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
     for suite in arguments.suites or (QUICK if arguments.quick else [] if arguments.chart else SUITES):
         run = importlib.import_module(f"benchmarks.{suite}").run
         options = {"peers": arguments.peer or ["TorchCodec"] * arguments.quick or list(PEERS)}
-        options |= (
-            {"rounds": rounds} if (rounds := arguments.rounds or QUICK_ROUNDS * arguments.quick) else {}
-        )
+        options |= {"rounds": rounds} if rounds else {}
         for found in run(*arguments.case, **options) if suite in ("datasets", "peers") else [run()]:
             results[suite] = results.get(suite, {}) | found
             saved.write_text(json.dumps(results, indent=1))

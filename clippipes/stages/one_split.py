@@ -14,14 +14,14 @@ from clippipes.stages.list_videos import Videos
 
 def require_one_split(stage: Stage) -> None:
     """Raise if the pipe still has several splits of a table that was listed with no `split`."""
-    listings = [own for own in upstream(stage) if isinstance(own, Videos)]
-    mixed = [own for own in listings if len(_splits_of(own)) > 1]
-    if not mixed:
-        return
     facts = stage.facts
     if len(stage.parents) > 1 or isinstance(stage, Map) or facts.variable or facts.stream or facts.batched:
         for parent in stage.parents:
             require_one_split(parent)
+        return
+    listings = [own for own in upstream(stage) if isinstance(own, Videos)]
+    mixed = [own for own in listings if len(_splits_of(own)) > 1]
+    if not mixed:
         return
     if len(listings) == 1:
         found = _splits_of(mixed[0], np.asarray(stage.column_of(ROW, 0), np.int64))
