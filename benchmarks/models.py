@@ -14,6 +14,7 @@ from benchmarks.harness import Remote
 from benchmarks.race import race, remote
 from clippipes.formats.index_file import write_parquet
 from clippipes.formats.index_rows import SCHEMA
+from clippipes.storage.local import digest
 
 VIEWS = {
     "global": [cp.RandomResizedCrop(224, scale=(0.4, 1))] * 2,
@@ -70,7 +71,7 @@ def buckets(count=1_000_000):
     }
     known = {
         "name": names,
-        "origin": names,
+        "origin": list(map(digest, names)),
         **sizes,
         "fps": np.full(count, 30.0),
         "duration": sizes["num_frames"] / 30,
