@@ -244,7 +244,7 @@ def choose_rows(table: Table, query: Query) -> NDArray[np.bool_] | None:
         table.url, replace(query, split=None if split else query.split, fold=None if fold else query.fold)
     )
     if split and query.needs_one_split:
-        refuse_mixed_splits(table.url, pc.utf8_lower(table.text(split).unique()).to_pylist(), query)
+        refuse_mixed_splits(table.url, table.text(split).unique().to_pylist(), query)
     wanted = None
     for name, column, value in (("split", split, query.split), ("fold", fold, query.fold)):
         if column is None or value is None:

@@ -62,13 +62,18 @@ def matching(present: Iterable[str | None], split: str) -> set[str]:
     return {name for name in same if name.lower() == split.lower()} or same
 
 
+def usual_splits(present: Iterable[object]) -> list[str]:
+    """The distinct values that name a split, with the training split first."""
+    names = {value.strip().lower() for value in present if isinstance(value, str)}
+    return sorted(filter(is_split, names), key=lambda name: (not name.startswith("train"), name))
+
+
 def refuse_mixed_splits(root: str, present: Iterable[str | None], query: Query) -> None:
     """Held-out data must not reach training for want of an argument."""
-    found = sorted({name for name in present if name and is_split(name)})
+    found = usual_splits(present)
     if len(found) > 1 and query.split is None and not query.may_mix:
-        first = next((name for name in found if name.startswith("train")), found[0])
         raise DatasetError(
-            f'{root}: it has the splits {examples(found, 4)}; pass split="{first}" or another of them, or '
+            f'{root}: it has the splits {examples(found, 4)}; pass split="{found[0]}" or another of them, or '
             f'split="{ALL}" to list them together. If folders of those names are classes, pass classes='
         )
 

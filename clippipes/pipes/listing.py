@@ -7,8 +7,6 @@ from typing import Any
 from clippipes.errors import UsageError
 from clippipes.labels.class_files import resolve_classes
 from clippipes.labels.roles import Columns
-from clippipes.labels.spelling import spelling
-from clippipes.labels.splits import SPLIT_COLUMNS
 from clippipes.pipes.pipe import Pipe
 from clippipes.sources.any_files import File, FileTable
 from clippipes.sources.digits.dataset import Digit, Split, load_digits
@@ -100,9 +98,7 @@ def list_videos(
         sidecars,
     )
     catalog = open_catalog(source, Storage(storage_options, cache), listing, index)
-    usual = [name for name in catalog.extra_columns if spelling(name) in SPLIT_COLUMNS]
-    column = catalog.taken.get("split") if "split" in (columns or {}) else next(iter(usual), None)
-    return Pipe(Videos(catalog, column if split is None else None).after())
+    return Pipe(Videos(catalog, catalog.split_column if split is None else None).after())
 
 
 def list_files(

@@ -8,7 +8,7 @@ from clippipes.core.map import Map
 from clippipes.core.stage import Stage, upstream
 from clippipes.errors import DatasetError
 from clippipes.labels.rows import examples
-from clippipes.labels.splits import ALL, is_split
+from clippipes.labels.splits import ALL, usual_splits
 from clippipes.stages.list_videos import Videos
 
 
@@ -26,7 +26,7 @@ def require_one_split(stage: Stage) -> None:
     if len(listings) == 1:
         found = _splits_of(mixed[0], np.asarray(stage.column_of(ROW, 0), np.int64))
     else:
-        found = _usual(set(stage.column_of(str(mixed[0].split_column), 0)))
+        found = usual_splits(set(stage.column_of(str(mixed[0].split_column), 0)))
     if len(found) > 1:
         raise DatasetError(
             f"{mixed[0].catalog.root}: the pipe has rows of the splits {examples(found, 4)}; pass "
@@ -38,9 +38,4 @@ def _splits_of(listing: Videos, rows: np.ndarray | None = None) -> list[str]:
     column = listing.catalog.column(listing.split_column) if listing.split_column else None
     if column is None:
         return []
-    return _usual(set(pc.unique(column if rows is None else column.take(rows)).to_pylist()))
-
-
-def _usual(values: set[object]) -> list[str]:
-    names = {value.strip().lower() for value in values if isinstance(value, str)}
-    return sorted(filter(is_split, names), key=lambda name: (not name.startswith("train"), name))
+    return usual_splits(pc.unique(column if rows is None else column.take(rows)).to_pylist())

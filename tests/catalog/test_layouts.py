@@ -366,3 +366,20 @@ def test_a_recipe_refuses_a_pipe_that_still_has_several_splits(dataset, column):
             (cp.list_videos(rows, split="all", **named), 12),
         ]:
             assert len(recipe(pipe, batch_size=1)) == count
+
+
+def test_a_pipe_is_checked_by_the_column_that_split_would_select(dataset, tmp_path):
+    rows = [
+        {
+            "path": video.path,
+            "label": video.label,
+            "subset": "web",
+            "split": ("train", "test")[video.index % 2],
+        }
+        for video in cp.list_videos(dataset).take(2)
+    ]
+    cp.prepare(rows, tmp_path / "prepared", split="all")
+    for source in (rows, tmp_path / "prepared"):
+        assert len(cp.list_videos(source, split="test")) == 1
+        with pytest.raises(cp.DatasetError, match="the splits 'train', 'test'"):
+            cp.recipes.kinetics_train(cp.list_videos(source), batch_size=1)

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from clippipes.labels.cells import holds_lists, parsed, struct_columns
 from clippipes.labels.several import PLACE
+from clippipes.labels.spelling import spelling
+from clippipes.labels.splits import SPLIT_COLUMNS
 from clippipes.masking import redact
 from clippipes.sources.origin import FrameTables, Origin
 from clippipes.sources.shared_table import SharedTable
@@ -126,6 +128,12 @@ class Catalog:
     @property
     def extra_columns(self) -> tuple[str, ...]:
         return tuple(self._shared.schema.field("extras").type.names) if "extras" in self.column_names else ()
+
+    @property
+    def split_column(self) -> str | None:
+        """The column by which `split=` selects rows. A prepared dataset records no roles, only the names."""
+        spelled = {spelling(name): name for name in self.extra_columns}
+        return self.taken.get("split") or next(filter(None, map(spelled.get, SPLIT_COLUMNS)), None)
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         """The labels, or one of the extras, for all rows at once; None for any other field."""
