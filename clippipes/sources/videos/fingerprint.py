@@ -12,7 +12,7 @@ from clippipes.storage.naming import distinguishing_queries
 
 def fingerprints(table: pa.Table) -> dict[str, str]:
     """`dataset` covers the names and labels. `details` covers whatever else tells rows apart, if any."""
-    names = bare = table["name"].cast(pa.large_string()).combine_chunks()
+    names = bare = table["name"].cast(pa.large_string())
     details = [
         table[name]
         for name in ("start_seconds", "end_seconds", "labels", "start_frame", "end_frame", "place", "stream")
@@ -40,14 +40,17 @@ def _add_column(digest: Any, column: pa.Array) -> None:
             column.cast(pa.float64(), safe=False).fill_null(-np.inf).to_numpy().astype("<f8").tobytes()
         )
     elif column.type in (pa.string(), pa.large_string()):
-        _add_text(digest, column.cast(pa.large_string()).fill_null(""))
+        _add_text(digest, pa.chunked_array([column.fill_null("")]))
     elif pa.types.is_list(column.type):
         _add_column(digest, pc.list_value_length(column))
         _add_column(digest, column.flatten())
 
 
-def _add_text(digest: Any, text: pa.Array) -> None:
-    lengths = pc.binary_length(text).to_numpy().astype("<i8")
-    first = np.frombuffer(text.buffers()[1], np.int64)[text.offset] if len(text) else 0
-    digest.update(lengths.tobytes())
-    digest.update(memoryview(text.buffers()[2] or b"")[first : first + lengths.sum()])
+def _add_text(digest: Any, text: pa.ChunkedArray) -> None:
+    """All the lengths, and then all the bytes. Joining the chunks would copy a large listing's names."""
+    chunks = [chunk for chunk in text.cast(pa.large_string()).chunks if len(chunk)]
+    offsets = [np.frombuffer(own.buffers()[1], "<i8", len(own) + 1, 8 * own.offset) for own in chunks]
+    for own in offsets:
+        digest.update(np.diff(own))
+    for chunk, own in zip(chunks, offsets, strict=True):
+        digest.update(memoryview(chunk.buffers()[2] or b"")[own[0] : own[-1]])
