@@ -62,15 +62,10 @@ def matching(present: Iterable[str | None], split: str) -> set[str]:
     return {name for name in same if name.lower() == split.lower()} or same
 
 
-def usual_splits(present: Iterable[object]) -> list[str]:
-    """The distinct values that name a split, with the training split first."""
-    names = {value.strip().lower() for value in present if isinstance(value, str)}
-    return sorted(filter(is_split, names), key=lambda name: (not name.startswith("train"), name))
-
-
 def refuse_mixed_splits(root: str, present: Iterable[str | None], query: Query) -> None:
     """Held-out data must not reach training for want of an argument."""
-    found = usual_splits(present)
+    names = {name.strip().lower() for name in present if name}
+    found = sorted(filter(is_split, names), key=lambda name: (not name.startswith("train"), name))
     if len(found) > 1 and query.split is None and not query.may_mix:
         raise DatasetError(
             f'{root}: it has the splits {examples(found, 4)}; pass split="{found[0]}" or another of them, or '

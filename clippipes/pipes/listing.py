@@ -12,13 +12,14 @@ from clippipes.sources.any_files import File, FileTable
 from clippipes.sources.digits.dataset import Digit, Split, load_digits
 from clippipes.sources.digits.files import QMNIST_URL
 from clippipes.sources.tfrecords.table import Record, load_records
-from clippipes.sources.videos.listing import FrameFolders, Listing
+from clippipes.sources.videos.listing import ONLY_SPLIT, FrameFolders, Listing
 from clippipes.sources.videos.prepared import open_catalog
 from clippipes.sources.videos.video import Video
 from clippipes.stages.list_digits import Digits
 from clippipes.stages.list_files import AnyFiles
 from clippipes.stages.list_tfrecords import Records
 from clippipes.stages.list_videos import Videos
+from clippipes.stages.one_split import require_one_split
 from clippipes.storage import urls
 from clippipes.storage.cache import DiskCache
 from clippipes.storage.store import Storage
@@ -98,7 +99,13 @@ def list_videos(
         sidecars,
     )
     catalog = open_catalog(source, Storage(storage_options, cache), listing, index)
-    return Pipe(Videos(catalog, catalog.split_column if split is None else None).after())
+    if split not in (None, ONLY_SPLIT):
+        return Pipe(Videos(catalog).after())
+    named = tuple(name for name in catalog.extra_columns if name == catalog.taken.get("split"))
+    videos = Videos(catalog, named if "split" in (columns or {}) else catalog.split_columns()).after()
+    if split == ONLY_SPLIT:
+        require_one_split(videos)
+    return Pipe(videos)
 
 
 def list_files(

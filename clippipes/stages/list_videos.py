@@ -22,8 +22,8 @@ from clippipes.storage import urls
 class Videos(Plan):
     NAME = "list_videos"
     catalog: Catalog
-    split_column: str | None = None
-    """The column that holds the rows' splits, unless `split=` said which to list."""
+    split_columns: tuple[str, ...] = ()
+    """The columns that may hold the rows' splits, unless `split=` said which to list."""
 
     def setup(self) -> None:
         catalog = self.catalog

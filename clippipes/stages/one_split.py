@@ -1,5 +1,8 @@
 """Check that a pipe of videos that is passed to a recipe does not mix training and held-out rows."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -8,7 +11,7 @@ from clippipes.core.map import Map
 from clippipes.core.stage import Stage, upstream
 from clippipes.errors import DatasetError
 from clippipes.labels.rows import examples
-from clippipes.labels.splits import ALL, usual_splits
+from clippipes.labels.splits import ALL, is_split, split_word
 from clippipes.stages.list_videos import Videos
 
 
@@ -20,22 +23,42 @@ def require_one_split(stage: Stage) -> None:
             require_one_split(parent)
         return
     listings = [own for own in upstream(stage) if isinstance(own, Videos)]
-    mixed = [own for own in listings if len(_splits_of(own)) > 1]
-    if not mixed:
+    listing = next((own for own in listings if _are_mixed(_splits_of(own))), None)
+    if listing is None:
         return
     if len(listings) == 1:
-        found = _splits_of(mixed[0], np.asarray(stage.column_of(ROW, 0), np.int64))
+        found = _splits_of(listing, np.asarray(stage.column_of(ROW, 0), np.int64))
     else:
-        found = usual_splits(set(stage.column_of(str(mixed[0].split_column), 0)))
-    if len(found) > 1:
+        found = _splits({name: set(stage.column_of(name, 0)) for name in listing.split_columns})
+    if _are_mixed(found):
+        names = sorted(found, key=lambda name: (not name.startswith("train"), name))
         raise DatasetError(
-            f"{mixed[0].catalog.root}: the pipe has rows of the splits {examples(found, 4)}; pass "
-            f'split="{found[0]}" or another of them to list_videos, or split="{ALL}" to use them together'
+            f"{listing.catalog.root}: the listing has rows of the splits {examples(names, 4)}; pass "
+            f'split="{names[0]}" or another of them to list_videos, with columns={{"split": '
+            f'"{found[names[0]]}"}}, or filter the rows by that column. To use them together, pass '
+            f'split="{ALL}"'
         )
 
 
-def _splits_of(listing: Videos, rows: np.ndarray | None = None) -> list[str]:
-    column = listing.catalog.column(listing.split_column) if listing.split_column else None
-    if column is None:
-        return []
-    return usual_splits(pc.unique(column if rows is None else column.take(rows)).to_pylist())
+def _splits_of(listing: Videos, rows: np.ndarray | None = None) -> dict[str, str]:
+    columns: dict[str, Any] = {name: listing.catalog.column(name) for name in listing.split_columns}
+    return _splits(
+        {
+            name: pc.unique(column if rows is None else column.take(rows)).to_pylist()
+            for name, column in columns.items()
+        }
+    )
+
+
+def _splits(columns: dict[str, Iterable[object]]) -> dict[str, str]:
+    """Each value that speaks of a split, such as `val_seen`, and the column that has it."""
+    return {
+        value.strip().lower(): name
+        for name, values in columns.items()
+        for value in values
+        if isinstance(value, str) and split_word(value.lower())
+    }
+
+
+def _are_mixed(names: Iterable[str]) -> bool:
+    return len({name if is_split(name) else split_word(name) for name in names}) > 1

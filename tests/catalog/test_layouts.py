@@ -5,6 +5,7 @@ import json
 import tarfile
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -383,3 +384,40 @@ def test_a_pipe_is_checked_by_the_column_that_split_would_select(dataset, tmp_pa
         assert len(cp.list_videos(source, split="test")) == 1
         with pytest.raises(cp.DatasetError, match="the splits 'train', 'test'"):
             cp.recipes.kinetics_train(cp.list_videos(source), batch_size=1)
+
+
+@pytest.mark.parametrize(
+    ("column", "train", "held_out", "others"),
+    [
+        ("phase", "train", "test", {}),
+        ("subset", "train", "val", {"split": 1}),
+        ("set", "train", "test", {"subset": "web"}),
+        ("split", "train", "val_seen", {}),
+    ],
+)
+def test_held_out_rows_are_refused_however_their_column_is_named(dataset, column, train, held_out, others):
+    rows = [
+        {"path": video.path, "label": video.label, **others, column: held_out if video.index % 3 else train}
+        for video in cp.list_videos(dataset)
+    ]
+    recipe = partial(cp.recipes.kinetics_train, batch_size=1)
+    for source in (rows, cp.list_videos(rows)):
+        with pytest.raises(cp.DatasetError, match=f'with columns={{"split": "{column}"}}'):
+            recipe(source)
+    assert len(recipe(rows, split="train", columns={"split": column})) == 4
+    assert len(recipe(rows, split="all")) == len(recipe(rows, columns={"split": None})) == 12
+    assert len(recipe(cp.list_videos(rows, columns={"split": None}))) == 12
+
+
+def test_splits_are_found_in_prepared_and_joined_tables(dataset, tmp_path):
+    first, second = (video.path for video in cp.list_videos(dataset).take(2))
+    write(tmp_path / "part-0.csv", f"path,label,split\n{first},0,train")
+    write(tmp_path / "part-1.csv", f"path,label,subset\n{second},0,test")
+    rows = [{"path": first, "label": 0, "phase": "train"}, {"path": second, "label": 0, "phase": "test"}]
+    cp.prepare(rows, tmp_path / "prepared", copy=True, columns={"split": "phase"})
+    for source in (f"{tmp_path}/part-*.csv", tmp_path / "prepared"):
+        with pytest.raises(cp.DatasetError, match="the splits 'train', 'test'"):
+            cp.recipes.kinetics_train(source, batch_size=1)
+        assert len(cp.recipes.kinetics_train(source, batch_size=1, split="all")) == 2
+    train = cp.list_videos(tmp_path / "prepared").filter(lambda video: video.extras["phase"] == "train")
+    assert len(cp.recipes.kinetics_train(train, batch_size=1)) == 1

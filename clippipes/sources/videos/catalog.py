@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from clippipes.labels.cells import holds_lists, parsed, struct_columns
 from clippipes.labels.several import PLACE
 from clippipes.labels.spelling import spelling
-from clippipes.labels.splits import SPLIT_COLUMNS
+from clippipes.labels.splits import SPLIT_COLUMNS, is_split
 from clippipes.masking import redact
 from clippipes.sources.origin import FrameTables, Origin
 from clippipes.sources.shared_table import SharedTable
@@ -129,11 +129,20 @@ class Catalog:
     def extra_columns(self) -> tuple[str, ...]:
         return tuple(self._shared.schema.field("extras").type.names) if "extras" in self.column_names else ()
 
-    @property
-    def split_column(self) -> str | None:
-        """The column by which `split=` selects rows. A prepared dataset records no roles, only the names."""
-        spelled = {spelling(name): name for name in self.extra_columns}
-        return self.taken.get("split") or next(filter(None, map(spelled.get, SPLIT_COLUMNS)), None)
+    def split_columns(self) -> tuple[str, ...]:
+        """The extras that have a split column's usual name, or whose first cells all name a split."""
+        if not self.extra_columns:
+            return ()
+        first = self._shared.rows(np.arange(min(32, self._shared.num_rows)))
+        flat = (
+            own.name for own in self._shared.schema.field("extras").type if not pa.types.is_nested(own.type)
+        )
+
+        def holds_splits(name: str) -> bool:
+            cells = [cell for row in first if (cell := (row["extras"] or {}).get(name))]
+            return bool(cells) and all(isinstance(cell, str) and is_split(cell.strip()) for cell in cells)
+
+        return tuple(own for own in flat if spelling(own) in SPLIT_COLUMNS or holds_splits(own))
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         """The labels, or one of the extras, for all rows at once; None for any other field."""
