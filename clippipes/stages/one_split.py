@@ -53,12 +53,17 @@ def _splits_of(listing: Videos, rows: np.ndarray | None = None) -> dict[str, str
 def _splits(columns: dict[str, Iterable[object]]) -> dict[str, str]:
     """Each value that speaks of a split, such as `val_seen`, and the column that has it."""
     return {
-        value.strip().lower(): name
+        cell.lower() if is_split(cell) else cell: name
         for name, values in columns.items()
         for value in values
-        if isinstance(value, str) and split_word(value.lower())
+        if isinstance(value, str) and _word(cell := value.strip())
     }
 
 
-def _are_mixed(names: Iterable[str]) -> bool:
-    return len({name if is_split(name) else split_word(name) for name in names}) > 1
+def _word(cell: str) -> str | None:
+    """The split that a cell speaks of. In `test-dev`, the first word decides."""
+    return split_word(cell) or split_word(cell.replace("_", "-").partition("-")[0])
+
+
+def _are_mixed(cells: Iterable[str]) -> bool:
+    return len(set(map(_word, cells))) > 1

@@ -392,7 +392,7 @@ def test_a_pipe_is_checked_by_the_column_that_split_would_select(dataset, tmp_pa
         ("phase", "train", "test", {}),
         ("subset", "train", "val", {"split": 1}),
         ("set", "train", "test", {"subset": "web"}),
-        ("split", "train", "val_seen", {}),
+        *(("split", "train", name, {}) for name in ("val_seen", "testA", "test-dev")),
     ],
 )
 def test_held_out_rows_are_refused_however_their_column_is_named(dataset, column, train, held_out, others):
