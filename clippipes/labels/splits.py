@@ -62,10 +62,14 @@ def matching(present: Iterable[str | None], split: str) -> set[str]:
     return {name for name in same if name.lower() == split.lower()} or same
 
 
+def training_first(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (not name.startswith("train"), name))
+
+
 def refuse_mixed_splits(root: str, present: Iterable[str | None], query: Query) -> None:
     """Held-out data must not reach training for want of an argument."""
     names = {name.strip().lower() for name in present if name}
-    found = sorted(filter(is_split, names), key=lambda name: (not name.startswith("train"), name))
+    found = training_first(filter(is_split, names))
     if len(found) > 1 and query.split is None and not query.may_mix:
         raise DatasetError(
             f'{root}: it has the splits {examples(found, 4)}; pass split="{found[0]}" or another of them, or '

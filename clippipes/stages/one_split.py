@@ -1,4 +1,4 @@
-"""Check that a pipe of videos that is passed to a recipe does not mix training and held-out rows."""
+"""Check that a recipe's listing or pipe of videos does not mix training and held-out rows."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +11,7 @@ from clippipes.core.map import Map
 from clippipes.core.stage import Stage, upstream
 from clippipes.errors import DatasetError
 from clippipes.labels.rows import examples
-from clippipes.labels.splits import ALL, is_split, split_word
+from clippipes.labels.splits import ALL, is_split, split_word, training_first
 from clippipes.stages.list_videos import Videos
 
 
@@ -31,7 +31,7 @@ def require_one_split(stage: Stage) -> None:
     else:
         found = _splits({name: set(stage.column_of(name, 0)) for name in listing.split_columns})
     if _are_mixed(found):
-        names = sorted(found, key=lambda name: (not name.startswith("train"), name))
+        names = training_first(found)
         raise DatasetError(
             f"{listing.catalog.root}: the listing has rows of the splits {examples(names, 4)}; pass "
             f'split="{names[0]}" or another of them to list_videos, with columns={{"split": '
